@@ -6,11 +6,7 @@
 // [poll.Set] held, and it never blocks.
 package transport
 
-import (
-	"errors"
-
-	"github.com/weft-hpc/weft/internal/poll"
-)
+import "github.com/weft-hpc/weft/internal/poll"
 
 // Op says what a frame means. Transports look only at its Bulk bit.
 type Op uint8
@@ -134,12 +130,3 @@ type Costs struct {
 	Register     float64 // registering memory for RDMA and releasing it
 	RegisterByte float64 // each byte of it
 }
-
-var (
-	// ErrProtocol means that the peer sent something that no correct peer sends.
-	ErrProtocol = errors.New("peer broke the protocol")
-	// ErrRevoked means that the peer has taken a ticket back.
-	ErrRevoked = errors.New("ticket revoked")
-	// ErrDenied means that the system refuses to copy between the two processes.
-	ErrDenied = errors.New("cross-process copy denied")
-)
