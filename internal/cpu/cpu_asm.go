@@ -1,0 +1,27 @@
+//go:build amd64 || arm64
+
+package cpu
+
+import "unsafe" // for words of any width, in memory that Go does not manage
+
+// Pause tells the processor that this is a spin loop.
+func Pause()
+
+// Atomic applies op to the aligned word of 1, 2, 4 or 8 bytes at p, and returns
+// what the word held, zero-extended. Only the low size bytes of v and compare
+// count. It is sequentially consistent, touches no neighbouring byte, and is
+// invisible to the race detector.
+//
+//go:noescape
+func Atomic(p unsafe.Pointer, size int, op Op, v, compare uint64) (old uint64)
+
+// Prefetch asks for the cache lines at p, p+CacheLine and so on below p+n, where
+// n is positive. It never faults.
+//
+//go:noescape
+func Prefetch(p unsafe.Pointer, n int)
+
+// PrefetchWrite is [Prefetch] for lines that are about to be written.
+//
+//go:noescape
+func PrefetchWrite(p unsafe.Pointer, n int)
