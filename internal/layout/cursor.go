@@ -1,0 +1,125 @@
+package layout
+
+// A Cursor reads and writes a Buffer by offset. Any offset works. It remembers
+// its place in a vector, so that moving costs only the parts passed over.
+//
+// Every method leaves out what lies beyond the end of the Buffer.
+type Cursor struct {
+	buf   Buffer
+	part  int // the vector's part that was used last
+	start int // the offset of that part
+}
+
+// Reset points c at b. Reset(Buffer{}) lets go of the memory.
+func (c *Cursor) Reset(b Buffer) { *c = Cursor{buf: b} }
+
+// Buffer returns what c points at.
+func (c *Cursor) Buffer() Buffer { return c.buf }
+
+// Pack fills dst with the bytes from offset off on.
+func (c *Cursor) Pack(dst []byte, off int) { c.move(dst, off, true) }
+
+// Unpack stores src at offset off.
+func (c *Cursor) Unpack(off int, src []byte) { c.move(src, off, false) }
+
+// Piece returns the contiguous run at offset off, cut to n bytes. It is empty
+// only if n is zero or off is not inside the Buffer.
+func (c *Cursor) Piece(off, n int) []byte {
+	b := c.buf
+	if n = c.clip(off, n); n == 0 {
+		return nil
+	}
+	switch {
+	case b.stride == 0:
+		return b.run(off, n)
+	case b.stride > 0:
+		i, skip := off/b.block, off%b.block
+		return b.run(i*b.stride+skip, min(n, b.block-skip))
+	}
+	p := c.seek(off)
+	if p == nil {
+		// The caller shortened a part during the operation. Spare bytes let it end.
+		return make([]byte, min(n, 4096))
+	}
+	n = min(n, len(p))
+	return p[:n:n]
+}
+
+// Parts appends to parts at most maxParts runs that hold the n bytes at offset
+// off, and returns how many of those bytes the runs cover.
+func (c *Cursor) Parts(parts [][]byte, off, n, maxParts int) ([][]byte, int) {
+	n = c.clip(off, n)
+	covered := 0
+	for ; covered < n && maxParts > 0; maxParts-- {
+		p := c.Piece(off+covered, n-covered)
+		parts = append(parts, p)
+		covered += len(p)
+	}
+	return parts, covered
+}
+
+// clip returns how many of the n bytes at off exist.
+func (c *Cursor) clip(off, n int) int {
+	if off < 0 {
+		return 0
+	}
+	return max(0, min(n, c.buf.size-off))
+}
+
+// seek moves to the vector's part that holds off, and returns it from there on.
+func (c *Cursor) seek(off int) []byte {
+	parts := c.buf.parts()
+	i, start := c.part, c.start
+	if off < start-off {
+		i, start = 0, 0
+	}
+	for i > 0 && start > off {
+		i--
+		start -= len(parts[i])
+	}
+	for ; i < len(parts) && start <= off; i++ {
+		if off-start < len(parts[i]) {
+			c.part, c.start = i, start
+			return parts[i][off-start:]
+		}
+		start += len(parts[i])
+	}
+	return nil
+}
+
+// move copies between flat and the bytes at off: into flat if pack is set.
+func (c *Cursor) move(flat []byte, off int, pack bool) {
+	b := c.buf
+	switch flat = flat[:c.clip(off, len(flat))]; {
+	case len(flat) == 0:
+	case b.stride == 0:
+		exchange(flat, b.run(off, len(flat)), pack)
+	case b.stride > 0:
+		b.moveStrided(flat, off, pack)
+	default:
+		c.moveVector(flat, off, pack)
+	}
+}
+
+func (c *Cursor) moveVector(flat []byte, off int, pack bool) {
+	if p := c.seek(off); p != nil {
+		parts, i, start := c.buf.parts(), c.part, c.start
+		flat = flat[exchange(flat, p, pack):]
+		for len(flat) > 0 && i+1 < len(parts) {
+			start += len(parts[i])
+			i++
+			flat = flat[exchange(flat, parts[i], pack):]
+		}
+		c.part, c.start = i, start
+	}
+	if pack && len(flat) > 0 {
+		clear(flat) // The caller shortened a part: send zeros, not what flat held before.
+	}
+}
+
+func exchange(flat, run []byte, pack bool) int {
+	if pack {
+		return copy(flat, run)
+	}
+	return copy(run, flat)
+}
