@@ -1,0 +1,144 @@
+// Package tcp carries frames over a byte stream: a raw non-blocking socket on
+// Linux, and otherwise any [net.Conn], served by two goroutines.
+package tcp
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// New makes a link of a connected conn. It owns conn even if it fails.
+func New(conn net.Conn) (transport.Link, error) {
+	s, err := newStream(conn)
+	if err != nil {
+		return nil, err
+	}
+	return newLink(s), nil
+}
+
+// A stream moves bytes without blocking. A count of zero with a nil error means
+// "not now".
+type stream interface {
+	costs() transport.Costs
+	start(set *poll.Set, src poll.Source) (*poll.Handle, error)
+
+	// read fills first, which is not empty, and then second.
+	read(first, second []byte) (int, error)
+	write(parts [][]byte) (int, error)
+
+	// writable reports whether a write is worth trying again.
+	writable() bool
+	// arm asks for a wake-up on input and, if write is set, on room for output.
+	arm(write bool)
+
+	// trim gives back the memory of an idle stream.
+	trim()
+	close()
+}
+
+const (
+	maxParts = 64
+	// smallBuffer is the size that buffers start at, and that an idle link keeps.
+	smallBuffer = 4 << 10
+)
+
+type link struct {
+	stream stream
+	handle *poll.Handle
+	to     transport.Receiver
+	ended  bool // failed or closed: nothing more is delivered
+	busy   bool // a small buffer would not have done, since the last Tick
+
+	output
+	input
+}
+
+func newLink(s stream) *link {
+	return &link{stream: s, input: input{window: smallBuffer}}
+}
+
+func (l *link) Caps() transport.Caps {
+	return transport.Caps{
+		Name:      "tcp",
+		MaxShort:  transport.MinFrame,
+		MaxFrame:  maxFrame,
+		MaxGather: maxGather,
+		MaxParts:  maxParts,
+		Batches:   true,
+		Costs:     l.stream.costs(),
+	}
+}
+
+func (l *link) PeerMemory() transport.PeerMemory { return nil }
+func (l *link) RDMA() transport.RDMA             { return nil }
+
+func (l *link) Start(set *poll.Set, r transport.Receiver) (err error) {
+	if l.ended {
+		return transport.ErrClosed
+	}
+	l.to = r
+	l.handle, err = l.stream.start(set, l)
+	return err
+}
+
+// Poll implements [poll.Source].
+func (l *link) Poll() bool {
+	if l.ended {
+		return false
+	}
+	if l.stuck && l.resume() {
+		l.receive()
+		return true
+	}
+	return l.receive()
+}
+
+// Arm implements [poll.Source].
+func (l *link) Arm() { l.stream.arm(l.stuck) }
+
+// Notify implements [poll.Source]. The Poll that follows clears the cause.
+func (l *link) Notify() {}
+
+func (l *link) heat() {
+	if l.handle != nil {
+		l.handle.Heat()
+	}
+}
+
+func (l *link) Tick() {
+	if l.busy || l.ended {
+		l.busy = false
+		return
+	}
+	if len(l.out) == 0 && cap(l.out) > smallBuffer {
+		l.out = nil
+	}
+	if l.head == l.tail && len(l.in) > smallBuffer {
+		l.in, l.head, l.tail, l.window = nil, 0, 0, smallBuffer
+	}
+	l.stream.trim()
+}
+
+func (l *link) end() {
+	l.ended = true
+	l.breakOutput(transport.ErrClosed)
+	l.input = input{}
+	if l.handle != nil {
+		l.handle.Remove()
+	}
+}
+
+func (l *link) fail(err error) {
+	l.end()
+	l.to.Fail(err)
+}
+
+func lost(cause error) error { return fmt.Errorf("%w: tcp: %w", transport.ErrPeerLost, cause) }
+
+func (l *link) Close() {
+	l.end()
+	l.stream.close()
+}

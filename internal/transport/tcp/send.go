@@ -1,0 +1,176 @@
+package tcp
+
+import (
+	"math/bits"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// flushAt is how much output gathers before it is written unasked. The buffer
+// holds less than this plus one frame.
+const flushAt = 64 << 10
+
+type output struct {
+	out      []byte // out[sent:] waits to be written
+	sent     int
+	reserved int   // payload length between Reserve and Commit
+	stuck    bool  // the stream is full, and polls carry on the flush
+	refused  bool  // Writable is owed
+	writeErr error // reported once the input is used up
+
+	// Scratch for a write. It holds the caller's memory only during Gather.
+	parts  [maxParts + 2][]byte
+	header [headerSize]byte
+}
+
+func (l *link) Send(h transport.Header, payload []byte) bool {
+	at, size := len(l.out), headerSize+len(payload)
+	if at >= flushAt || size > cap(l.out)-at {
+		if !l.makeRoom(size) {
+			return false
+		}
+		at = len(l.out)
+	}
+	l.out = l.out[:at+size]
+	frame := l.out[at:]
+	putHeader(frame, h, len(payload))
+	if len(payload) == 8 {
+		*(*[8]byte)(frame[headerSize:]) = [8]byte(payload) // spares the call that copy makes
+	} else {
+		copy(frame[headerSize:], payload)
+	}
+	return true
+}
+
+func (l *link) Reserve(n int) []byte {
+	if !l.makeRoom(headerSize + n) {
+		return nil
+	}
+	l.reserved = n
+	at := len(l.out) + headerSize
+	return l.out[at : at+n : at+n]
+}
+
+func (l *link) Commit(h transport.Header) {
+	at := len(l.out)
+	l.out = l.out[:at+headerSize+l.reserved]
+	putHeader(l.out[at:], h, l.reserved)
+}
+
+// makeRoom lets out be extended by size bytes, or records a refusal.
+func (l *link) makeRoom(size int) bool {
+	if len(l.out) >= flushAt {
+		l.Flush()
+	}
+	if len(l.out) >= flushAt || l.writeErr != nil {
+		l.refused = true
+		return false
+	}
+	l.grow(size)
+	return true
+}
+
+func (l *link) grow(size int) {
+	if need := len(l.out) + size; need > cap(l.out) {
+		l.out = append(make([]byte, 0, bufferSize(need)), l.out...)
+	}
+}
+
+// bufferSize rounds up, so that a buffer is replaced only a few times.
+func bufferSize(need int) int {
+	if need > flushAt {
+		return (need + flushAt - 1) / flushAt * flushAt
+	}
+	return max(smallBuffer, 1<<bits.Len(uint(need-1)))
+}
+
+func (l *link) Flush() {
+	if len(l.out) == 0 || l.stuck {
+		return
+	}
+	l.parts[0] = l.out[l.sent:]
+	l.write(l.parts[:1])
+	l.parts[0] = nil
+	if len(l.out) > 0 {
+		l.stick()
+	}
+}
+
+// write offers parts, which begin with whatever is buffered, and returns how
+// many bytes beyond the buffered ones were taken.
+func (l *link) write(parts [][]byte) int {
+	n, err := l.stream.write(parts)
+	if err != nil {
+		l.breakOutput(err)
+		l.heat()
+		return 0
+	}
+	if n > smallBuffer {
+		l.busy = true
+	}
+	l.sent += n
+	beyond := l.sent - len(l.out)
+	if beyond < 0 {
+		return 0
+	}
+	l.out, l.sent = l.out[:0], 0
+	return beyond
+}
+
+func (l *link) Gather(h transport.Header, parts [][]byte) bool {
+	if l.stuck || l.writeErr != nil {
+		l.refused = true
+		return false
+	}
+	length := 0
+	for _, p := range parts {
+		length += len(p)
+	}
+	putHeader(l.header[:], h, length)
+	all := append(append(l.parts[:0], l.out[l.sent:], l.header[:]), parts...)
+	taken := l.write(all)
+	switch {
+	case taken == 0:
+		l.refused = true
+		l.stick()
+	case taken < headerSize+length:
+		l.keep(all[1:], taken, headerSize+length-taken)
+		l.stick()
+	}
+	clear(all)
+	return taken > 0
+}
+
+// keep buffers the size bytes of parts that follow the first skip.
+func (l *link) keep(parts [][]byte, skip, size int) {
+	l.grow(size)
+	for _, p := range parts {
+		n := min(skip, len(p))
+		skip -= n
+		l.out = append(l.out, p[n:]...)
+	}
+}
+
+// stick leaves the rest of the output to later polls.
+func (l *link) stick() {
+	l.stuck = l.writeErr == nil
+	l.heat()
+}
+
+// resume carries on a stuck flush, and reports whether it tried.
+func (l *link) resume() bool {
+	if !l.stream.writable() {
+		return false
+	}
+	l.stuck = false
+	l.Flush()
+	if l.refused && !l.stuck && l.writeErr == nil {
+		l.refused = false
+		l.to.Writable()
+	}
+	return true
+}
+
+func (l *link) breakOutput(err error) {
+	l.out, l.sent, l.stuck, l.writeErr = nil, 0, false, err
+}
