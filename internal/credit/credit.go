@@ -1,0 +1,140 @@
+// Package credit is the accounting behind MaxBuffered: which sender may send
+// how much before its receives are posted. It has no clocks and does no I/O.
+package credit
+
+import "math"
+
+const (
+	// Own is the credit that each endpoint has without borrowing.
+	Own = 32 << 10
+	// Overhead is charged for a message on top of its length: what queueing it takes.
+	Overhead = 192
+
+	// maxWindow bounds the unused credit of one sender.
+	maxWindow = 8 << 20
+	// minGrant keeps a nearly full pool from being handed out in crumbs.
+	minGrant = Own / 4
+	// crowdedAt is how much may wait for receives before large messages should
+	// wait at the sender instead, where they cost no extra copy.
+	crowdedAt = 1 << 20
+)
+
+// A Pool is the memory that a worker lends to its endpoints.
+type Pool struct {
+	limit, lent, held int64
+}
+
+// NewPool returns a pool that lends at most limit bytes.
+func NewPool(limit int64) Pool { return Pool{limit: limit} }
+
+// Held returns the bytes of all messages that wait for a receive.
+func (p *Pool) Held() int64 { return p.held }
+
+// Lent returns the bytes that are held or promised beyond the endpoints' own.
+func (p *Pool) Lent() int64 { return p.lent }
+
+// Roomy reports whether enough is free to be worth offering to those refused.
+func (p *Pool) Roomy() bool { return p.limit-p.lent >= min(Own, p.limit/2) }
+
+// An Account is the receiver's view of one sender.
+// Invariant after each settle: loan == max(0, open+held-Own).
+type Account struct {
+	pool   *Pool
+	open   int64 // granted and not yet used
+	window int64 // what open is topped up to
+	held   int64
+	loan   int64
+}
+
+// Open returns an account whose sender has Own credit.
+func (p *Pool) Open() Account { return Account{pool: p, open: Own, window: Own} }
+
+// Spend charges a message that arrived, or credit that was given back. It
+// reports false if the sender did not have that much.
+func (a *Account) Spend(n int64) bool {
+	if n < 0 || n > a.open {
+		return false
+	}
+	a.open -= n
+	return true
+}
+
+// Due reports whether the sender has used enough for a Grant.
+func (a *Account) Due() bool { return a.open <= a.window/2 }
+
+// Hold records memory taken by a message that was paid for.
+func (a *Account) Hold(n int64) {
+	a.held += n
+	a.pool.held += n
+}
+
+// TryHold is Hold for a message that was not paid for. It fails if there is no room.
+func (a *Account) TryHold(n int64) bool {
+	if n > a.room() {
+		return false
+	}
+	a.Hold(n)
+	a.settle()
+	return true
+}
+
+// Release undoes Hold.
+func (a *Account) Release(n int64) {
+	a.Hold(-n)
+	if a.loan > 0 {
+		a.settle()
+	}
+}
+
+// Crowded reports whether large messages should stay with the sender.
+func (a *Account) Crowded() bool { return a.held > min(crowdedAt, Own+a.pool.limit/4) }
+
+// Grant returns new credit for the sender, possibly none.
+func (a *Account) Grant() int64 { return a.grant(minGrant) }
+
+// Ask widens the window for a sender that lacked need. It returns new credit,
+// and whether the sender has need with it.
+func (a *Account) Ask(need int64) (granted int64, enough bool) {
+	widest := max(Own, min(maxWindow, a.pool.limit/8))
+	a.window = min(widest, max(2*a.window, 4*min(need, widest)))
+	granted = a.grant(1)
+	return granted, a.open >= need
+}
+
+func (a *Account) grant(least int64) int64 {
+	n := min(a.window-a.open, a.room())
+	if n < least {
+		return 0
+	}
+	a.open += n
+	a.settle()
+	return n
+}
+
+// Narrow ends the borrowing of an idle sender, and reports whether it has
+// borrowed credit that it should give back.
+func (a *Account) Narrow() bool {
+	a.window = Own
+	a.settle()
+	return a.open > Own
+}
+
+// Close returns the unused credit. What is held stays so until released.
+func (a *Account) Close() {
+	a.open, a.window = 0, 0
+	a.settle()
+}
+
+// room returns how much more the account may have. An eighth of what the others
+// leave stays in the pool, so no one sender takes it all.
+func (a *Account) room() int64 {
+	a.settle()
+	left := max(0, a.pool.limit-(a.pool.lent-a.loan))
+	return min(left-left/8, math.MaxInt64/2) - (a.open + a.held - Own)
+}
+
+func (a *Account) settle() {
+	loan := max(0, a.open+a.held-Own)
+	a.pool.lent += loan - a.loan
+	a.loan = loan
+}

@@ -1,0 +1,146 @@
+// Package match pairs receives with messages by tag and source. [Posted] holds
+// receives that wait for a message, and [Unexpected] messages that wait for a
+// receive. Both are intrusive, so they allocate only to grow their hash tables,
+// and both find an exact tag in constant time.
+package match
+
+import "math/rand/v2"
+
+// An Entry is embedded in whatever is queued, and is in one queue at most.
+type Entry[T any] struct {
+	links  [chains]link[T]
+	from   *Source[T]
+	seq    uint64 // order of arrival; zero while in no queue
+	ignore uint64
+	Tag    uint64
+	Value  T
+}
+
+// Queued reports whether the entry is in a queue.
+func (e *Entry[T]) Queued() bool { return e.seq != 0 }
+
+// A Source stands for one peer in one queue.
+type Source[T any] struct {
+	list  list[T]
+	salt  uint64
+	count int
+}
+
+// NewSource returns a source with nothing queued.
+func NewSource[T any]() Source[T] { return Source[T]{salt: rand.Uint64()} }
+
+// A chain is one of the lists that an entry can be in at once.
+type chain int
+
+const (
+	byArrival chain = iota
+	bySource
+	byTag
+	byTagAndSource
+	chains
+)
+
+type link[T any] struct{ prev, next *Entry[T] }
+
+type list[T any] struct{ head, tail *Entry[T] }
+
+func (l *list[T]) push(c chain, e *Entry[T]) {
+	if t := l.tail; t != nil {
+		e.links[c].prev = t
+		t.links[c].next = e
+	} else {
+		l.head = e
+	}
+	l.tail = e
+}
+
+func (l *list[T]) remove(c chain, e *Entry[T]) {
+	k := &e.links[c]
+	if k.prev != nil {
+		k.prev.links[c].next = k.next
+	} else {
+		l.head = k.next
+	}
+	if k.next != nil {
+		k.next.links[c].prev = k.prev
+	} else {
+		l.tail = k.prev
+	}
+	*k = link[T]{}
+}
+
+// A table hashes entries by tag and, on the byTagAndSource chain, by source
+// too. Entries with equal keys stay in the order they were added.
+type table[T any] struct {
+	buckets []list[T]
+	factor  uint64 // odd and random, so that a peer cannot aim at one bucket
+	shift   uint8
+	count   int
+}
+
+const (
+	minBucketBits = 6
+	// An empty table with more buckets than this gives them back.
+	keepBuckets = 1 << 12
+)
+
+func (t *table[T]) bucket(key uint64) *list[T] {
+	key ^= key >> 32
+	return &t.buckets[key*t.factor>>(t.shift&63)]
+}
+
+func (e *Entry[T]) key(c chain) uint64 {
+	if c == byTag {
+		return e.Tag
+	}
+	return e.Tag + e.from.salt
+}
+
+func (t *table[T]) add(c chain, e *Entry[T]) {
+	if t.count >= len(t.buckets) {
+		t.grow(c)
+	}
+	t.count++
+	t.bucket(e.key(c)).push(c, e)
+}
+
+func (t *table[T]) remove(c chain, e *Entry[T]) {
+	t.bucket(e.key(c)).remove(c, e)
+	if t.count--; t.count == 0 && len(t.buckets) > keepBuckets {
+		t.buckets = nil
+	}
+}
+
+func (t *table[T]) grow(c chain) {
+	old := t.buckets
+	if old == nil {
+		t.factor, t.shift = rand.Uint64()|1, 64-minBucketBits
+	} else {
+		t.shift--
+	}
+	t.buckets = make([]list[T], 1<<(64-t.shift))
+	for i := range old {
+		for e := old[i].head; e != nil; e = old[i].head {
+			old[i].remove(c, e)
+			t.bucket(e.key(c)).push(c, e)
+		}
+	}
+}
+
+// anySource returns the first entry with the tag, in a table on the byTag chain.
+func (t *table[T]) anySource(tag uint64) *Entry[T] {
+	e := t.bucket(tag).head
+	for e != nil && e.Tag != tag {
+		e = e.links[byTag].next
+	}
+	return e
+}
+
+// oneSource is anySource for the byTagAndSource chain.
+func (t *table[T]) oneSource(tag uint64, from *Source[T]) *Entry[T] {
+	e := t.bucket(tag + from.salt).head
+	for e != nil && (e.Tag != tag || e.from != from) {
+		e = e.links[byTagAndSource].next
+	}
+	return e
+}

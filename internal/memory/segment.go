@@ -1,0 +1,29 @@
+package memory
+
+import "sync/atomic"
+
+// A Segment is zeroed, 8-byte aligned memory that stays addressable for ever.
+//
+// Where it can be shared it is a sealed memfd: one page whose first word is 1
+// while the segment lives, and then the data.
+type Segment struct {
+	Data []byte
+	// FD is what peers map, or -1 where there is nothing to map.
+	FD int
+
+	span []byte
+}
+
+// A View is a peer's segment, mapped here. Released or revoked, it reads as not
+// live and swallows writes, so it can be used without a lock or a count: keep
+// the View reachable during each access.
+type View struct {
+	Data []byte
+
+	live *atomic.Uint32
+	span []byte
+}
+
+// Live reports whether neither side has released the segment. What was read
+// from Data counts only if the view was still live afterwards.
+func (v *View) Live() bool { return v.live.Load() != 0 }

@@ -1,0 +1,121 @@
+package memory
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"unsafe" // the live word is in mapped memory
+
+	"golang.org/x/sys/unix"
+)
+
+// A file that cannot shrink cannot make its mappings fault.
+const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+
+var page = os.Getpagesize()
+
+// fileSize returns the length of the file behind a segment of size bytes.
+func fileSize(size int) int { return page + (size+page-1)&^(page-1) }
+
+func liveWord(span []byte) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&span[0])) }
+
+// NewSegment returns size zeroed bytes. If the system forbids memfds, they are private.
+func NewSegment(size int) (*Segment, error) {
+	// Shared pages are not counted until they are touched, and by then it is too
+	// late for an error.
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) == nil {
+		total := (uint64(info.Totalram) + uint64(info.Totalswap)) * uint64(info.Unit) //nolint:unconvert // 32 bits on some systems
+		if uint64(size) > total {
+			return nil, fmt.Errorf("this host has %d bytes of memory: %w", total, unix.ENOMEM)
+		}
+	}
+	fd, err := newFile(fileSize(size))
+	if err != nil {
+		return nil, err
+	}
+	s := &Segment{FD: fd}
+	if s.span, err = space.take(fileSize(size), fd, unix.MAP_SHARED); err != nil {
+		s.closeFile()
+		return nil, err
+	}
+	s.Data = s.span[page : page+size : page+size]
+	liveWord(s.span).Store(1)
+	return s, nil
+}
+
+func newFile(size int) (int, error) {
+	fd, err := unix.MemfdCreate("weft-region", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOSYS) {
+		return -1, nil
+	}
+	if err != nil {
+		return -1, fmt.Errorf("memfd_create: %w", err)
+	}
+	if err = unix.Ftruncate(fd, int64(size)); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
+	}
+	if err != nil {
+		CloseFD(fd)
+		return -1, fmt.Errorf("sizing a memfd: %w", err)
+	}
+	return fd, nil
+}
+
+// Release revokes every view and frees the memory, without waiting for anyone.
+// Data is garbage from then on, and one day part of another segment.
+func (s *Segment) Release() {
+	liveWord(s.span).Store(0)
+	detached := blank(s.span)
+	if s.FD >= 0 {
+		_ = unix.Fallocate(s.FD, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(s.span)))
+	}
+	s.closeFile()
+	if detached {
+		space.retire(s.span)
+	}
+}
+
+func (s *Segment) closeFile() {
+	if s.FD >= 0 {
+		CloseFD(s.FD)
+		s.FD = -1
+	}
+}
+
+// Map returns a view of the segment of size bytes behind a peer's descriptor,
+// which it closes. Stores to a view that is not writable stay in this process.
+func Map(fd, size int, writable bool) (*View, error) {
+	defer CloseFD(fd)
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return nil, fmt.Errorf("fstat: %w", err)
+	}
+	got, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	if err != nil || got&seals != seals || int64(size) > st.Size || st.Size != int64(fileSize(size)) {
+		return nil, errors.New("the peer's segment is not sealed at the size it states")
+	}
+	sharing := unix.MAP_PRIVATE | unix.MAP_NORESERVE
+	if writable {
+		sharing = unix.MAP_SHARED
+	}
+	span, err := space.take(fileSize(size), fd, sharing)
+	if err != nil {
+		return nil, err
+	}
+	return &View{Data: span[page : page+size : page+size], live: liveWord(span), span: span}, nil
+}
+
+// Release cuts the view off from the segment, once. Its addresses are used
+// again only after the garbage collector has shown that no access is under way.
+func (v *View) Release() {
+	if blank(v.span) {
+		space.linger(v.span)
+		runtime.AddCleanup(v, space.collected, v.span)
+	}
+}
+
+// CloseFD closes a descriptor that will not be mapped.
+func CloseFD(fd int) { _ = unix.Close(fd) }

@@ -1,0 +1,33 @@
+//go:build !linux
+
+package memory
+
+import (
+	"errors"
+	"fmt"
+)
+
+// maxSegment turns an absurd size into an error where make would end the program.
+const maxSegment int64 = 1 << 40
+
+// NewSegment returns size zeroed bytes, which no peer can map on this system.
+func NewSegment(size int) (*Segment, error) {
+	if int64(size) > maxSegment {
+		return nil, fmt.Errorf("more than %d bytes", maxSegment)
+	}
+	// The allocator aligns a size that is a multiple of 16 to as much.
+	span := make([]byte, (size+16)&^15)
+	return &Segment{Data: span[:size:size], FD: -1, span: span}, nil
+}
+
+// Release leaves the memory to the garbage collector.
+func (s *Segment) Release() { s.span = nil }
+
+// Map fails: no transport of this system passes descriptors.
+func Map(int, int, bool) (*View, error) { return nil, errors.ErrUnsupported }
+
+// Release has nothing to do, as Map makes no views.
+func (v *View) Release() { v.span = nil }
+
+// CloseFD has nothing to do, as no descriptors arrive.
+func CloseFD(int) {}
