@@ -1,0 +1,3 @@
+// Package dvheader shows tests what <infiniband/mlx5dv.h> says, since a test file
+// cannot use cgo. It is empty without the rdma build tag.
+package dvheader
