@@ -1,0 +1,238 @@
+package rc
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc/fifo"
+)
+
+// Config sizes a fabric.
+type Config struct {
+	Sizes // to open the device with
+
+	Fragments int // registered buffers for sending, which all links share
+	Pending   int // operations that a link accepts beyond those it can post
+	Window    int // frames that a link may send ahead of its peer's reading; 0: any number
+	ReadBytes int // bytes of gets that may be under way on all links; 0: any number
+}
+
+// Defaults pins about 3 MiB, so that two workers fit the usual limit of 8 MiB.
+func Defaults() Config {
+	return Config{
+		Sizes:     Sizes{SendQueue: 256, Completions: 4096, Receives: 256, Inline: 128},
+		Fragments: 128,
+		Pending:   64,
+		Window:    512,
+	}
+}
+
+// Pinned returns how many bytes a fabric registers for its buffers.
+func (c Config) Pinned() int { return (c.Receives+c.Fragments)*bufferStride + constantsSize }
+
+const (
+	signalEvery     = 64 // posts for each completion asked for
+	signalFragments = 16 // or so many posts that hold a fragment
+	lowCredits      = 64 // completion credits at which every post is signalled
+	ringEvery       = 16 // most requests that wait for a doorbell
+	pollBatch       = 32 // completions taken from the device at once
+	repostBatch     = 16 // receive buffers given back at once
+	quantum         = 8  // posts in one link's turn
+)
+
+// A Fabric is a device with the resources that its links share. It implements
+// [transport.Fabric], and is one source of its set.
+type Fabric struct {
+	dev    Device
+	limits Limits
+	cfg    Config
+	set    *poll.Set
+	handle *poll.Handle
+	links  map[uint32]*link // by queue pair, while that exists
+	err    error            // why the device is no longer usable
+	buffers
+
+	credits     int // free entries of the completion queue
+	lowCredits  int
+	readCredits int // in bytes; the last get may overdraw them
+	slots       slotCosts
+
+	ready      line  // links that have something to post and their own resources for it
+	unsignaled line  // links whose last post may be unsignalled
+	starved    line  // links that were refused because no fragment was free
+	writable   line  // links that were refused for reasons of their own, which may have passed
+	fed        *link // the starved link whose turn it is
+
+	request Request // scratch, so that posting allocates nothing
+	unrung  *link   // has the posts that wait for a doorbell
+	batched int     // how many
+	spare   *op
+
+	polled  [pollBatch]Completion
+	backlog fifo.Queue[event]
+
+	lostMu  sync.Mutex
+	lost    []*link     // whose control connections ended
+	anyLost atomic.Bool // lost is not empty
+
+	counters [numCounters]uint64
+}
+
+// New makes a fabric of a device that was opened with cfg.Sizes, and adds it to
+// set, whose lock the caller holds. It owns the device even if it fails.
+func New(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
+	f := &Fabric{
+		dev: dev, limits: dev.Limits(), cfg: cfg, set: set,
+		links:      make(map[uint32]*link),
+		ready:      line{bit: 1},
+		unsignaled: line{bit: 2},
+		starved:    line{bit: 4},
+		writable:   line{bit: 8},
+	}
+	if err := f.open(); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *Fabric) open() (err error) {
+	f.limits.Inline = min(f.limits.Inline, maxMessage)
+	f.slots = newSlotCosts(f.dev, f.limits)
+	if lim := f.limits; lim.MaxMessage < maxMessage || lim.SendSlots < 2*f.slots.most ||
+		lim.SendSlots > MaxSendSlots || lim.Completions < 1 || lim.Receives < 1 {
+		return &Unusable{
+			Reason: fmt.Sprintf("the device's limits are too tight (%+v)", lim),
+			Fix:    "use another device or transport",
+		}
+	}
+	f.credits = f.limits.Completions
+	f.lowCredits = min(lowCredits, f.credits/2)
+	if f.readCredits = f.cfg.ReadBytes; f.readCredits == 0 {
+		f.readCredits = math.MaxInt
+	}
+	if err := f.buffers.open(f.dev, f.limits, f.cfg.Fragments); err != nil {
+		return err
+	}
+	// No device wakes anyone before its first Arm, by when there is a handle.
+	fd := f.dev.Watch(func() { f.handle.Wake() })
+	f.handle, err = f.set.Add((*source)(f), fd, poll.Memory)
+	return err
+}
+
+// Close implements [transport.Fabric]. It also closes any link that is left.
+func (f *Fabric) Close() {
+	if f.dev == nil {
+		return
+	}
+	for _, l := range f.links {
+		l.Close()
+	}
+	for f.backlog.Len() > 0 {
+		if ev := f.backlog.Pop(); ev.done != nil {
+			ev.done.Complete(0, transport.ErrClosed)
+		}
+	}
+	if f.handle != nil {
+		f.handle.Remove()
+	}
+	f.buffers.close()
+	f.dev.Close()
+	f.dev, f.err = nil, transport.ErrClosed
+}
+
+// Atomics implements [transport.Fabric].
+func (f *Fabric) Atomics() bool { return f.limits.Atomics }
+
+// Caps describes a link between two devices like this one.
+func (lim Limits) Caps() transport.Caps {
+	const (
+		copyByte     = 0.05 // each side copies a frame once
+		handling     = 60
+		register     = 20000 // two system calls and two commands to the adapter
+		registerByte = 0.06  // pinning pages
+	)
+	return transport.Caps{
+		Name:        lim.Name,
+		MaxShort:    min(max(lim.Inline-headerSize, 0), maxFrame),
+		MaxFrame:    maxFrame,
+		Batches:     true,
+		MaxBounce:   maxFrame,
+		MaxTransfer: min(lim.MaxMessage, 1<<30),
+		GetAlign:    1,
+		Atomics:     lim.Atomics,
+		Costs: transport.Costs{
+			Latency:      lim.Latency,
+			Frame:        lim.Post + handling,
+			Byte:         lim.Byte + 2*copyByte,
+			Direct:       lim.Post + lim.Latency,
+			DirectByte:   lim.Byte,
+			Register:     register,
+			RegisterByte: registerByte,
+		},
+	}
+}
+
+// slotCosts remembers the answers of Device.Slots.
+type slotCosts struct {
+	plain  [CompareSwap + 1]int
+	inline [Write + 1][]uint16 // by length
+	most   int
+}
+
+func newSlotCosts(dev Device, lim Limits) (c slotCosts) {
+	for op := range c.plain {
+		c.plain[op] = dev.Slots(Opcode(op), 0)
+		c.most = max(c.most, c.plain[op])
+	}
+	for op := range c.inline {
+		c.inline[op] = make([]uint16, lim.Inline+1)
+		for n := 1; n <= lim.Inline; n++ {
+			slots := dev.Slots(Opcode(op), n)
+			c.inline[op][n] = uint16(slots)
+			c.most = max(c.most, slots)
+		}
+	}
+	return c
+}
+
+func (c *slotCosts) of(o *op) int {
+	if o.flags&Inline != 0 {
+		return int(c.inline[o.code][len(o.local)])
+	}
+	return c.plain[o.code]
+}
+
+// A line is a queue in which a link stands at most once.
+type line struct {
+	fifo.Queue[*link]
+	bit uint8 // of link.lines
+}
+
+func (q *line) join(l *link) {
+	if l.lines&q.bit == 0 {
+		l.lines |= q.bit
+		q.Push(l)
+	}
+}
+
+func (q *line) next() *link {
+	l := q.Pop()
+	l.lines &^= q.bit
+	return l
+}
+
+func (q *line) leave(l *link) {
+	if l.lines&q.bit == 0 {
+		return
+	}
+	for range q.Len() {
+		if other := q.next(); other != l {
+			q.join(other)
+		}
+	}
+}

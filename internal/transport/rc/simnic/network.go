@@ -1,0 +1,173 @@
+// Package simnic is an RDMA network in memory, for tests. It is stricter than
+// hardware: it records any overrun queue, bad key or oversized message, and it
+// takes every liberty that a reliable connection allows. Requests wait, their
+// completions wait longer, and a read or atomic takes effect as late as it can.
+package simnic
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+
+	"github.com/weft-hpc/weft/internal/transport/rc"
+)
+
+// Mode says what moves a network.
+type Mode uint8
+
+const (
+	// Stepped moves only in Step, so one goroutine can replay a seed.
+	Stepped Mode = iota
+	// Instant does all that it can within each call.
+	Instant
+	// Delayed does a little within each call, and the rest when a device is armed.
+	Delayed
+)
+
+// Options describe a network and its devices.
+type Options struct {
+	Mode Mode
+	Rand *rand.Rand // chooses what happens next; nil for a fixed seed
+
+	MaxMessage       int  // zero for 1 GiB
+	NoAtomics        bool // the devices have none
+	BigEndianReplies bool // of atomics
+	ErasesOnClose    bool // the completions of a queue pair vanish when it is closed
+
+	// A request takes SlotScale slots, or twice as many with over 32 bytes
+	// inline. A large scale makes sequence numbers wrap soon. With zero, it takes one.
+	SlotScale int
+
+	// AllowBadAccess makes a bad remote key, address or right only break the
+	// connection, as on hardware.
+	AllowBadAccess bool
+
+	// OnViolation, if not nil, is told of each violation, with the network locked.
+	OnViolation func(error)
+}
+
+// A Network joins devices. It is safe for concurrent use.
+type Network struct {
+	opt Options
+	id  uint64 // tells its addresses from those of another network or process
+
+	mu        sync.Mutex
+	pairs     map[uint32]*queuePair
+	busy      []*queuePair // those with requests that were rung and are not over
+	lastID    uint32       // of queue pairs and keys
+	violation error
+	cut       bool
+}
+
+// New returns a network without devices.
+func New(opt Options) *Network {
+	if opt.Rand == nil {
+		opt.Rand = rand.New(rand.NewPCG(1, 1))
+	}
+	if opt.MaxMessage == 0 {
+		opt.MaxMessage = 1 << 30
+	}
+	return &Network{opt: opt, id: rand.Uint64(), pairs: make(map[uint32]*queuePair)}
+}
+
+// Violation returns the first rule that was broken, or nil.
+func (n *Network) Violation() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.violation
+}
+
+func (n *Network) violate(format string, args ...any) {
+	err := fmt.Errorf("simnic: "+format, args...)
+	if n.violation == nil {
+		n.violation = err
+	}
+	if n.opt.OnViolation != nil {
+		n.opt.OnViolation(err)
+	}
+}
+
+// Step carries out or completes one request, and reports false if none can move.
+func (n *Network) Step() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.step()
+}
+
+func (n *Network) step() bool {
+	if len(n.busy) == 0 {
+		return false
+	}
+	first := n.opt.Rand.IntN(len(n.busy))
+	for i := range n.busy {
+		q := n.busy[(first+i)%len(n.busy)]
+		eager := n.opt.Rand.IntN(3) > 0
+		if eager && q.begin() || q.complete() || q.begin() {
+			n.track(q)
+			return true
+		}
+	}
+	return false
+}
+
+// track keeps q in busy exactly while it has something to do.
+func (n *Network) track(q *queuePair) {
+	switch busy := q.rung > 0; {
+	case busy && !q.busy:
+		n.busy = append(n.busy, q)
+	case !busy && q.busy:
+		i := slices.Index(n.busy, q)
+		n.busy = slices.Delete(n.busy, i, i+1)
+	}
+	q.busy = q.rung > 0
+}
+
+// advance moves the network after a call on d, all the way if d may not call again.
+func (n *Network) advance(d *device, all bool) {
+	if n.opt.Mode == Stepped {
+		return
+	}
+	if all || n.opt.Mode == Instant {
+		for more := true; more; {
+			more = n.step()
+		}
+		return
+	}
+	for range n.opt.Rand.IntN(8) {
+		if !n.step() {
+			return
+		}
+	}
+	if len(n.busy) > 0 && d.armed {
+		d.notice()
+	}
+}
+
+// BreakOne moves a connected queue pair, chosen at random, to the error state.
+func (n *Network) BreakOne() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var numbers []uint32
+	for number, q := range n.pairs {
+		if q.peer != 0 && !q.broken {
+			numbers = append(numbers, number)
+		}
+	}
+	if len(numbers) > 0 {
+		slices.Sort(numbers)
+		q := n.pairs[numbers[n.opt.Rand.IntN(len(numbers))]]
+		q.broken = true
+		n.advance(q.dev, true)
+	}
+}
+
+// Cut says whether every request is lost on the way, as if a cable were pulled.
+func (n *Network) Cut(cut bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.cut = cut
+}
+
+// Open is NewDevice in the form that other devices are opened.
+func (n *Network) Open(s rc.Sizes) (rc.Device, error) { return n.NewDevice(s), nil }
