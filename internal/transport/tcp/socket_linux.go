@@ -123,11 +123,7 @@ func result(call string, n uintptr, errno unix.Errno) (int, error) {
 // writable asks instead of trying a write, which would succeed for a few bytes
 // at a time and would contend for the socket's lock.
 func (s *socket) writable() bool {
-	var now unix.Timespec
-	fd := unix.PollFd{Fd: int32(s.fd), Events: unix.POLLOUT}
-	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL,
-		uintptr(unsafe.Pointer(&fd)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
-	if errno == 0 && n == 0 {
+	if !rawfd.Ready(s.fd, unix.POLLOUT) {
 		return false
 	}
 	s.handle.WantWrite(false)

@@ -1,0 +1,78 @@
+package shm
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe" // for addresses to prefetch
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+const (
+	// The producer is told of progress after this many frames or bytes. Both are
+	// small parts of the ring, so a producer that lacks room is always told.
+	tellFrames = 32
+	tellBytes  = 16 << 10
+
+	// One poll delivers at most this many frames, and stops at this many bytes.
+	batchFrames = 64
+	batchBytes  = 128 << 10
+
+	// prefetchBytes of a payload are fetched while the receiver finds its place.
+	prefetchBytes = 2 << 10
+)
+
+// A consumer drains the ring of the peer's segment.
+type consumer struct {
+	in                 *segment
+	read, dataRead     uint32
+	toldRead, toldData uint32
+}
+
+// deliver hands over a batch of frames, the first of which has the given word.
+func (l *link) deliver(word uint64) {
+	in, dataFrom := l.in, l.dataRead
+	if l.armed {
+		// A poll that has work keeps the link hot, so no doorbell is needed.
+		l.armed = false
+		cpu.StoreRelease32(&in.asleep, 0)
+	}
+	for left := batchFrames; ; left-- {
+		s := &in.slots[l.read%slotCount]
+		var payload []byte
+		switch length := word >> 32; {
+		case length <= maxInline:
+			payload = s.inline[:length:length]
+		case length <= maxFrame:
+			var start uint32
+			start, l.dataRead = placeData(l.dataRead, int(length))
+			payload = in.data[start%dataSize:][:length:length]
+			cpu.Prefetch(unsafe.Pointer(&payload[0]), min(len(payload), prefetchBytes))
+		default:
+			l.fail(fmt.Errorf("%w: shm frame of %d bytes", transport.ErrProtocol, length))
+			return
+		}
+		more := l.to.Receive(transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: s.a, B: s.b}, payload)
+		l.read++
+		if l.read-l.toldRead >= tellFrames || l.dataRead-l.toldData >= tellBytes {
+			l.tell()
+		}
+		if !more || left == 1 || l.dataRead-dataFrom >= batchBytes {
+			return
+		}
+		if word = atomic.LoadUint64(&in.slots[l.read%slotCount].word); uint8(word>>8) != stamp(l.read) {
+			return
+		}
+	}
+}
+
+// tell gives what has been read back to the producer.
+func (l *link) tell() {
+	l.toldRead, l.toldData = l.read, l.dataRead
+	cpu.StoreRelease64(&l.in.consumed, uint64(l.read)|uint64(l.dataRead)<<32)
+	cpu.Fence() // pairs with Arm
+	if atomic.LoadUint32(&l.in.wantRoom) != 0 {
+		l.wake(&l.in.wantRoom)
+	}
+}

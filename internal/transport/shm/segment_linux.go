@@ -1,0 +1,145 @@
+package shm
+
+import (
+	"fmt"
+	"math/bits"
+	"os"
+	"unsafe" // to lay a segment over its mapping
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+const (
+	slotCount   = 512
+	maxInline   = 40
+	ticketCount = 1024
+	dataSize    = 256 << 10
+	maxFrame    = 32 << 10
+	segmentSize = int(unsafe.Sizeof(segment{}))
+)
+
+// Each side makes one segment, and both map both. It holds the frames that its
+// maker sends and the tickets that its maker issues, in the host's byte order.
+// Words with different writers lie 128 bytes apart, because processors fetch
+// cache lines in pairs.
+//
+//	offset   field      set by    meaning
+//	     0   consumed   peer      slots (low half) and data bytes (high half) read so far
+//	   128   asleep     peer      1: ring the doorbell after the next frame
+//	   256   wantRoom   maker     1: ring the doorbell when consumed moves
+//	   384   writing    peer      the ticket under which it is writing to the maker
+//	   392   vectors    peer      that write's two remote iovecs
+//	  4096   tickets    maker     1024 words: each a ticket that stands, or zero
+//	 32768   slots      maker     512 slots
+//	 65536   data       maker     256 KiB of payloads too long for a slot
+//
+// Whoever rings clears the flag that asked for it. Pages count as memory only
+// once touched, and data starts on a page boundary for pages of up to 64 KiB.
+type segment struct {
+	consumed uint64
+	_        [120]byte
+	asleep   uint32
+	_        [124]byte
+	wantRoom uint32
+	_        [124]byte
+	writing  uint64
+	vectors  [2]remoteVector
+	_        [4096 - 392 - 4*bits.UintSize/8]byte
+	tickets  [ticketCount]uint64
+	_        [32768 - 4096 - 8*ticketCount]byte
+	slots    [slotCount]slot
+	data     [dataSize]byte
+}
+
+// A remoteVector is an iovec that points into another process.
+type remoteVector struct{ base, length uintptr }
+
+// A slot is one cache line and one frame:
+//
+//	0                                       8       16      24               64
+//	+---------------------------------------+-------+-------+----------------+
+//	| word                                  |   A   |   B   | inline payload |
+//	+---------------------------------------+-------+-------+----------------+
+//	bits 0-7 op, 8-15 stamp, 16-31 aux, 32-63 length
+//
+// Storing word publishes the slot. A longer payload lies in data, where
+// placeData says.
+type slot struct {
+	word, a, b uint64
+	inline     [maxInline]byte
+}
+
+// stamp tells the nth frame from the one that held its slot a lap earlier, and
+// from fresh memory.
+func stamp(n uint32) uint8 { return uint8(n/slotCount + 1) }
+
+// placeData returns where a payload starts and ends, given where the last one
+// ended. Positions count every byte since the start and wrap at 2^32. A payload
+// takes whole cache lines, and skips the end of the ring rather than straddle it.
+func placeData(last uint32, length int) (start, end uint32) {
+	size := (uint32(length) + cpu.CacheLine - 1) &^ (cpu.CacheLine - 1)
+	if left := dataSize - last%dataSize; size > left {
+		last += left
+	}
+	return last, last + size
+}
+
+// sizeSeals keep the peer from shrinking a segment, which would crash this process.
+const sizeSeals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+
+// createSegment returns a mapped segment and its descriptor.
+func createSegment() (*segment, int, error) {
+	fd, err := unix.MemfdCreate("weft-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, -1, os.NewSyscallError("memfd_create", err)
+	}
+	var s *segment
+	if err = os.NewSyscallError("ftruncate", unix.Ftruncate(fd, int64(segmentSize))); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, sizeSeals)
+		err = os.NewSyscallError("sealing a memfd", err)
+	}
+	if err == nil {
+		s, err = mapSegment(fd)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, -1, err
+	}
+	return s, fd, nil
+}
+
+// mapSegment maps fd, if no access to it can ever fault.
+func mapSegment(fd int) (*segment, error) {
+	// The seals come first: only then is the size final.
+	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&sizeSeals != sizeSeals {
+		return nil, fmt.Errorf("%w: its ring is not a sealed memfd", transport.ErrProtocol)
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, os.NewSyscallError("fstat", err)
+	}
+	if stat.Size != int64(segmentSize) {
+		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, segmentSize)
+	}
+	p, err := unix.MmapPtr(fd, 0, nil, uintptr(segmentSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	return (*segment)(p), os.NewSyscallError("mmap", err)
+}
+
+func (s *segment) unmap() {
+	if s != nil {
+		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(segmentSize))
+	}
+}
+
+// Probe says why shared memory is unusable here, or returns nil.
+func Probe() error {
+	s, fd, err := createSegment()
+	if err != nil {
+		return err
+	}
+	s.unmap()
+	return unix.Close(fd)
+}

@@ -1,0 +1,140 @@
+package shm
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe" // for addresses to prefetch
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// The consumer still has a lap-old copy of each cache line. Taking lines back
+// ahead of time keeps that wait out of the fence in publish.
+const (
+	slotsAhead = 8       // how far ahead slots are taken
+	slotGroup  = 4       // and how many at a time
+	dataAhead  = 2 << 10 // the most that is taken for the next payload
+)
+
+// A producer fills the ring of this side's segment.
+// Invariants: limit-sent <= slotCount and dataSent-dataFreed <= dataSize.
+type producer struct {
+	out                 *segment
+	sent, limit         uint32 // frames so far, and how many are known to fit
+	dataSent, dataFreed uint32
+
+	reserved int  // payload length between Reserve and Commit
+	refused  bool // Writable is owed
+	wanted   int  // the shortest payload refused
+
+	dataAtTick uint32
+	dirty      bool // data has pages to give back
+}
+
+func (l *link) Send(h transport.Header, payload []byte) bool {
+	n := len(payload)
+	if n > maxInline || l.sent == l.limit {
+		room := l.Reserve(n)
+		if room == nil {
+			return false
+		}
+		copy(room, payload)
+		l.Commit(h)
+		return true
+	}
+	copy(l.out.slots[l.sent%slotCount].inline[:], payload)
+	l.publish(h, n)
+	return true
+}
+
+func (l *link) Reserve(n int) []byte {
+	if !l.fits(n) && (!l.refresh() || !l.fits(n)) {
+		l.refuse(n)
+		return nil
+	}
+	l.reserved = n
+	if n <= maxInline {
+		return l.out.slots[l.sent%slotCount].inline[:n:n]
+	}
+	start, _ := placeData(l.dataSent, n)
+	return l.out.data[start%dataSize:][:n:n]
+}
+
+func (l *link) Commit(h transport.Header) {
+	n := l.reserved
+	l.publish(h, n)
+	if n <= maxInline {
+		return
+	}
+	_, l.dataSent = placeData(l.dataSent, n)
+	// The next payload is likely to be as long as this one.
+	if start, end := placeData(l.dataSent, n); end-l.dataFreed <= dataSize {
+		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), min(n, dataAhead))
+	}
+}
+
+// publish hands the next slot, and the payload that is in place, to the consumer.
+func (l *link) publish(h transport.Header, length int) {
+	out, n := l.out, l.sent
+	s := &out.slots[n%slotCount]
+	s.a, s.b = h.A, h.B
+	cpu.StoreRelease64(&s.word, uint64(h.Op)|uint64(stamp(n))<<8|uint64(h.Aux)<<16|uint64(length)<<32)
+	l.sent = n + 1
+	if n%slotGroup == 0 && l.limit-n >= slotsAhead+slotGroup {
+		cpu.PrefetchWrite(unsafe.Pointer(&out.slots[(n+slotsAhead)%slotCount]), slotGroup*cpu.CacheLine)
+	}
+	cpu.Fence() // pairs with Arm
+	if atomic.LoadUint32(&out.asleep) != 0 {
+		l.wake(&out.asleep)
+	}
+}
+
+func (l *link) fits(n int) bool {
+	if n <= maxInline {
+		return l.sent != l.limit
+	}
+	_, end := placeData(l.dataSent, n)
+	return l.sent != l.limit && end-l.dataFreed <= dataSize
+}
+
+// refresh learns how far the consumer has come, and reports whether the link is sound.
+func (l *link) refresh() bool {
+	if l.err != nil {
+		return false
+	}
+	// Pairs with the store in tell: the consumer has finished with what it counts.
+	consumed := atomic.LoadUint64(&l.out.consumed)
+	slots, data := uint32(consumed), uint32(consumed>>32)
+	if l.sent-slots > slotCount || l.dataSent-data > dataSize {
+		l.breakWith(fmt.Errorf("%w: shm: it claims to have read %d frames and %d bytes, of %d and %d",
+			transport.ErrProtocol, slots, data, l.sent, l.dataSent))
+		return false
+	}
+	l.limit, l.dataFreed = slots+slotCount, data
+	return true
+}
+
+func (l *link) refuse(n int) {
+	if l.err != nil {
+		return
+	}
+	if !l.refused || n < l.wanted {
+		l.wanted = n
+	}
+	l.refused, l.chores = true, true
+	l.heat()
+}
+
+// offerRoom calls Writable if a refused frame now fits, and reports whether anything happened.
+func (l *link) offerRoom() bool {
+	if !l.refresh() {
+		return true
+	}
+	if !l.fits(l.wanted) {
+		return false
+	}
+	l.refused, l.chores = false, false
+	l.to.Writable()
+	return true
+}
