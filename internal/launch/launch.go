@@ -1,0 +1,44 @@
+// Package launch runs the copies of a program on this host as one job, and
+// serves them PMI-1.
+package launch
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// A Job describes what to run.
+type Job struct {
+	Size int      // how many copies
+	Args []string // the program and its arguments
+	Env  []string // added to this process's environment
+
+	Stdin          *os.File  // for rank 0; the others read nothing
+	Stdout, Stderr io.Writer // get whole lines; nil discards
+	Label          bool      // starts each line with its rank
+
+	// Signals are passed on to every process. See [Notify].
+	Signals <-chan os.Signal
+
+	// Grace is how long the other ranks have to end by themselves after one
+	// has failed, and then again after being told to. Zero means DefaultGrace.
+	Grace time.Duration
+
+	// Prepare, if set, may change a rank's command before it starts.
+	Prepare func(rank int, cmd *exec.Cmd)
+}
+
+// DefaultGrace leaves the ranks of a shmem job time to report the one they lost.
+const DefaultGrace = 3 * time.Second
+
+// A Failure is the first rank that failed.
+type Failure struct {
+	Rank   int
+	Status int // as a shell would give it: 128 plus the number of a signal
+	how    string
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("rank %d %s", f.Rank, f.how) }
