@@ -1,0 +1,210 @@
+package wireup
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// The labels of what is derived from a handshake's key.
+const (
+	labelDialler  = "dialler proof"
+	labelListener = "listener proof"
+)
+
+var errStranger = fmt.Errorf("%w: another worker answers there, not the one in the dial string", transport.ErrAuth)
+
+// A handshake is one side of one connection until it has a link.
+type handshake struct {
+	node    *Node
+	dialler bool
+	raw     net.Conn // the TCP connection
+	conn    net.Conn // raw, or TLS over it
+	unwatch func() bool
+
+	mine, theirs hello
+	peer         Peer
+	key          []byte // known to both sides and bound to this handshake
+}
+
+// newHandshake takes over conn, and closes it if ctx ends before [handshake.detach].
+func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *handshake {
+	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn}
+	h.watch(ctx)
+	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
+	h.mine = hello{id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(), secret: n.settings.Secret != nil}
+	_, _ = rand.Read(h.mine.nonce[:]) // never fails
+	return h
+}
+
+func (h *handshake) watch(ctx context.Context) {
+	h.unwatch = context.AfterFunc(ctx, func() { _ = h.raw.Close() })
+}
+
+// detach frees the connection from its context. It reports false if that has ended.
+func (h *handshake) detach() bool { return h.unwatch() }
+
+func (h *handshake) close() {
+	h.unwatch()
+	_ = h.raw.Close()
+}
+
+// linger reads what the peer has already sent. Closing with that unread would
+// reset the connection, and could destroy the refusal on its way to the peer.
+func (h *handshake) linger() {
+	if c, ok := h.raw.(*net.TCPConn); ok && c.CloseWrite() == nil {
+		_ = c.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.CopyN(io.Discard, c, 64<<10)
+	}
+}
+
+func (h *handshake) write(b []byte) error {
+	_, err := h.conn.Write(b)
+	return lost(err)
+}
+
+func (h *handshake) send(m message) error { return h.write(m.encode()) }
+
+// receive reads the next message, which must be of the wanted kind.
+func (h *handshake) receive(want kind) (message, []byte, error) {
+	m, raw, err := readMessage(h.conn)
+	switch {
+	case err != nil:
+		err = lost(err)
+	case m.kind == want:
+	case m.kind == kindRefusal:
+		err = fmt.Errorf("%w: %s", transport.ErrAuth, m.reason())
+	case m.kind == kindDiallerHello && h.dialler, m.kind == kindListenerHello && !h.dialler:
+		err = fmt.Errorf("%w: the peer reflects this side's handshake", transport.ErrAuth)
+	default:
+		err = fmt.Errorf("%w: handshake message %d where %d belongs", transport.ErrProtocol, m.kind, want)
+	}
+	return m, raw, err
+}
+
+// refuse tells the dialler why it may not connect, after any bytes that must come first.
+func (h *handshake) refuse(first []byte, reason string) error {
+	_ = h.write(append(first, message{kind: kindRefusal}.withReason(reason).encode()...))
+	return fmt.Errorf("%w: %s", transport.ErrAuth, reason)
+}
+
+// readHello reads the peer's preamble and hello, and returns their bytes.
+func (h *handshake) readHello(want kind) ([]byte, error) {
+	var preamble [preambleLen]byte
+	if _, err := io.ReadFull(h.conn, preamble[:]); err != nil {
+		return nil, lost(err)
+	}
+	if !h.dialler && looksLikeTLS(preamble[:]) {
+		return nil, h.refuse(spoken.preamble(), reasonDiallerTLS)
+	}
+	if err := checkPreamble(preamble); err != nil {
+		return nil, err
+	}
+	m, raw, err := h.receive(want)
+	if err != nil {
+		return nil, err
+	}
+	if h.theirs, err = parseHello(m); err != nil {
+		return nil, err
+	}
+	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
+	return append(preamble[:], raw...), nil
+}
+
+// greetListener exchanges hellos and proofs. Unless want is nil, only the
+// worker of that identity gets more than a hello.
+func (h *handshake) greetListener(want *[16]byte) error {
+	sent := append(spoken.preamble(), h.mine.message(kindDiallerHello).encode()...)
+	if err := h.write(sent); err != nil {
+		return err
+	}
+	got, err := h.readHello(kindListenerHello)
+	if err != nil {
+		return err
+	}
+	if want != nil && h.theirs.id != *want {
+		return errStranger
+	}
+	if err := h.deriveKey(sent, got); err != nil || !h.mine.secret {
+		return err
+	}
+	// The dialler proves first, so that merely connecting to a listener yields
+	// nothing to test guesses against.
+	if err := h.send(message{kind: kindProof}.with(tagData, h.derive(labelDialler))); err != nil {
+		return err
+	}
+	m, _, err := h.receive(kindProof)
+	if err == nil && !hmac.Equal(m.fields[tagData], h.derive(labelListener)) {
+		return fmt.Errorf("%w: the listener does not know the secret", transport.ErrAuth)
+	}
+	return err
+}
+
+// greetDialler is the listener's side of greetListener.
+func (h *handshake) greetDialler() error {
+	got, err := h.readHello(kindDiallerHello)
+	if errors.Is(err, transport.ErrVersion) {
+		_ = h.write(spoken.preamble())
+	}
+	if err != nil {
+		return err
+	}
+	sent := append(spoken.preamble(), h.mine.message(kindListenerHello).encode()...)
+	if err := h.write(sent); err != nil {
+		return err
+	}
+	if err := h.deriveKey(got, sent); err != nil || !h.mine.secret {
+		return err
+	}
+	m, _, err := h.receive(kindProof)
+	if err != nil {
+		return err
+	}
+	if !hmac.Equal(m.fields[tagData], h.derive(labelDialler)) {
+		return h.refuse(nil, "the two sides' secrets differ")
+	}
+	return h.send(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
+}
+
+// deriveKey binds the secret to both hellos and to the TLS session. Each side
+// sees from the hellos when only one has a secret, so neither tells the other.
+func (h *handshake) deriveKey(fromDialler, fromListener []byte) error {
+	if h.mine.secret != h.theirs.secret {
+		with, without := "listener", "dialler"
+		if h.mine.secret == h.dialler {
+			with, without = without, with
+		}
+		return fmt.Errorf("%w: the %s has a secret and the %s has none; give both the same Secret or WEFT_SECRET",
+			transport.ErrAuth, with, without)
+	}
+	var session []byte
+	if h.mine.secret && h.peer.TLS != nil {
+		var err error
+		if session, err = h.peer.TLS.ExportKeyingMaterial("EXPORTER-weft", nil, sha256.Size); err != nil {
+			return fmt.Errorf("%w: the secret cannot be bound to this TLS session: %w", transport.ErrAuth, err)
+		}
+	}
+	h.key = mac(h.node.settings.Secret, fromDialler, fromListener, session)
+	return nil
+}
+
+func (h *handshake) derive(label string) []byte { return mac(h.key, []byte(label)) }
+
+// mac hashes its key first, because HMAC pads a short key with zeros and so
+// would take two secrets that differ in trailing zeros for one.
+func mac(key []byte, parts ...[]byte) []byte {
+	hashed := sha256.Sum256(key)
+	m := hmac.New(sha256.New, hashed[:])
+	for _, part := range parts {
+		m.Write(part)
+	}
+	return m.Sum(nil)
+}

@@ -1,0 +1,212 @@
+package wireup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/tcp"
+)
+
+// ranked lists the transports of the wire, best first. mlx5 is another way to
+// drive the device, so it goes by rc there and connects to it.
+var ranked = []string{nameSHM, nameRC, nameTCP}
+
+// offered returns the transports of the wire that the settings allow.
+func (n *Node) offered() []string {
+	return slices.DeleteFunc(slices.Clone(ranked), func(name string) bool {
+		return n.excluded(name) != nil && (name != nameRC || n.excluded(nameMLX5) != nil)
+	})
+}
+
+// A declined error means that both sides have given up one transport, and are
+// in step to try the next.
+type declined struct {
+	cause  error
+	remote bool
+}
+
+func (d *declined) Unwrap() error { return d.cause }
+
+func (d *declined) Error() string {
+	if d.remote {
+		return "at the peer: " + d.cause.Error()
+	}
+	return d.cause.Error()
+}
+
+func isDeclined(err error) bool { return errors.As(err, new(*declined)) }
+
+// tell reports the outcome of this side's step, and declines if it failed.
+func (h *handshake) tell(data []byte, failure error) error {
+	m := message{kind: kindStep}
+	if failure != nil {
+		m = m.withReason(failure.Error())
+	} else if data != nil {
+		m = m.with(tagData, data)
+	}
+	if err := h.send(m); err != nil || failure == nil {
+		return err
+	}
+	return &declined{cause: failure}
+}
+
+// hear learns the outcome of the peer's step, and declines if it failed.
+func (h *handshake) hear() ([]byte, error) {
+	m, _, err := h.receive(kindStep)
+	if err == nil && m.fields[tagReason] != nil {
+		err = &declined{cause: errors.New(m.reason()), remote: true}
+	}
+	return m.fields[tagData], err
+}
+
+// agree ends a step that both sides take at once.
+func (h *handshake) agree(data []byte, failure error) ([]byte, error) {
+	mine := h.tell(data, failure)
+	if mine != nil && !isDeclined(mine) {
+		return nil, mine
+	}
+	data, theirs := h.hear()
+	if mine == nil || theirs != nil && !isDeclined(theirs) {
+		return data, theirs
+	}
+	return nil, mine
+}
+
+// candidates returns what both sides allow, in the dialler's order.
+func (h *handshake) candidates() []string {
+	order, other := h.mine.transports, h.theirs.transports
+	if !h.dialler {
+		order, other = other, order
+	}
+	var both []string
+	for _, name := range order {
+		if slices.Contains(other, name) && !slices.Contains(both, name) {
+			both = append(both, name)
+		}
+	}
+	return both
+}
+
+// negotiate finds the best transport that works, and names it in h.peer. The
+// link is nil for tcp, whose connection still has to carry the welcome.
+func (h *handshake) negotiate(ctx context.Context) (transport.Link, error) {
+	names := h.candidates()
+	if names == nil {
+		return nil, fmt.Errorf("no transport in common: this side allows %s and the peer %s",
+			strings.Join(h.mine.transports, ","), strings.Join(h.theirs.transports, ","))
+	}
+	h.logExcluded(names)
+	var failures error
+	for i, name := range names {
+		var (
+			link transport.Link
+			err  error
+		)
+		switch h.peer.Transport = name; name {
+		case nameSHM:
+			link, err = h.trySHM(ctx)
+		case nameRC:
+			link, err = h.tryRDMA(ctx, i == len(names)-1)
+		}
+		if err == nil {
+			h.logChosen(names[i+1:])
+			return link, nil
+		}
+		h.node.closeLink(link)
+		if !isDeclined(err) {
+			return nil, err
+		}
+		h.logUnused(name, err.Error())
+		failures = appendError(failures, fmt.Errorf("%s: %w", name, err))
+	}
+	return nil, fmt.Errorf("no transport that both sides allow works: %w", failures)
+}
+
+// appendError is errors.Join on one line.
+func appendError(list, err error) error {
+	if list == nil {
+		return err
+	}
+	return fmt.Errorf("%w; %w", list, err)
+}
+
+func (h *handshake) logUnused(name, reason string) {
+	h.node.log.Debug("transport not used", "peer", h.peer.Remote, "transport", name, "reason", reason)
+}
+
+func (h *handshake) logExcluded(candidates []string) {
+	for _, name := range ranked {
+		switch {
+		case slices.Contains(candidates, name):
+		case slices.Contains(h.mine.transports, name):
+			h.logUnused(name, "the peer allows only "+strings.Join(h.theirs.transports, ","))
+		default:
+			h.logUnused(name, h.node.excluded(name).Error())
+		}
+	}
+	if err := h.node.excluded(nameMLX5); err != nil {
+		h.logUnused(nameMLX5, err.Error())
+	}
+}
+
+func (h *handshake) logChosen(untried []string) {
+	for _, name := range untried {
+		h.logUnused(name, h.peer.Transport+" is better")
+	}
+	h.node.log.Debug("transport chosen", "peer", h.peer.Remote, "transport", h.peer.Transport,
+		"tls", h.peer.TLS != nil, "authenticated", h.mine.secret)
+}
+
+// welcome ends the listener's handshake. It fails only if the dialler does too.
+func (h *handshake) welcome(link transport.Link) (transport.Link, error) {
+	var out io.Writer = h.conn
+	conn, plain := h.conn.(*net.TCPConn)
+	// On Linux a tcp link needs a descriptor, and may not get one. So it is made
+	// first, and the welcome goes through a duplicate.
+	early := plain && link == nil && runtime.GOOS == "linux"
+	if early {
+		duplicate, err := conn.File()
+		if err != nil {
+			return nil, err
+		}
+		defer duplicate.Close()
+		if link, err = h.finish(nil); err != nil {
+			return nil, err
+		}
+		out = duplicate
+	}
+	if _, err := out.Write(message{kind: kindWelcome}.encode()); err != nil {
+		h.node.closeLink(link)
+		return nil, lost(err)
+	}
+	if early {
+		return link, nil
+	}
+	return h.finish(link)
+}
+
+// finish disposes of the detached connection: it becomes the tcp link,
+// stays with an RDMA link, or gives way to shm's Unix socket.
+func (h *handshake) finish(link transport.Link) (transport.Link, error) {
+	_ = h.raw.SetDeadline(time.Time{})
+	switch h.peer.Transport {
+	case nameTCP:
+		link, err := tcp.New(h.conn)
+		if err != nil {
+			h.close()
+			return nil, err
+		}
+		return link, nil
+	case nameSHM:
+		h.close()
+	}
+	return link, nil
+}

@@ -1,0 +1,69 @@
+package wireup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"testing"
+)
+
+func keyedHandshake(t *testing.T) *handshake {
+	h, _ := goldenHandshake(t, true, goldenListener)
+	check(t, h.greetListener(nil))
+	return h
+}
+
+func TestGoldenSocketAndTokens(t *testing.T) {
+	h := keyedHandshake(t)
+	if got := h.socketAddr().Name; got != "@weft-20de9a8a4a402f3e7cdfe1a62c193aaa" {
+		t.Errorf("the socket is %s", got)
+	}
+	for label, want := range map[string]string{
+		labelDiallerToken:  "d1426b5f67ac31b6a66c87c3cd409f967226c8d853bd34d5cfd4bb3740739bd6",
+		labelListenerToken: "90662f5e66f7e7d51cddfb29d7e0818d127d2eb0a198096f47a2976daac98194",
+	} {
+		if got := h.token(label); len(got) != 64 || !bytes.HasPrefix(got, unhex(want)) {
+			t.Errorf("%s: got %x", label, got)
+		}
+	}
+}
+
+func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
+	h := keyedHandshake(t)
+	h.key = []byte(t.TempDir()) // a socket name that no other run has
+	ln, err := net.ListenUnix("unixpacket", h.socketAddr())
+	check(t, err)
+	defer ln.Close()
+	// Silent, wrong, reflected, and at last the peer.
+	var conn *net.UnixConn
+	for _, token := range [][]byte{nil, make([]byte, 64), h.token(labelDiallerToken), h.token(labelListenerToken)} {
+		conn, err = net.DialUnix("unixpacket", nil, h.socketAddr())
+		check(t, err)
+		defer conn.Close()
+		if token != nil {
+			_, err = conn.Write(token)
+			check(t, err)
+		}
+	}
+	accepted, err := h.acceptPeer(ln)
+	check(t, err)
+	defer accepted.Close()
+	_, err = accepted.Write(h.token(labelDiallerToken))
+	check(t, err)
+	check(t, h.checkToken(conn, labelDiallerToken))
+	if err := h.checkToken(conn, labelDiallerToken); !errors.Is(err, errNoToken) {
+		t.Fatalf("with nothing to read: %v", err)
+	}
+}
+
+func TestDiallerFallsBackWhenItsSocketNameIsTaken(t *testing.T) {
+	h := keyedHandshake(t)
+	h.key = []byte(t.TempDir())
+	ln, err := net.ListenUnix("unixpacket", h.socketAddr())
+	check(t, err)
+	defer ln.Close()
+	if link, err := h.trySHM(context.Background()); link != nil || !isDeclined(err) {
+		t.Fatalf("got %v, %v", link, err)
+	}
+}

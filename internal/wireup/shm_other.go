@@ -1,0 +1,22 @@
+//go:build !linux
+
+package wireup
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+const shmFix = "run on Linux"
+
+// trySHM declines at this side's first step.
+func (h *handshake) trySHM(context.Context) (transport.Link, error) {
+	if !h.dialler {
+		if _, err := h.hear(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, h.tell(nil, errors.New("shared memory needs Linux"))
+}
