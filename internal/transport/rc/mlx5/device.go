@@ -86,14 +86,16 @@ func (d *device) open() error {
 		return err
 	}
 	probe.Close()
-	if err := send.check(1); err != nil {
+	if err := send.check(2); err != nil {
 		return err
 	}
 
 	l := d.Adapter.Limits()
 	l.Name, l.Post = "mlx5", postCost
 	l.SendSlots = min(len(send.Ring)/blockSize, rc.MaxSendSlots)
-	l.Inline = min(l.Inline, min(l.SendSlots*blockSize, maxSegments*segmentSize)-inlineWriteHeader)
+	// The engine needs room for two of the largest request.
+	largest := min(l.SendSlots/2*blockSize, maxSegments*segmentSize)
+	l.Inline = min(l.Inline, largest-inlineWriteHeader)
 	l.Receives = min(l.Receives, d.receives.capacity())
 	if entries := int(d.completions.count); l.Completions+l.Receives > entries {
 		return fmt.Errorf("%d completion entries for %d sends and %d receives", entries, l.Completions, l.Receives)

@@ -89,7 +89,7 @@ func (m *plainMemory) complete(kindAndFormat byte, counter uint16, length uint32
 
 func TestLimitsFollowTheRings(t *testing.T) {
 	d, _ := newMemory(64).open(t)
-	want := rc.Limits{Name: "mlx5", SendSlots: 8, Completions: 4, Receives: 3, Inline: 512 - 36, Post: postCost}
+	want := rc.Limits{Name: "mlx5", SendSlots: 8, Completions: 4, Receives: 3, Inline: 256 - 36, Post: postCost}
 	if got := d.Limits(); got != want {
 		t.Errorf("limits %+v, want %+v", got, want)
 	}

@@ -12,7 +12,6 @@ import (
 	"go/types"
 	"math/rand/v2"
 	"testing"
-	"unsafe" // for the address of a buffer
 
 	"github.com/weft-hpc/weft/internal/transport/rc"
 	"github.com/weft-hpc/weft/internal/transport/rc/mlx5/dvheader"
@@ -125,7 +124,7 @@ func TestSegmentsMatchHeader(t *testing.T) {
 			r.Flags, flags = r.Flags|rc.Fenced, flags|flagFence
 		}
 		s.Post(&r)
-		want := dvheader.Send(r.Seq, s.number, flags, uint32(len(r.Local)), r.LocalKey, uintptr(unsafe.Pointer(&r.Local[0])))
+		want := dvheader.Send(r.Seq, s.number, flags, uint32(len(r.Local)), r.LocalKey, uintptr(rc.Address(r.Local)))
 		if got := s.ring[r.Seq%4*blockSize:][:len(want)]; !bytes.Equal(got, want[:]) {
 			t.Fatalf("built %x, but the header builds %x", got, want)
 		}

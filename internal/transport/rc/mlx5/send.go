@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
-	"unsafe" // the NIC names memory by address
+	"unsafe" // to find a reply's destination from its address
 
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
@@ -51,7 +51,7 @@ type sendRing struct {
 
 	producer uint16 // the block after the last request
 	last     int    // where in ring the last request starts
-	segments int    // its size
+	size     int    // its bytes, in whole blocks
 	unrung   int    // requests since the last Ring
 }
 
@@ -106,8 +106,9 @@ func (s *sendRing) Post(r *rc.Request) {
 	be.PutUint32(block[controlQueueSize:], s.number<<8|uint32(segments))
 	be.PutUint64(block[controlFlags-3:], uint64(flags)<<32) // with the zeros on both sides
 
-	s.producer = r.Seq + uint16(uint(size+blockSize-1)/blockSize)
-	s.last, s.segments = start, int(segments)
+	blocks := uint(size+blockSize-1) / blockSize
+	s.producer = r.Seq + uint16(blocks)
+	s.last, s.size = start, int(blocks)*blockSize
 	s.unrung++
 }
 
@@ -125,7 +126,7 @@ func putAtomic(segment []byte, r *rc.Request) {
 func putData(segment, b []byte, key uint32) {
 	be.PutUint32(segment[dataLength:], uint32(len(b)))
 	be.PutUint32(segment[dataKey:], key)
-	be.PutUint64(segment[dataAddr:], uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))))
+	be.PutUint64(segment[dataAddr:], rc.Address(b))
 }
 
 // Ring hands the posted requests to the NIC. A lone one that fits goes whole
@@ -134,9 +135,8 @@ func (s *sendRing) Ring() error {
 	reg := s.register
 	to := &reg.memory[reg.offset]
 	count := toNIC(uint32(s.producer))
-	size := (s.segments*segmentSize + blockSize - 1) &^ (blockSize - 1)
-	if s.unrung == 1 && s.segments > 1 && size <= reg.half {
-		ringBlueFlame(s.record, count, to, s.ring, s.last, size)
+	if s.unrung == 1 && s.size <= reg.half {
+		ringBlueFlame(s.record, count, to, s.ring, s.last, s.size)
 	} else {
 		ringDoorbell(s.record, count, to, binary.NativeEndian.Uint64(s.ring[s.last:]))
 	}

@@ -127,7 +127,7 @@ func TestInlineOfEverySizeAtEveryBlock(t *testing.T) {
 	m := newMemory(64)
 	d, q := m.open(t)
 	for op, header := range map[rc.Opcode]int{rc.Send: 20, rc.Write: 36} {
-		for n := 1; n <= d.Limits().Inline; n++ {
+		for n := 1; n <= 512-36; n++ {
 			for seq := uint16(0xfffc); seq != 4; seq++ {
 				clear(m.send.Register)
 				q.Post(&rc.Request{Op: op, Flags: rc.Inline, Seq: seq, Local: counting(n)})

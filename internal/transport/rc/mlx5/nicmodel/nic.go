@@ -13,7 +13,6 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
-	"unsafe" // a NIC knows memory by its address
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
@@ -197,7 +196,7 @@ func (n *nic) resolve(s dataSegment) ([]byte, error) {
 	if length == 0 {
 		length = 1 << 31
 	}
-	offset := s.Address - uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b))))
+	offset := s.Address - rc.Address(b)
 	if offset > uint64(len(b)) || length > uint64(len(b))-offset {
 		return nil, fmt.Errorf("%d bytes at %#x are not registered under key %#x", length, s.Address, s.Key)
 	}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package perf
+
+import "errors"
+
+var errNoUsage = errors.New("the idle test needs Linux")
+
+func cpuNanos() (int64, error) { return 0, errNoUsage }
+
+func residentBytes() (int64, error) { return 0, errNoUsage }

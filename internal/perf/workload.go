@@ -1,0 +1,229 @@
+package perf
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/weft-hpc/weft"
+)
+
+// A workload is the two halves of a test. Each half does n operations on a lane.
+type workload struct {
+	test      Test
+	summary   string
+	size      int  // the default
+	fixedSize bool // size is the only one
+	timed     bool // the driver calls lane.clock.tick once an operation
+	roundTrip bool // an operation is a message and its answer
+	streams   bool // it keeps a window of operations unfinished
+	oneSided  bool // it needs a region of the responder's, and nothing else of it
+	drive     half
+	respond   half
+}
+
+type half func(l *lane, ctx context.Context, n int) error
+
+// workloads follow ucx_perftest: the comments name its tests. Like those, the
+// streams reuse one buffer a side and tell the library that more will follow.
+var workloads = []workload{
+	{ // tag_lat
+		test: Latency, summary: "tagged ping-pong; half a round trip",
+		size: 8, timed: true, roundTrip: true, drive: (*lane).ping, respond: (*lane).pong,
+	},
+	{ // ucp_am_lat
+		test: ActiveLatency, summary: "active-message ping-pong between handlers; half a round trip",
+		size: 8, timed: true, roundTrip: true, drive: (*lane).driveActive, respond: (*lane).awaitActive,
+	},
+	{ // tag_bw
+		test: Rate, summary: "a stream of small tagged messages",
+		size: 8, streams: true, drive: (*lane).sendStream, respond: (*lane).recvStream,
+	},
+	{ // tag_bw
+		test: Bandwidth, summary: "a stream of large tagged messages",
+		size: 1 << 20, streams: true, drive: (*lane).sendStream, respond: (*lane).recvStream,
+	},
+	{ // ucp_put_bw
+		test: PutRate, summary: "a stream of small puts, then a flush",
+		size: 8, streams: true, oneSided: true, drive: (*lane).putStream,
+	},
+	{ // ucp_put_bw
+		test: PutBandwidth, summary: "a stream of large puts, then a flush",
+		size: 1 << 20, streams: true, oneSided: true, drive: (*lane).putStream,
+	},
+	{ // ucp_get
+		test: GetBandwidth, summary: "large gets, one at a time",
+		size: 1 << 20, oneSided: true, drive: (*lane).get,
+	},
+	{ // ucp_fadd
+		test: FetchAdd, summary: "8-byte fetch-and-add, one at a time; the whole operation",
+		size: 8, fixedSize: true, timed: true, oneSided: true, drive: (*lane).fetchAdd,
+	},
+	{test: Idle, summary: "processor time and memory that idle endpoints cost", fixedSize: true},
+}
+
+func (l *lane) ping(ctx context.Context, n int) error {
+	for range n {
+		if err := l.ep.Send(ctx, l.tag, l.produce(0)); err != nil {
+			return err
+		}
+		l.clock.tick() // Here the read hides behind the message's flight.
+		if err := l.recv(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lane) pong(ctx context.Context, n int) error {
+	for range n {
+		if err := l.recv(ctx); err != nil {
+			return err
+		}
+		if err := l.ep.Send(ctx, l.tag, l.produce(0)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lane) recv(ctx context.Context) error {
+	got, err := l.ep.Recv(ctx, l.tag, l.dst[0])
+	if err != nil || !l.verify {
+		return err
+	}
+	return l.consume(0, got)
+}
+
+// driveActive serves the first message of a rally that the handlers keep up.
+func (l *lane) driveActive(ctx context.Context, n int) error {
+	// The answer's handler may run before this send returns, so it has another buffer.
+	first := l.produce(1)
+	goal := l.goal.Add(int64(n))
+	if err := l.ep.SendActive(ctx, activeID, nil, first); err != nil {
+		return err
+	}
+	return l.waitRegion.Wait(ctx, func() bool { return l.handled.Load() >= goal })
+}
+
+func (l *lane) awaitActive(ctx context.Context, n int) error {
+	goal := l.goal.Add(int64(n))
+	return l.waitRegion.Wait(ctx, func() bool { return l.handled.Load() >= goal })
+}
+
+// handleActive reads a message and answers it, unless it ends the driver's rally.
+func (l *lane) handleActive(ctx context.Context, m *weft.Message, driver bool) error {
+	goal := l.goal.Load() // Pairs with the Add in driveActive, which hands over the lane.
+	got, err := m.Recv(ctx, l.dst[0])
+	if err == nil && l.verify {
+		err = l.consume(0, got)
+	}
+	if err == nil && (!driver || l.handled.Load()+1 < goal) {
+		err = l.ep.SendActive(ctx, activeID, nil, l.produce(0))
+		l.clock.tick()
+	}
+	if err == nil {
+		l.handled.Add(1) // Pairs with the Load in Region.Wait's condition, which takes the lane back.
+	}
+	return err
+}
+
+func (l *lane) sendStream(ctx context.Context, n int) error {
+	return l.stream(ctx, n, nil, func(slot int) weft.Request {
+		return l.ep.StartSend(l.tag, weft.Bytes(l.produce(slot)), l.flags...)
+	})
+}
+
+func (l *lane) recvStream(ctx context.Context, n int) error {
+	match := weft.Match{Tag: l.tag, From: l.ep}
+	return l.stream(ctx, n, l.consume, func(slot int) weft.Request {
+		return l.worker.StartRecv(match, weft.Bytes(l.dst[slot]))
+	})
+}
+
+func (l *lane) putStream(ctx context.Context, n int) error {
+	readBack := func(slot, _ int) error {
+		if err := l.ep.Flush(ctx); err != nil {
+			return err
+		}
+		if err := l.remote.Get(ctx, l.offsets[slot], l.dst[slot]); err != nil {
+			return err
+		}
+		return l.consume(slot, len(l.dst[slot]))
+	}
+	err := l.stream(ctx, n, readBack, func(slot int) weft.Request {
+		return l.remote.StartPut(l.offsets[slot], weft.Bytes(l.produce(slot)), l.flags...)
+	})
+	if err != nil {
+		return err
+	}
+	return l.ep.Flush(ctx)
+}
+
+// stream runs n operations, each in the next slot of the window. When verifying,
+// it passes each finished operation's slot and length to check, if there is one.
+func (l *lane) stream(ctx context.Context, n int, check func(slot, length int) error, start func(slot int) weft.Request) error {
+	reqs := l.requests
+	if !l.verify {
+		check = nil
+	}
+	for i, slot := 0, 0; i < n+len(reqs); i++ {
+		if i >= len(reqs) {
+			status, err := reqs[slot].Wait(ctx)
+			if err == nil && check != nil {
+				err = check(slot, status.Len)
+			}
+			if err != nil {
+				abandon(reqs)
+				return err
+			}
+		}
+		if i < n {
+			reqs[slot] = start(slot)
+		}
+		if slot++; slot == len(reqs) {
+			slot = 0
+		}
+	}
+	return nil
+}
+
+// abandon ends requests without waiting for the peer, so that their buffers can go.
+func abandon(reqs []weft.Request) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = weft.WaitAll(ctx, reqs...) // The caller has an earlier error to report.
+}
+
+func (l *lane) get(ctx context.Context, n int) error {
+	off, dst := l.offsets[0], l.dst[0]
+	for range n {
+		if l.verify {
+			clear(dst)
+		}
+		if err := l.remote.Get(ctx, off, dst); err != nil {
+			return err
+		}
+		if l.verify {
+			if err := checkPattern(dst, l.seed(0)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *lane) fetchAdd(ctx context.Context, n int) error {
+	remote, off := l.remote, l.offsets[0]
+	for i := range uint64(n) {
+		old, err := weft.Fetch(ctx, remote, off, weft.Add, uint64(1))
+		if err != nil {
+			return err
+		}
+		if old != l.produced+i {
+			return fmt.Errorf("%w: fetched %d, want %d", errCorrupt, old, l.produced+i)
+		}
+		l.clock.tick()
+	}
+	l.produced += uint64(n)
+	return nil
+}
