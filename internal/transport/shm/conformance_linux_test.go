@@ -23,3 +23,10 @@ func TestConformance(t *testing.T) {
 	rig.CheckLeaks(t)
 	transporttest.Run(t, func(t *testing.T) (a, b transporttest.End) { return ends(t) })
 }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

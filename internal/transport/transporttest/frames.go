@@ -246,7 +246,7 @@ func testPingPong(p *pair) {
 
 // testIdle checks that a link which has been used lets its worker sleep.
 func testIdle(p *pair) {
-	p.transfer(func(i int) frame { return randomFrame(p.a.Caps, uint64(i)) }, 300)
+	p.transfer(p.a.randomFrames(0), 300)
 	settle(p.a, p.b)
 	for _, s := range []*Side{p.a, p.b} {
 		for wakeups := 0; s.Poll() || s.Sleep(10*time.Millisecond); wakeups++ {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -97,6 +98,7 @@ func (s *Side) Await(done func() bool) error {
 			idle = 0
 		case idle < s.Spins:
 			idle++
+			cpu.Pause()
 		case !s.Sleep(patience):
 			s.Set.Check()
 			return fmt.Errorf("asleep for %v; work found on looking: %v", patience, s.Poll())

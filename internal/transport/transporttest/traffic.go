@@ -114,6 +114,10 @@ func (s *Side) offer(f frame, scratch *[]byte) (sent bool) {
 // A script gives the frames of one direction by number.
 type script func(i int) frame
 
+func (s *Side) randomFrames(seed uint64) script {
+	return func(i int) frame { return randomFrame(s.Caps, seed<<32+uint64(i)) }
+}
+
 // play sends the first n frames of a script, and flushes.
 func (s *Side) play(frames script, n int) error {
 	var scratch []byte
@@ -172,8 +176,8 @@ func (a *audit) await(n int) error { return a.side.Await(func() bool { return a.
 // Exchange sends n random frames, and checks the n that the peer sends with the
 // seeds swapped. The link must be polled until the peer has finished too.
 func (s *Side) Exchange(ours, theirs uint64, n int) error {
-	heard := s.expect(func(i int) frame { return randomFrame(s.Caps, theirs<<32+uint64(i)) })
-	if err := s.play(func(i int) frame { return randomFrame(s.Caps, ours<<32+uint64(i)) }, n); err != nil {
+	heard := s.expect(s.randomFrames(theirs))
+	if err := s.play(s.randomFrames(ours), n); err != nil {
 		return err
 	}
 	return heard.await(n)
