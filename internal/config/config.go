@@ -56,6 +56,7 @@ type Settings struct {
 	Logger      *slog.Logger
 	Protocol    string // the protocol to prefer; the engine checks the name
 	Profile     string // where the cost profile is kept, or "" if there is no such place
+	RDMA        RDMA
 }
 
 // Resolve reads each zero field from its variable, defaults what is still zero,
@@ -65,7 +66,7 @@ func Resolve(s Settings) (Settings, error) {
 		return Settings{}, err
 	}
 	warnOnce.Do(func() { warnUnknown(s.Logger, os.Environ()) })
-	err := errors.Join(s.resolveTransports(), s.resolveSecret(), s.resolvePeerTimeout(), s.resolveMaxBuffered())
+	err := errors.Join(s.resolveTransports(), s.resolveSecret(), s.resolvePeerTimeout(), s.resolveMaxBuffered(), s.resolveRDMA())
 	if err != nil {
 		return Settings{}, err
 	}
@@ -248,6 +249,7 @@ func (s Settings) Describe() map[string]string {
 		EnvLog:         levelOf(s.Logger),
 		EnvProtocol:    or(s.Protocol, "automatic"),
 		EnvProfile:     or(s.Profile, "none"),
+		EnvRDMA:        or(s.RDMA.String(), "defaults"),
 	}
 }
 

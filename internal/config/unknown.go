@@ -9,7 +9,7 @@ import (
 
 var variables = []string{
 	EnvTransports, EnvInterfaces, EnvSecret, EnvSecretFile, EnvPeerTimeout,
-	EnvMaxBuffered, EnvLog, EnvProtocol, EnvProfile,
+	EnvMaxBuffered, EnvLog, EnvProtocol, EnvProfile, EnvRDMA,
 }
 
 var warnOnce sync.Once

@@ -36,7 +36,7 @@ func (n *Node) resolveInterfaces() error {
 	for _, iface := range ifaces {
 		networks = append(networks, iface.Name)
 	}
-	devices := n.rdmaDevices()
+	devices := rdmaDevices()
 	for _, name := range n.settings.Interfaces {
 		device, port, hasPort := strings.Cut(name, ":")
 		if found, ok := findName(networks, name); ok {
@@ -71,23 +71,12 @@ func findName(names []string, name string) (string, bool) {
 	return names[i], true
 }
 
-// rdmaDevices lists the kernel's devices too, so that a build without RDMA
-// accepts the same setting.
-func (n *Node) rdmaDevices() []string {
+// rdmaDevices asks the kernel, so that a build without RDMA accepts the same setting.
+func rdmaDevices() []string {
 	var names []string
 	entries, _ := os.ReadDir("/sys/class/infiniband")
 	for _, entry := range entries {
 		names = append(names, entry.Name())
-	}
-	all := n.settings
-	all.Interfaces = nil
-	for _, device := range fabricStatus(nameRC, all).Devices {
-		if i := strings.IndexAny(device, ": "); i >= 0 {
-			device = device[:i]
-		}
-		if !slices.Contains(names, device) {
-			names = append(names, device)
-		}
 	}
 	return names
 }

@@ -50,5 +50,5 @@ func (n *Node) status(name string) Status {
 		}
 		return Status{Name: name, Usable: true}
 	}
-	return fabricStatus(name, n.settings)
+	return n.fabricStatus(name)
 }

@@ -15,6 +15,8 @@ import (
 type Config struct {
 	Sizes // to open the device with
 
+	Port string // describes the device, for people
+
 	Fragments int // registered buffers for sending, which all links share
 	Pending   int // operations that a link accepts beyond those it can post
 	Window    int // frames that a link may send ahead of its peer's reading; 0: any number
@@ -147,6 +149,12 @@ func (f *Fabric) Close() {
 
 // Atomics implements [transport.Fabric].
 func (f *Fabric) Atomics() bool { return f.limits.Atomics }
+
+// Port returns that of the fabric's Config. It needs no lock.
+func (f *Fabric) Port() string { return f.cfg.Port }
+
+// Caps describes a link to a device like this one. It needs no lock.
+func (f *Fabric) Caps() transport.Caps { return f.limits.Caps() }
 
 // Caps describes a link between two devices like this one.
 func (lim Limits) Caps() transport.Caps {

@@ -1,0 +1,25 @@
+//go:build !(rdma && cgo && linux)
+
+package verbs
+
+import (
+	"runtime"
+
+	"github.com/weft-hpc/weft/internal/transport/rc"
+)
+
+// Ports says why this build has none.
+func Ports() ([]Port, error) { return nil, absent() }
+
+// Open says why this build cannot.
+func Open(Port, Options) (rc.Device, error) { return nil, absent() }
+
+func absent() error {
+	if runtime.GOOS != "linux" {
+		return &rc.Unusable{Reason: "RDMA is supported only on Linux", Fix: "use the tcp transport"}
+	}
+	return &rc.Unusable{
+		Reason: "built without RDMA",
+		Fix:    "install libibverbs-dev or rdma-core-devel, and build with CGO_ENABLED=1 and -tags rdma",
+	}
+}

@@ -1,0 +1,94 @@
+package verbs
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// An end is what the peer of a queue pair must know. Numbers are little-endian.
+//
+//	| kind | MTU | reads | LID (2) | queue pair (4) | first packet (4) | GID (16) |
+type end struct {
+	kind   linkKind
+	mtu    uint8 // an enum ibv_mtu
+	reads  uint8 // reads and atomics that it serves at once
+	lid    uint16
+	number uint32
+	packet uint32
+	gid    netip.Addr
+}
+
+const (
+	endSize = 29
+	max24   = 1<<24 - 1 // queue pair and packet numbers have 24 bits
+	maxMTU  = 5         // IBV_MTU_4096
+)
+
+// A linkKind is a packet format. Two ends must have the same.
+type linkKind uint8
+
+const (
+	infiniBand linkKind = iota
+	roceV1
+	roceV2IPv4
+	roceV2IPv6
+)
+
+var linkKinds = [...]string{"InfiniBand", "RoCE v1", "RoCE v2 over IPv4", "RoCE v2 over IPv6"}
+
+// end describes the port by its first GID.
+func (p Port) end(reads uint8) end {
+	g := p.GIDs[0]
+	e := end{mtu: p.mtu, reads: reads, lid: p.lid, gid: g.Addr}
+	switch {
+	case !p.Ethernet:
+	case !g.Routable:
+		e.kind = roceV1
+	case g.Addr.Is4In6():
+		e.kind = roceV2IPv4
+	default:
+		e.kind = roceV2IPv6
+	}
+	return e
+}
+
+func (e end) encode() []byte {
+	b := binary.LittleEndian.AppendUint16([]byte{byte(e.kind), e.mtu, e.reads}, e.lid)
+	b = binary.LittleEndian.AppendUint32(b, e.number)
+	b = binary.LittleEndian.AppendUint32(b, e.packet)
+	gid := e.gid.As16()
+	return append(b, gid[:]...)
+}
+
+// peer decodes the other end, and checks that e can reach one like it. Later
+// versions may append to an address.
+func (e end) peer(b []byte) (end, error) {
+	if len(b) < endSize {
+		return end{}, fmt.Errorf("%w: a verbs address of %d bytes", transport.ErrProtocol, len(b))
+	}
+	p := end{
+		kind: linkKind(b[0]), mtu: b[1], reads: b[2],
+		lid:    binary.LittleEndian.Uint16(b[3:]),
+		number: binary.LittleEndian.Uint32(b[5:]),
+		packet: binary.LittleEndian.Uint32(b[9:]),
+		gid:    netip.AddrFrom16([16]byte(b[13:])),
+	}
+	switch {
+	case int(p.kind) >= len(linkKinds), p.mtu < 1, p.mtu > maxMTU, p.reads == 0,
+		p.number < 2, p.number > max24, p.packet > max24, p.gid.Unmap().IsMulticast():
+		return end{}, fmt.Errorf("%w: a malformed verbs address %x", transport.ErrProtocol, b[:endSize])
+	case p.kind != e.kind:
+		return end{}, errors.New("this side uses " + linkKinds[e.kind] + " and the peer " + linkKinds[p.kind])
+	}
+	return p, nil
+}
+
+// routed reports whether packets to p need a global route header.
+func (e end) routed(p end) bool {
+	mine, theirs := e.gid.As16(), p.gid.As16()
+	return e.kind != infiniBand || [8]byte(mine[:]) != [8]byte(theirs[:])
+}

@@ -1,0 +1,199 @@
+//go:build rdma && cgo && linux
+
+#define _GNU_SOURCE
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+// The library's exported functions, with the versions whose signatures the header
+// gives. Posting and polling are inline there, and go through the context.
+#define SYMBOLS(X) \
+	X(ibv_get_device_list, "1.1") X(ibv_free_device_list, "1.1") \
+	X(ibv_open_device, "1.1") X(ibv_close_device, "1.1") \
+	X(ibv_query_device, "1.1") X(ibv_query_port, "1.1") X(_ibv_query_gid_ex, "1.11") \
+	X(ibv_alloc_pd, "1.1") X(ibv_dealloc_pd, "1.1") \
+	X(ibv_reg_mr, "1.1") X(ibv_dereg_mr, "1.1") \
+	X(ibv_create_comp_channel, "1.0") X(ibv_destroy_comp_channel, "1.0") \
+	X(ibv_create_cq, "1.1") X(ibv_destroy_cq, "1.1") \
+	X(ibv_get_cq_event, "1.1") X(ibv_ack_cq_events, "1.1") \
+	X(ibv_create_srq, "1.1") X(ibv_destroy_srq, "1.1") \
+	X(ibv_create_qp, "1.1") X(ibv_modify_qp, "1.1") X(ibv_destroy_qp, "1.1")
+
+// The header hides these two behind macros that would need the library at link time.
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+static struct {
+#define DECLARE(name, version) __typeof__(name) *name;
+	SYMBOLS(DECLARE)
+} lib;
+
+const char *weft_load(void) {
+	void *handle = dlopen("libibverbs.so.1", RTLD_NOW);
+	if (!handle)
+		return dlerror();
+#ifdef __GLIBC__
+#define FIND(name, version) dlvsym(handle, #name, "IBVERBS_" version)
+#else
+#define FIND(name, version) dlsym(handle, #name)
+#endif
+#define LOAD(name, version) \
+	if (!(lib.name = FIND(name, version))) \
+		return "it lacks " #name;
+	SYMBOLS(LOAD)
+	return NULL;
+}
+
+// Providers report a failure as an error number, as its negation, or as -1 with errno.
+static int failure(int result) { return result == -1 && errno ? errno : abs(result); }
+
+struct ibv_device **weft_device_list(int *count) { return lib.ibv_get_device_list(count); }
+void weft_free_device_list(struct ibv_device **list) { lib.ibv_free_device_list(list); }
+struct ibv_context *weft_open_device(struct ibv_device *device) { return lib.ibv_open_device(device); }
+void weft_close_device(struct ibv_context *context) { lib.ibv_close_device(context); }
+
+int weft_query_device(struct ibv_context *context, struct ibv_device_attr *attr) {
+	return failure(lib.ibv_query_device(context, attr));
+}
+
+int weft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr) {
+	// The exported function fills in a prefix of the structure, as far as its flags.
+	return failure(lib.ibv_query_port(context, port, (struct _compat_ibv_port_attr *)attr));
+}
+
+int weft_query_gid(struct ibv_context *context, uint8_t port, uint32_t index, struct ibv_gid_entry *entry) {
+	return failure(lib._ibv_query_gid_ex(context, port, index, entry, 0, sizeof *entry));
+}
+
+const char *weft_open(struct weft_device *d, int completions, int receives, int thread_domain) {
+	if (!(d->pd = lib.ibv_alloc_pd(d->context)))
+		return "protection domain";
+	if (thread_domain && (d->td = ibv_alloc_td(d->context, &(struct ibv_td_init_attr){0})))
+		d->parent = ibv_alloc_parent_domain(d->context, &(struct ibv_parent_domain_init_attr){.pd = d->pd, .td = d->td});
+	if (!(d->channel = lib.ibv_create_comp_channel(d->context)) || fcntl(d->channel->fd, F_SETFL, O_NONBLOCK))
+		return "completion channel";
+	if (!(d->cq = lib.ibv_create_cq(d->context, completions, NULL, d->channel, 0)))
+		return "completion queue";
+	struct ibv_srq_init_attr attr = {.attr = {.max_wr = receives, .max_sge = 1}};
+	if (!(d->srq = lib.ibv_create_srq(d->pd, &attr)))
+		return "shared receive queue";
+	return NULL;
+}
+
+void weft_close(struct weft_device *d) {
+	if (d->srq)
+		lib.ibv_destroy_srq(d->srq);
+	if (d->cq)
+		lib.ibv_destroy_cq(d->cq);
+	if (d->channel)
+		lib.ibv_destroy_comp_channel(d->channel);
+	if (d->parent)
+		lib.ibv_dealloc_pd(d->parent);
+	if (d->td)
+		ibv_dealloc_td(d->td);
+	if (d->pd)
+		lib.ibv_dealloc_pd(d->pd);
+	lib.ibv_close_device(d->context);
+	free(d);
+}
+
+struct ibv_mr *weft_register(struct weft_device *d, uintptr_t addr, size_t length, int access) {
+	return lib.ibv_reg_mr(d->pd, (void *)addr, length, access);
+}
+
+int weft_deregister(struct ibv_mr *mr) { return failure(lib.ibv_dereg_mr(mr)); }
+
+struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, int access, uint32_t depth, uint32_t max_inline) {
+	struct ibv_qp_init_attr init = {
+		.qp_type = IBV_QPT_RC, .send_cq = d->cq, .recv_cq = d->cq, .srq = d->srq,
+		.cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = max_inline},
+	};
+	struct ibv_qp *qp = lib.ibv_create_qp(d->parent ? d->parent : d->pd, &init);
+	if (!qp)
+		return NULL;
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port, .qp_access_flags = access};
+	int err = EINVAL; // if it gave less than was asked
+	if (init.cap.max_send_wr >= depth && init.cap.max_inline_data >= max_inline)
+		err = weft_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	if (!err)
+		return qp;
+	lib.ibv_destroy_qp(qp);
+	errno = err;
+	return NULL;
+}
+
+int weft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
+	return failure(lib.ibv_modify_qp(qp, attr, mask));
+}
+
+int weft_destroy_qp(struct ibv_qp *qp) { return failure(lib.ibv_destroy_qp(qp)); }
+
+static struct ibv_sge local_memory(const struct weft_request *r) {
+	return (struct ibv_sge){.addr = r->local, .length = r->length, .lkey = r->local_key};
+}
+
+int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
+	struct weft_device *d = (struct weft_device *)device;
+	struct ibv_send_wr wrs[WEFT_BATCH], *bad;
+	struct ibv_sge sges[WEFT_BATCH];
+	for (int i = 0; i < count; i++) {
+		const struct weft_request *r = &d->requests[i];
+		struct ibv_send_wr *w = &wrs[i];
+		sges[i] = local_memory(r);
+		*w = (struct ibv_send_wr){
+			.wr_id = r->id, .next = i + 1 < count ? w + 1 : NULL,
+			// Some adapters read a length of zero as 2 GiB.
+			.sg_list = &sges[i], .num_sge = r->length > 0,
+			.opcode = r->opcode, .send_flags = r->flags,
+		};
+		if (r->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || r->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+			w->wr.atomic.remote_addr = r->remote;
+			w->wr.atomic.rkey = r->remote_key;
+			w->wr.atomic.compare_add = r->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? r->compare : r->operand;
+			w->wr.atomic.swap = r->operand;
+		} else {
+			w->wr.rdma.remote_addr = r->remote;
+			w->wr.rdma.rkey = r->remote_key;
+		}
+	}
+	return failure(ibv_post_send((struct ibv_qp *)qp, wrs, &bad));
+}
+
+int weft_post_receives(uintptr_t device, int count) {
+	struct weft_device *d = (struct weft_device *)device;
+	struct ibv_recv_wr wrs[WEFT_BATCH], *bad;
+	struct ibv_sge sges[WEFT_BATCH];
+	for (int i = 0; i < count; i++) {
+		sges[i] = local_memory(&d->receives[i]);
+		wrs[i] = (struct ibv_recv_wr){
+			// A failed completion has no opcode, so the id says what it was.
+			.wr_id = d->receives[i].id | WEFT_RECEIVED, .next = i + 1 < count ? &wrs[i + 1] : NULL,
+			.sg_list = &sges[i], .num_sge = 1,
+		};
+	}
+	return failure(ibv_post_srq_recv(d->srq, wrs, &bad));
+}
+
+int weft_poll(uintptr_t device, int count) {
+	struct weft_device *d = (struct weft_device *)device;
+	return ibv_poll_cq(d->cq, count, d->completions);
+}
+
+int weft_arm(uintptr_t device) { return failure(ibv_req_notify_cq(((struct weft_device *)device)->cq, 0)); }
+
+// weft_notices returns how many there were, or -1 if the adapter is gone.
+int weft_notices(uintptr_t device) {
+	struct weft_device *d = (struct weft_device *)device;
+	struct ibv_cq *cq;
+	void *unused;
+	int count = 0;
+	for (errno = 0; lib.ibv_get_cq_event(d->channel, &cq, &unused) == 0;)
+		count++;
+	int gone = errno != EAGAIN && errno != EINTR;
+	if (count)
+		lib.ibv_ack_cq_events(d->cq, count);
+	return gone ? -1 : count;
+}
