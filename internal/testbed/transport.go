@@ -2,8 +2,9 @@
 // process or across several. Package rig has the parts that need no worker.
 //
 // WEFTTEST_TRANSPORTS, a list such as "shm,rc", narrows the transports that are
-// tested, and makes it an error that one of them is missing. WEFTTEST_SEED
-// replaces the seed of every random choice.
+// tested, and makes it an error that one of them is missing. With "mlx5" in it,
+// the tests of rc run over that transport. WEFTTEST_SEED replaces the seed of
+// every random choice.
 package testbed
 
 import (
@@ -87,11 +88,7 @@ func ForEachAcross(t *testing.T, f func(*testing.T, Transport)) {
 // ForEach runs f in a subtest on each of these transports that exists and is
 // selected. A subtest fails if it leaks.
 func ForEach(t *testing.T, transports []Transport, f func(*testing.T, Transport)) {
-	selected := os.Getenv("WEFTTEST_TRANSPORTS")
-	for _, tr := range transports {
-		if selected == "" && !tr.exists() || selected != "" && !slices.Contains(strings.Split(selected, ","), tr.Name) {
-			continue
-		}
+	for _, tr := range Selected(transports...) {
 		t.Run(tr.Name, func(t *testing.T) {
 			rig.CheckLeaks(t)
 			if tr.Name == SimNIC.Name {
@@ -100,6 +97,23 @@ func ForEach(t *testing.T, transports []Transport, f func(*testing.T, Transport)
 			f(t, tr)
 		})
 	}
+}
+
+// Selected returns those of the transports that exist and are selected.
+func Selected(transports ...Transport) []Transport {
+	list := os.Getenv("WEFTTEST_TRANSPORTS")
+	names := strings.Split(list, ",")
+	var selected []Transport
+	for _, tr := range transports {
+		if list == "" && tr.exists() || slices.Contains(names, tr.Name) {
+			selected = append(selected, tr)
+		}
+		if tr.Name == RC.Name && slices.Contains(names, "mlx5") {
+			tr.Link = "mlx5"
+			selected = append(selected, tr)
+		}
+	}
+	return selected
 }
 
 func (tr Transport) exists() bool {
