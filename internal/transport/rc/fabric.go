@@ -33,9 +33,6 @@ func Defaults() Config {
 	}
 }
 
-// Pinned returns how many bytes a fabric registers for its buffers.
-func (c Config) Pinned() int { return (c.Receives+c.Fragments)*bufferStride + constantsSize }
-
 const (
 	signalEvery     = 64 // posts for each completion asked for
 	signalFragments = 16 // or so many posts that hold a fragment
@@ -113,7 +110,7 @@ func (f *Fabric) open() (err error) {
 		}
 	}
 	f.credits = f.limits.Completions
-	f.lowCredits = min(lowCredits, f.credits/2)
+	f.lowCredits = min(lowCredits, (f.credits+1)/2)
 	if f.readCredits = f.cfg.ReadBytes; f.readCredits == 0 {
 		f.readCredits = math.MaxInt
 	}

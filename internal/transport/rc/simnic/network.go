@@ -144,24 +144,6 @@ func (n *Network) advance(d *device, all bool) {
 	}
 }
 
-// BreakOne moves a connected queue pair, chosen at random, to the error state.
-func (n *Network) BreakOne() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	var numbers []uint32
-	for number, q := range n.pairs {
-		if q.peer != 0 && !q.broken {
-			numbers = append(numbers, number)
-		}
-	}
-	if len(numbers) > 0 {
-		slices.Sort(numbers)
-		q := n.pairs[numbers[n.opt.Rand.IntN(len(numbers))]]
-		q.broken = true
-		n.advance(q.dev, true)
-	}
-}
-
 // Cut says whether every request is lost on the way, as if a cable were pulled.
 func (n *Network) Cut(cut bool) {
 	n.mu.Lock()

@@ -1,0 +1,64 @@
+//go:build rdma && cgo && linux
+
+package verbs_test
+
+import (
+	"errors"
+	"math"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc"
+	"github.com/weft-hpc/weft/internal/transport/rc/rctest"
+	"github.com/weft-hpc/weft/internal/transport/rc/verbs"
+)
+
+// opener opens the best port. Without one the test is skipped, unless rc was asked for.
+func opener(t *testing.T, gid int) func(rc.Sizes) (rc.Device, error) {
+	ports, err := verbs.Ports()
+	if err == nil {
+		ports, err = verbs.Choose(ports, nil, gid)
+	}
+	if err != nil && strings.Contains(os.Getenv("WEFTTEST_TRANSPORTS"), "rc") {
+		t.Fatal(err)
+	} else if err != nil {
+		t.Skip(err)
+	}
+	return func(s rc.Sizes) (rc.Device, error) { return verbs.Open(ports[0], verbs.Options{Sizes: s}) }
+}
+
+func best(t *testing.T) func(rc.Sizes) (rc.Device, error) { return opener(t, verbs.AnyGID) }
+
+func TestConformance(t *testing.T) { rctest.Conform(t, rc.Defaults(), best) }
+
+func TestLimitsAreTheDevices(t *testing.T) {
+	open := best(t)
+	rig.CheckLeaks(t)
+	d, err := open(rc.Sizes{SendQueue: math.MaxInt32, Completions: 64, Receives: 8, Inline: math.MaxInt32})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	l := d.Limits()
+	t.Logf("%+v", l)
+	if l.SendSlots > rc.MaxSendSlots || l.Inline > 256 || l.Completions != 64 || l.Receives != 8 || l.MaxMessage < 1<<16 {
+		t.Error("want no more than was asked for, or than the engine can use")
+	}
+}
+
+func TestReadOnlyMemory(t *testing.T) {
+	h := rctest.NewHost(t, rc.Defaults(), best(t))
+	page, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Munmap(page) //nolint:errcheck // nothing depends on it
+	if _, err := h.Register(page, transport.RemoteWrite); !errors.Is(err, unix.EFAULT) {
+		t.Errorf("registering it for writing gave %v", err)
+	}
+}

@@ -1,0 +1,103 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc"
+)
+
+func gid(index uint8, addr string, routable bool, iface string) GID {
+	return GID{index, netip.AddrFrom16(netip.MustParseAddr(addr).As16()), routable, iface}
+}
+
+// A ConnectX lists each address twice, as RoCE v1 and then as v2.
+var (
+	roce = Port{Device: "mlx5_0", Number: 1, Ethernet: true, State: Active, Gbits: 25, mtu: 3, GIDs: []GID{
+		gid(0, "fe80::1", false, "ens1"), gid(1, "fe80::1", true, "ens1"),
+		gid(2, "2001:db8::1", false, "ens1"), gid(3, "2001:db8::1", true, "ens1"),
+		gid(4, "192.0.2.1", false, "ens1"), gid(5, "192.0.2.1", true, "ens1"),
+		gid(7, "198.51.100.1", true, "ens1.7"),
+	}}
+	unconfigured = Port{Device: "mlx5_1", Number: 1, Ethernet: true, State: Active, Gbits: 400, GIDs: []GID{gid(1, "fe80::2", true, "ens2")}}
+	ib           = Port{Device: "mlx4_0", Number: 2, State: Active, Gbits: 56, lid: 9, mtu: 5, GIDs: []GID{gid(0, "fe80::3", false, "")}}
+	down         = Port{Device: "mlx4_0", Number: 1, State: Down}
+)
+
+func TestChoose(t *testing.T) {
+	all := []Port{down, unconfigured, roce, ib}
+	for _, c := range []struct {
+		ports      []Port
+		interfaces []string
+		gid        int
+		want       string
+	}{
+		{all, nil, AnyGID, "[mlx4_0:2 (InfiniBand, LID 9) mlx5_0:1 (RoCE v2, ens1, 192.0.2.1, GID 5) mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1)]"},
+		{all, []string{"lo", "mlx5_1", "mlx4_0"}, AnyGID, "[mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1) mlx4_0:2 (InfiniBand, LID 9)]"},
+		{all, []string{"ens1.7"}, AnyGID, "[mlx5_0:1 (RoCE v2, ens1.7, 198.51.100.1, GID 7)]"},
+		{all, nil, 2, "[mlx5_0:1 (RoCE v1, ens1, 2001:db8::1, GID 2)]"},
+		{all, []string{"mlx4_0:1"}, AnyGID, "port mlx4_0:1 is down; check its cable"},
+		{all, []string{"lo"}, AnyGID, "names no RDMA port; add one of mlx4_0:1, mlx5_1:1"},
+		{[]Port{roce}, nil, 6, "has no GID 6"},
+		{[]Port{{Device: "ib", State: 2}}, nil, AnyGID, "start a subnet manager"},
+		{[]Port{{Device: "rxe0", Ethernet: true, State: Active}}, nil, AnyGID, "has no address"},
+		{[]Port{{Device: "efa_0", Lacks: "has no shared receive queues"}}, nil, AnyGID, "efa_0 has no shared"},
+	} {
+		ports, err := Choose(c.ports, c.interfaces, c.gid)
+		got := fmt.Sprint(ports)
+		if u := (*rc.Unusable)(nil); errors.As(err, &u) {
+			got = u.Error()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%v, GID %d: got %s, want %s", c.interfaces, c.gid, got, c.want)
+		}
+	}
+}
+
+func testEnd(p Port) end {
+	e := p.end(16)
+	e.number, e.packet = 0x1234, max24
+	return e
+}
+
+func TestAddresses(t *testing.T) {
+	near, far := testEnd(ib), testEnd(ib)
+	far.lid, far.gid = 10, netip.MustParseAddr("fe80::4")
+	if got, err := near.peer(append(far.encode(), "a later field"...)); got != far || err != nil {
+		t.Errorf("got %+v, %v; want %+v", got, err, far)
+	}
+	if near.routed(far) {
+		t.Error("LIDs are enough within an InfiniBand subnet")
+	}
+	if far.gid = netip.MustParseAddr("fec0::4"); !near.routed(far) || !testEnd(roce).routed(testEnd(roce)) {
+		t.Error("another subnet, and RoCE, need a route header")
+	}
+	if _, err := near.peer(testEnd(roce).encode()); err == nil || err.Error() != "this side uses InfiniBand and the peer RoCE v1" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzAddress(f *testing.F) {
+	near := testEnd(ib)
+	f.Add(near.encode()[:endSize-1])
+	for i := range endSize {
+		for _, value := range []byte{0, 0xff} {
+			b := near.encode()
+			b[i] = value
+			f.Add(b)
+		}
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		p, err := near.peer(b)
+		switch {
+		case err != nil && !errors.Is(err, transport.ErrProtocol) && linkKind(b[0]) == near.kind:
+			t.Errorf("got %v", err)
+		case err == nil && (string(p.encode()) != string(b[:endSize]) || p.reads == 0 || p.mtu > maxMTU || p.number > max24):
+			t.Errorf("accepted %x as %+v", b, p)
+		}
+	})
+}
