@@ -33,3 +33,19 @@ func StoreRelease32(p *uint32, v uint32) { *p = v }
 
 // StoreRelease64 is [StoreRelease32] for an aligned 8-byte word.
 func StoreRelease64(p *uint64, v uint64) { *p = v }
+
+// CanStream reports whether [Stream] differs from copy.
+const CanStream = true
+
+// Stream copies src to dst, which starts on a cache line and does not overlap
+// it, with stores that bypass the caches. They are ordered before later stores.
+func Stream(dst, src []byte) {
+	whole := min(len(dst), len(src)) &^ (CacheLine - 1)
+	if whole > 0 {
+		streamLines(&dst[0], &src[0], whole)
+	}
+	copy(dst[whole:], src[whole:])
+}
+
+//go:noescape
+func streamLines(dst, src *byte, n int)

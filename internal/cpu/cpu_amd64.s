@@ -25,6 +25,26 @@ next:
 	JGT  next
 	RET
 
+TEXT ·streamLines(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+next:
+	MOVOU  (SI), X0
+	MOVOU  16(SI), X1
+	MOVOU  32(SI), X2
+	MOVOU  48(SI), X3
+	MOVNTO X0, (DI)
+	MOVNTO X1, 16(DI)
+	MOVNTO X2, 32(DI)
+	MOVNTO X3, 48(DI)
+	ADDQ   $const_CacheLine, SI
+	ADDQ   $const_CacheLine, DI
+	SUBQ   $const_CacheLine, CX
+	JGT    next
+	SFENCE
+	RET
+
 // WIDTH is Atomic for one size: DI is p, CX op, AX and BX v, and SI compare.
 // It leaves the old value in AX. The last seven arguments are its labels.
 #define WIDTH(EXTEND, XADD, XCHG, CMPXCHG, notAdd, notSwap, notCompare, retry, notAnd, notOr, try) \

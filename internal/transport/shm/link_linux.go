@@ -62,6 +62,9 @@ func (l *link) Poll() bool {
 		}
 		return true
 	}
+	if l.read != l.readAtEmpty {
+		l.caughtUp()
+	}
 	return l.chores && l.doChores()
 }
 

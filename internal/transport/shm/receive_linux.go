@@ -19,8 +19,11 @@ const (
 	batchFrames = 64
 	batchBytes  = 128 << 10
 
-	// prefetchBytes of a payload are fetched while the receiver finds its place.
-	prefetchBytes = 2 << 10
+	// After streamAfter frames with no answer, a consumer that catches up waits
+	// for lagPauses, as long as that lets lagFrames gather.
+	streamAfter = 64
+	lagPauses   = 40
+	lagFrames   = 4
 )
 
 // A consumer drains the ring of the peer's segment.
@@ -28,6 +31,12 @@ type consumer struct {
 	in                 *segment
 	read, dataRead     uint32
 	toldRead, toldData uint32
+
+	// What read and sent were when the ring was last found empty.
+	readAtEmpty, sentAtEmpty uint32
+	oneWay                   uint32 // frames that have come since this side sent one
+	sentAtFrame              uint32 // sent, at the last delivery
+	lagged                   bool
 }
 
 // deliver hands over a batch of frames, the first of which has the given word.
@@ -37,6 +46,12 @@ func (l *link) deliver(word uint64) {
 		// A poll that has work keeps the link hot, so no doorbell is needed.
 		l.armed = false
 		cpu.StoreRelease32(&in.asleep, 0)
+	}
+	if l.sent != l.sentAtFrame {
+		// This side has been answering, and so will likely want its next slot,
+		// which the peer is watching. It can cross while the receiver works.
+		l.sentAtFrame = l.sent
+		cpu.PrefetchWrite(unsafe.Pointer(&l.out.slots[l.sent%slotCount]), 1)
 	}
 	for left := batchFrames; ; left-- {
 		s := &in.slots[l.read%slotCount]
@@ -48,7 +63,6 @@ func (l *link) deliver(word uint64) {
 			var start uint32
 			start, l.dataRead = placeData(l.dataRead, int(length))
 			payload = in.data[start%dataSize:][:length:length]
-			cpu.Prefetch(unsafe.Pointer(&payload[0]), min(len(payload), prefetchBytes))
 		default:
 			l.fail(fmt.Errorf("%w: shm frame of %d bytes", transport.ErrProtocol, length))
 			return
@@ -63,6 +77,23 @@ func (l *link) deliver(word uint64) {
 		}
 		if word = atomic.LoadUint64(&in.slots[l.read%slotCount].word); uint8(word>>8) != stamp(l.read) {
 			return
+		}
+	}
+}
+
+// caughtUp lets a streaming producer get ahead again. Each look at the slot that
+// it is about to write costs it a cache miss, which is worth several frames.
+func (l *link) caughtUp() {
+	run := l.read - l.readAtEmpty
+	if l.sent != l.sentAtEmpty || l.lagged && run < lagFrames {
+		l.oneWay = 0
+	} else {
+		l.oneWay = min(l.oneWay+run, streamAfter)
+	}
+	l.readAtEmpty, l.sentAtEmpty = l.read, l.sent
+	if l.lagged = l.oneWay == streamAfter && run > 1; l.lagged {
+		for range lagPauses {
+			cpu.Pause()
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // The consumer still has a lap-old copy of each cache line. Taking lines back
-// ahead of time keeps that wait out of the fence in publish.
+// ahead of time keeps that wait out of the fence in peerSleeps.
 const (
 	slotsAhead = 8       // how far ahead slots are taken
 	slotGroup  = 4       // and how many at a time
@@ -28,6 +28,8 @@ type producer struct {
 	refused  bool // Writable is owed
 	wanted   int  // the shortest payload refused
 
+	filler filler
+
 	dataAtTick uint32
 	dirty      bool // data has pages to give back
 }
@@ -35,16 +37,45 @@ type producer struct {
 func (l *link) Send(h transport.Header, payload []byte) bool {
 	n := len(payload)
 	if n > maxInline || l.sent == l.limit {
-		room := l.Reserve(n)
-		if room == nil {
-			return false
-		}
-		copy(room, payload)
-		l.Commit(h)
-		return true
+		return l.sendSlowly(h, payload)
 	}
-	copy(l.out.slots[l.sent%slotCount].inline[:], payload)
-	l.publish(h, n)
+	// The stores to a slot stay close together, with no call among them: if the
+	// consumer's look comes in between, the cache line has to cross twice.
+	s := &l.out.slots[l.sent%slotCount]
+	switch {
+	case n > 16:
+		*(*[16]byte)(s.inline[:]) = [16]byte(payload)
+		*(*[16]byte)(s.inline[(n-16)/2:]) = [16]byte(payload[(n-16)/2:])
+		*(*[16]byte)(s.inline[n-16:]) = [16]byte(payload[n-16:])
+	case n >= 8:
+		*(*[8]byte)(s.inline[:]) = [8]byte(payload)
+		*(*[8]byte)(s.inline[n-8:]) = [8]byte(payload[n-8:])
+	default:
+		for i, b := range payload {
+			s.inline[i] = b
+		}
+	}
+	l.publish(s, h, n)
+	if l.sent%slotGroup == 0 {
+		l.takeSlots()
+	}
+	if l.peerSleeps() {
+		l.wake(&l.out.asleep)
+	}
+	return true
+}
+
+func (l *link) sendSlowly(h transport.Header, payload []byte) bool {
+	room := l.Reserve(len(payload))
+	if room == nil {
+		return false
+	}
+	if len(payload) < streamFrom {
+		copy(room, payload)
+	} else {
+		l.filler.fill(room, payload)
+	}
+	l.Commit(h)
 	return true
 }
 
@@ -63,30 +94,39 @@ func (l *link) Reserve(n int) []byte {
 
 func (l *link) Commit(h transport.Header) {
 	n := l.reserved
-	l.publish(h, n)
+	l.publish(&l.out.slots[l.sent%slotCount], h, n)
+	if l.sent%slotGroup == 0 {
+		l.takeSlots()
+	}
+	if l.peerSleeps() {
+		l.wake(&l.out.asleep)
+	}
 	if n <= maxInline {
 		return
 	}
 	_, l.dataSent = placeData(l.dataSent, n)
 	// The next payload is likely to be as long as this one.
-	if start, end := placeData(l.dataSent, n); end-l.dataFreed <= dataSize {
+	if start, end := placeData(l.dataSent, n); n < streamFrom && end-l.dataFreed <= dataSize {
 		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), min(n, dataAhead))
 	}
 }
 
 // publish hands the next slot, and the payload that is in place, to the consumer.
-func (l *link) publish(h transport.Header, length int) {
-	out, n := l.out, l.sent
-	s := &out.slots[n%slotCount]
+func (l *link) publish(s *slot, h transport.Header, length int) {
 	s.a, s.b = h.A, h.B
-	cpu.StoreRelease64(&s.word, uint64(h.Op)|uint64(stamp(n))<<8|uint64(h.Aux)<<16|uint64(length)<<32)
-	l.sent = n + 1
-	if n%slotGroup == 0 && l.limit-n >= slotsAhead+slotGroup {
-		cpu.PrefetchWrite(unsafe.Pointer(&out.slots[(n+slotsAhead)%slotCount]), slotGroup*cpu.CacheLine)
-	}
+	cpu.StoreRelease64(&s.word, uint64(h.Op)|uint64(stamp(l.sent))<<8|uint64(h.Aux)<<16|uint64(length)<<32)
+	l.sent++
+}
+
+// peerSleeps must follow publish.
+func (l *link) peerSleeps() bool {
 	cpu.Fence() // pairs with Arm
-	if atomic.LoadUint32(&out.asleep) != 0 {
-		l.wake(&out.asleep)
+	return atomic.LoadUint32(&l.out.asleep) != 0
+}
+
+func (l *link) takeSlots() {
+	if l.limit-l.sent >= slotsAhead+slotGroup {
+		cpu.PrefetchWrite(unsafe.Pointer(&l.out.slots[(l.sent+slotsAhead)%slotCount]), slotGroup*cpu.CacheLine)
 	}
 }
 

@@ -7,14 +7,19 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// A frame is a little-endian header and its payload, with no padding:
+// A frame is a little-endian header and its payload, with pad bytes to ignore between them:
 //
 //	0    1    2      4         8        16       24
-//	+----+----+------+---------+--------+--------+---------
-//	| op | 0  | aux  | length  |   A    |   B    | payload
-//	+----+----+------+---------+--------+--------+---------
+//	+----+----+------+---------+--------+--------+---------+---------
+//	| op |pad | aux  | length  |   A    |   B    | padding | payload
+//	+----+----+------+---------+--------+--------+---------+---------
 const (
 	headerSize = 24
+
+	// gatherHeader is a gathered frame's header with its padding. Large buffers and
+	// the kernel's both tend to start on a page, and AMD's string copy is several
+	// times slower when its target lies less than 32 bytes further into one.
+	gatherHeader = 64
 
 	maxFrame  = 64 << 10  // longest payload of a frame without the Bulk bit
 	maxGather = 512 << 10 // longest payload of a frame with it
@@ -28,6 +33,5 @@ func putHeader(b []byte, h transport.Header, length int) {
 }
 
 func badHeader(word uint64) error {
-	return fmt.Errorf("%w: tcp frame with op %#x, reserved byte %#x and length %d",
-		transport.ErrProtocol, uint8(word), uint8(word>>8), word>>32)
+	return fmt.Errorf("%w: tcp frame with op %#x and length %d", transport.ErrProtocol, uint8(word), word>>32)
 }

@@ -29,6 +29,9 @@ type stream interface {
 	read(first, second []byte) (int, error)
 	write(parts [][]byte) (int, error)
 
+	// cork says whether written bytes may wait for more to fill their packet.
+	cork(on bool)
+
 	// writable reports whether a write is worth trying again.
 	writable() bool
 	// arm asks for a wake-up on input and, if write is set, on room for output.
@@ -93,7 +96,11 @@ func (l *link) Poll() bool {
 		l.receive()
 		return true
 	}
-	return l.receive()
+	if l.receive() {
+		return true
+	}
+	l.uncork()
+	return false
 }
 
 // Arm implements [poll.Source].

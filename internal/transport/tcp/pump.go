@@ -163,6 +163,7 @@ func (p *pump) write(parts [][]byte) (n int, _ error) {
 	return n, nil
 }
 
+func (p *pump) cork(bool)      {}
 func (p *pump) writable() bool { return !p.full.Load() }
 
 func (p *pump) arm(bool) {

@@ -19,8 +19,8 @@ type input struct {
 	head, tail int
 	missing    int // bytes that the frame at head lacks, if it must arrive whole
 
-	// window is how far to read past the current frame. It widens while small
-	// frames fill it, and narrows at a large one, whose like may follow.
+	// window is how far to read past the current frame. It widens whenever a
+	// read fills it, since each read costs more than copying that much again.
 	window int
 
 	bulk     transport.Header // the next piece of the Bulk frame under way
@@ -69,7 +69,7 @@ func (l *link) receive() bool {
 	}
 	placed := min(n, len(place))
 	l.tail += n - placed
-	if len(place) == 0 && l.tail == room {
+	if l.tail == room {
 		l.window = min(4*l.window, maxWindow)
 	}
 	if placed == 0 || l.deliverPiece(place[:placed]) {
@@ -100,22 +100,21 @@ func (l *link) deliver() bool {
 			B:   binary.LittleEndian.Uint64(staged[16:]),
 		}
 		bulk := h.Op&transport.Bulk != 0
-		if word&0xff00 != 0 || word>>32 > maxFrame && (!bulk || word>>32 > maxGather) {
+		if word>>32 > maxFrame && (!bulk || word>>32 > maxGather) {
 			l.fail(badHeader(word))
 			return true
 		}
-		length := int(word >> 32)
-		if bulk && length >= 2*placeFrom {
-			l.window = smallBuffer
-		}
-		if end := headerSize + length; end <= len(staged) {
+		start, length := headerSize+int(uint8(word>>8)), int(word>>32)
+		if end := start + length; end <= len(staged) {
 			l.head, l.missing = l.head+end, 0
-			more = l.to.Receive(h, staged[headerSize:end:end])
-		} else if bulk {
-			l.head += headerSize
+			more = l.to.Receive(h, staged[start:end:end])
+		} else if !bulk {
+			l.missing = end - len(staged)
+			break
+		} else if start <= len(staged) {
+			l.head += start
 			l.bulk, l.bulkLeft = h, length
 		} else {
-			l.missing = end - len(staged)
 			break
 		}
 	}

@@ -10,17 +10,20 @@ import (
 // holds less than this plus one frame.
 const flushAt = 64 << 10
 
+const corkAt = 2
+
 type output struct {
 	out      []byte // out[sent:] waits to be written
 	sent     int
 	reserved int   // payload length between Reserve and Commit
 	stuck    bool  // the stream is full, and polls carry on the flush
+	unasked  int   // writes since the last Flush
 	refused  bool  // Writable is owed
 	writeErr error // reported once the input is used up
 
 	// Scratch for a write. It holds the caller's memory only during Gather.
 	parts  [maxParts + 2][]byte
-	header [headerSize]byte
+	header [gatherHeader]byte
 }
 
 func (l *link) Send(h transport.Header, payload []byte) bool {
@@ -59,8 +62,9 @@ func (l *link) Commit(h transport.Header) {
 
 // makeRoom lets out be extended by size bytes, or records a refusal.
 func (l *link) makeRoom(size int) bool {
-	if len(l.out) >= flushAt {
-		l.Flush()
+	if len(l.out) >= flushAt && !l.stuck {
+		l.expectMore()
+		l.flush()
 	}
 	if len(l.out) >= flushAt || l.writeErr != nil {
 		l.refused = true
@@ -84,7 +88,28 @@ func bufferSize(need int) int {
 	return max(smallBuffer, 1<<bits.Len(uint(need-1)))
 }
 
+// expectMore precedes a write that no Flush has asked for. From the second in a
+// row on, the stream may keep each write's last bytes for the next one's packet.
+func (l *link) expectMore() {
+	if l.unasked++; l.unasked == corkAt {
+		l.stream.cork(true)
+		l.heat()
+	}
+}
+
+func (l *link) uncork() {
+	if l.unasked >= corkAt {
+		l.stream.cork(false)
+	}
+	l.unasked = 0
+}
+
 func (l *link) Flush() {
+	l.flush()
+	l.uncork()
+}
+
+func (l *link) flush() {
 	if len(l.out) == 0 || l.stuck {
 		return
 	}
@@ -127,14 +152,16 @@ func (l *link) Gather(h transport.Header, parts [][]byte) bool {
 		length += len(p)
 	}
 	putHeader(l.header[:], h, length)
+	l.header[1] = gatherHeader - headerSize
+	l.expectMore()
 	all := append(append(l.parts[:0], l.out[l.sent:], l.header[:]), parts...)
 	taken := l.write(all)
 	switch {
 	case taken == 0:
 		l.refused = true
 		l.stick()
-	case taken < headerSize+length:
-		l.keep(all[1:], taken, headerSize+length-taken)
+	case taken < gatherHeader+length:
+		l.keep(all[1:], taken, gatherHeader+length-taken)
 		l.stick()
 	}
 	clear(all)
@@ -163,7 +190,7 @@ func (l *link) resume() bool {
 		return false
 	}
 	l.stuck = false
-	l.Flush()
+	l.flush()
 	if l.refused && !l.stuck && l.writeErr == nil {
 		l.refused = false
 		l.to.Writable()
@@ -172,5 +199,5 @@ func (l *link) resume() bool {
 }
 
 func (l *link) breakOutput(err error) {
-	l.out, l.sent, l.stuck, l.writeErr = nil, 0, false, err
+	l.out, l.sent, l.unasked, l.stuck, l.writeErr = nil, 0, 0, false, err
 }

@@ -120,6 +120,14 @@ func result(call string, n uintptr, errno unix.Errno) (int, error) {
 	return 0, os.NewSyscallError(call, errno)
 }
 
+func (s *socket) cork(on bool) {
+	value := 0
+	if on {
+		value = 1
+	}
+	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_CORK, value)
+}
+
 // writable asks instead of trying a write, which would succeed for a few bytes
 // at a time and would contend for the socket's lock.
 func (s *socket) writable() bool {
