@@ -81,7 +81,10 @@ func (c *Client) call(ctx context.Context, request, want string) (line, error) {
 	defer stop()
 
 	var reply line
-	_, err := io.WriteString(c.conn, "cmd="+request+"\n")
+	err := ctx.Err()
+	if err == nil {
+		_, err = io.WriteString(c.conn, "cmd="+request+"\n")
+	}
 	if err == nil {
 		reply, err = readLine(c.r)
 	}

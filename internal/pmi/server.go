@@ -1,10 +1,12 @@
 package pmi
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"strconv"
 	"sync"
 )
@@ -64,6 +66,16 @@ func (s *Server) Serve(rank int, conn io.ReadWriter) error {
 			return nil
 		}
 	}
+}
+
+// Connect returns the client of a rank that runs in this process.
+func (s *Server) Connect(ctx context.Context, rank int) (*Client, error) {
+	ours, theirs := net.Pipe()
+	go func() {
+		defer ours.Close()
+		_ = s.Serve(rank, ours) // A Client speaks nothing but PMI-1.
+	}()
+	return NewClient(ctx, theirs, rank, s.size)
 }
 
 // Leave fails every barrier from now on, since rank will not come to it.
