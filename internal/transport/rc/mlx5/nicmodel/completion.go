@@ -40,7 +40,7 @@ type completionQueue struct {
 	batch    [16]rc.Completion
 }
 
-func (q *completionQueue) init(room, entrySize int) {
+func (q *completionQueue) initCompletions(room, entrySize int) {
 	*q = completionQueue{room: room, memory: mlx5.CompletionMemory{
 		Ring:      scribble(make([]byte, roundUp(room)*entrySize)),
 		EntrySize: entrySize,

@@ -118,7 +118,7 @@ func newNIC(wire rc.Device, o Options) *nic {
 	}
 	n.register.init(o.BlueFlame)
 	n.receives.init(n.limits.Receives, o.ReceiveStride)
-	n.completionQueue.init(n.limits.Completions+n.limits.Receives, o.EntrySize)
+	n.initCompletions(n.limits.Completions+n.limits.Receives, o.EntrySize)
 	return n
 }
 
@@ -138,7 +138,7 @@ func (n *nic) Limits() rc.Limits { return n.limits }
 func (n *nic) Close()            { n.wire.Close() }
 
 func (n *nic) Rings() (mlx5.CompletionMemory, mlx5.ReceiveMemory, error) {
-	return n.completionQueue.memory, n.receives.memory, nil
+	return n.memory, n.receives.memory, nil
 }
 
 func (n *nic) Watch(wake func()) int {
