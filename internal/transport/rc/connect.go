@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"time"
 
@@ -13,12 +14,12 @@ import (
 
 // An address tells the peer how to reach a queue pair. Numbers are little-endian.
 //
-//	| version | largest transfer (4) | probe address (8) | probe key (4) | the device's address |
+//	| version | largest transfer (4) | probe address (8) | probe key (4) | mark (4) | the device's address |
 //
 // The probe address is zero on a device without atomics.
 const (
 	addressVersion = 1
-	addressHeader  = 17
+	addressHeader  = 21
 )
 
 // proofTimeout outlasts a resent packet, but not the patience of someone who dials.
@@ -40,10 +41,12 @@ func (f *Fabric) Prepare() (transport.Pending, error) {
 		return nil, err
 	}
 	l := &link{f: f, qp: qp, caps: f.limits.Caps(), window: window{size: uint64(f.cfg.Window)}}
+	l.mark = max(rand.Uint32(), 1)
 	f.links[qp.Number()] = l
 	b := binary.LittleEndian.AppendUint32([]byte{addressVersion}, uint32(l.caps.MaxTransfer))
 	b = binary.LittleEndian.AppendUint64(b, f.probeTarget.Addr)
 	b = binary.LittleEndian.AppendUint32(b, f.probeTarget.Key)
+	b = binary.LittleEndian.AppendUint32(b, l.mark)
 	return &pendingLink{l: l, address: append(b, qp.Address()...)}, nil
 }
 
@@ -85,6 +88,7 @@ func (l *link) connect(peer []byte) error {
 		return fmt.Errorf("%w: its RDMA device carries only %d bytes", transport.ErrProtocol, largest)
 	}
 	l.probe = transport.Target{Addr: binary.LittleEndian.Uint64(peer[5:]), Key: binary.LittleEndian.Uint32(peer[13:])}
+	l.peerMark = binary.LittleEndian.Uint32(peer[17:])
 	l.caps.MaxTransfer = int(min(uint32(l.caps.MaxTransfer), largest))
 	l.caps.Atomics = l.caps.Atomics && l.probe.Addr != 0
 	l.f.ring()

@@ -105,7 +105,8 @@ type QueuePair interface {
 	Break()
 
 	// Close destroys it. It then touches no memory and adds no completion.
-	// Those it added may still be polled, and the engine does so at once.
+	// Those it added may still be polled, and the engine does so at once. A receive
+	// that it had begun to fill and did not complete is posted again.
 	Close()
 }
 

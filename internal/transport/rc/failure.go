@@ -53,6 +53,7 @@ func (l *link) destroy(err error) {
 	qp.Close()
 	f.reapAll()
 	delete(f.links, number)
+	f.later(event{link: l, kind: eventSalvage})
 	for _, q := range []*line{&f.ready, &f.unsignaled, &f.starved, &f.writable} {
 		q.leave(l)
 	}

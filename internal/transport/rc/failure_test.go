@@ -35,6 +35,25 @@ func TestKeepaliveFindsADeadPeer(t *testing.T) {
 	}
 }
 
+func TestReceiveBuffersOutliveLinks(t *testing.T) {
+	cfg := rc.Defaults()
+	cfg.Receives = 2
+	l := newLab(t, simnic.Options{LosesOnClose: true})
+	a, b := l.host(cfg), l.host(cfg)
+	for range 2 * cfg.Receives {
+		sender, receiver := l.connect(a, b)
+		sender.payload = make([]byte, 1000)
+		sender.send(1)
+		receiver.Close()
+		l.run(a, b)
+	}
+	sender, receiver := l.connect(a, b)
+	sender.send(100)
+	if l.run(a, b); receiver.received != 100 {
+		t.Errorf("%d frames arrived", receiver.received)
+	}
+}
+
 func TestEndOfControlConnection(t *testing.T) {
 	rig.CheckLeaks(t)
 	l := newLab(t, simnic.Options{})
@@ -135,9 +154,9 @@ func (q faultyPair) Post(r *rc.Request) {
 }
 
 func TestMalformedMessagesEndOnlyTheirLink(t *testing.T) {
-	frame := func(control byte) []byte { return append([]byte{control}, make([]byte, 19)...) }
+	frame := func(control byte) []byte { return append([]byte{control}, make([]byte, 23)...) }
 	for name, message := range map[string][]byte{
-		"short frame":          frame(0)[:19],
+		"short frame":          frame(0)[:23],
 		"unknown id":           frame(1),
 		"both requests":        frame(0x60),
 		"unasked grant":        frame(0x80),

@@ -30,6 +30,8 @@ type link struct {
 	refused   bool  // Writable is owed, once its own resources come back
 	acked     bool  // the peer's device has answered since the last Tick
 
+	mark, peerMark uint32 // random and not zero; see salvage
+
 	probe          transport.Target // the peer's orderProbe
 	probed         bool
 	swappedReplies bool // replies of atomics arrive in the other byte order
@@ -116,7 +118,7 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 	if o == nil {
 		return false
 	}
-	putHeader(o.local, h)
+	putHeader(o.local, h, l.peerMark)
 	copy(o.local[headerSize:], payload)
 	l.submit(o)
 	return true
@@ -132,7 +134,7 @@ func (l *link) Reserve(n int) []byte {
 func (l *link) Commit(h transport.Header) {
 	o := l.reserved
 	l.reserved = nil
-	putHeader(o.local, h)
+	putHeader(o.local, h, l.peerMark)
 	l.submit(o)
 }
 

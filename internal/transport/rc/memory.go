@@ -73,7 +73,25 @@ func (b *buffers) receive(id uint16) []byte {
 	return b.receives[int(id)*bufferStride:][:maxMessage:maxMessage]
 }
 
+// salvage takes back the receive buffer that a destroyed queue pair was filling.
+// A device need not complete that one, and Soft-RoCE does not, so each such end
+// would shrink the shared queue for good. The first packet has left the link's
+// mark in it. Every completion of the queue pair must have been handled.
+//
+// A device may be writing the other buffers meanwhile, but never with this mark.
+//
+//go:norace
+func (b *buffers) salvage(mark uint32) {
+	for id := range len(b.receives) / bufferStride {
+		m := b.receives[id*bufferStride+markOffset:]
+		if uint32(m[0])|uint32(m[1])<<8|uint32(m[2])<<16|uint32(m[3])<<24 == mark {
+			b.recycle(uint16(id))
+		}
+	}
+}
+
 func (b *buffers) recycle(id uint16) {
+	binary.LittleEndian.PutUint32(b.receive(id)[markOffset:], 0)
 	b.unposted = append(b.unposted, Receive{Buf: b.receive(id), Key: b.key, ID: id})
 }
 

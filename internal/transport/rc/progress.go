@@ -25,6 +25,7 @@ const (
 	eventCompletion eventKind = iota
 	eventEarly                // deliver the link's next early message
 	eventDone                 // complete a drain that had nothing to wait for
+	eventSalvage              // the destroyed queue pair has no later completion
 	eventEnd                  // all that the broken link received came before this
 )
 
@@ -108,6 +109,8 @@ func (f *Fabric) act(ev event) (more bool) {
 		if ev.done != nil {
 			ev.done.Complete(0, l.err)
 		}
+	case ev.kind == eventSalvage:
+		f.salvage(l.mark)
 	case ev.kind == eventEnd:
 		l.end()
 	case ev.kind == eventEarly:

@@ -8,31 +8,33 @@ import (
 
 // A message is a frame or a pure grant. Numbers are little-endian.
 //
-//	frame       | control | Op | Aux (2) | A (8) | B (8) | payload |
+//	frame       | control | Op | Aux (2) | mark (4) | A (8) | B (8) | payload |
 //	pure grant  | control |
 //
 //	control     | grant | hard request | soft request | message id (5 bits) |
 //
 // A frame has at most one request bit, and a pure grant has all three bits. The
-// only message id so far is zero.
+// only message id so far is zero. The mark is the one in the receiver's address.
 const (
 	softRequest = 1 << 5
 	hardRequest = 1 << 6
 	grant       = 1 << 7
 	pureGrant   = softRequest | hardRequest | grant
 
-	headerSize = 20
+	markOffset = 4
+	headerSize = 24
 	maxFrame   = transport.MinFrame
 	maxMessage = headerSize + maxFrame
 )
 
 // putHeader leaves the control byte for the moment of posting.
-func putHeader(b []byte, h transport.Header) {
+func putHeader(b []byte, h transport.Header, mark uint32) {
 	_ = b[headerSize-1]
 	b[1] = byte(h.Op)
 	binary.LittleEndian.PutUint16(b[2:], h.Aux)
-	binary.LittleEndian.PutUint64(b[4:], h.A)
-	binary.LittleEndian.PutUint64(b[12:], h.B)
+	binary.LittleEndian.PutUint32(b[markOffset:], mark)
+	binary.LittleEndian.PutUint64(b[8:], h.A)
+	binary.LittleEndian.PutUint64(b[16:], h.B)
 }
 
 func header(b []byte) transport.Header {
@@ -40,8 +42,8 @@ func header(b []byte) transport.Header {
 	return transport.Header{
 		Op:  transport.Op(b[1]),
 		Aux: binary.LittleEndian.Uint16(b[2:]),
-		A:   binary.LittleEndian.Uint64(b[4:]),
-		B:   binary.LittleEndian.Uint64(b[12:]),
+		A:   binary.LittleEndian.Uint64(b[8:]),
+		B:   binary.LittleEndian.Uint64(b[16:]),
 	}
 }
 

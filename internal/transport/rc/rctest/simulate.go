@@ -111,7 +111,7 @@ func (w *world) run() {
 		}
 		for _, n := range w.nodes {
 			const name = "completion_credits"
-			if free, all := gauges(n.fabric)[name], n.levels[name]; free < min(all/2, 64) {
+			if free, all := gauges(n.fabric)[name], n.levels[name]; free < all && free <= min((all+1)/2, 64) {
 				w.failf("silent links strand all but %d of %d completion credits", free, all)
 			}
 		}
@@ -142,11 +142,12 @@ func (w *world) build() {
 	opt := simnic.Options{
 		Rand: w.rand, MaxMessage: maxTransfer,
 		NoAtomics: w.oneIn(8), BigEndianReplies: w.oneIn(2), ErasesOnClose: w.oneIn(2),
-		SlotScale:   pick(w, 0, 0, 1, 1000, 2048),
-		OnViolation: w.check,
+		LosesOnClose: true,
+		SlotScale:    pick(w, 0, 0, 1, 1000, 2048),
+		OnViolation:  w.check,
 	}
 	if w.opt.Wrap != nil {
-		opt.SlotScale = 0
+		opt.SlotScale, opt.LosesOnClose = 0, false
 	}
 	w.network = simnic.New(opt)
 	for range 2 + w.rand.IntN(3) {

@@ -34,6 +34,7 @@ type Options struct {
 	NoAtomics        bool // the devices have none
 	BigEndianReplies bool // of atomics
 	ErasesOnClose    bool // the completions of a queue pair vanish when it is closed
+	LosesOnClose     bool // so does the buffer of a message that it is receiving, as on Soft-RoCE
 
 	// A request takes SlotScale slots, or twice as many with over 32 bytes
 	// inline. A large scale makes sequence numbers wrap soon. With zero, it takes one.

@@ -293,7 +293,24 @@ func (q *queuePair) Close() {
 	if n.opt.ErasesOnClose {
 		q.erase()
 	}
+	if n.opt.LosesOnClose {
+		q.lose()
+	}
 	n.advance(d, true) // sends that waited for a buffer here now fail
+}
+
+// lose lets the start of the peer's next message arrive, if that is a long one.
+func (q *queuePair) lose() {
+	const packet = 32
+	d, peer := q.dev, q.dev.net.pairs[q.peer]
+	if peer == nil || peer.begun == peer.rung || d.receives.Len() == 0 {
+		return
+	}
+	if r := peer.queue.At(peer.begun); r.Op == rc.Send && len(r.Local) > packet {
+		buf := d.receives.Pop()
+		copy(buf.Buf, r.Local[:packet])
+		d.posted[buf.ID] = false
+	}
 }
 
 func (q *queuePair) erase() {

@@ -86,7 +86,9 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 	if d.opt.ThreadDomain {
 		threadDomain = 1
 	}
-	if what, err := C.weft_open(d.c, C.int(d.limits.Completions+receives), C.int(receives), threadDomain); what != nil {
+	// A receive that never completes may keep its place in the queue when its buffer is posted again.
+	places := min(2*receives-1, int(attr.max_srq_wr))
+	if what, err := C.weft_open(d.c, C.int(d.limits.Completions+receives), C.int(places), threadDomain); what != nil {
 		return d.refused("make a "+C.GoString(what), err)
 	}
 	return d.findInline()

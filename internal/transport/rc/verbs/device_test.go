@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/rc"
 	"github.com/weft-hpc/weft/internal/transport/rc/rctest"
 	"github.com/weft-hpc/weft/internal/transport/rc/verbs"
+	"github.com/weft-hpc/weft/internal/transport/transporttest"
 )
 
 // opener opens the best port. Without one the test is skipped, unless rc was asked for.
@@ -62,3 +64,54 @@ func TestReadOnlyMemory(t *testing.T) {
 		t.Errorf("registering it for writing gave %v", err)
 	}
 }
+
+// A link that closes with a message half received must not take the buffer with it.
+func TestReceiveBuffersOutliveLinks(t *testing.T) {
+	cfg := rc.Defaults()
+	cfg.Receives = 4
+	a, b := rctest.NewHost(t, rc.Defaults(), best(t)), rctest.NewHost(t, cfg, best(t))
+	payload := make([]byte, transport.MinFrame)
+	connect := func() (sender, receiver *transporttest.Side) {
+		near, far := rctest.Connect(t, a, b)
+		sender, errNear := transporttest.Start(near)
+		receiver, errFar := transporttest.Start(far)
+		if err := errors.Join(errNear, errFar); err != nil {
+			t.Fatal(err)
+		}
+		receiver.OnFrame = func(transport.Header, []byte) bool { return true }
+		return sender, receiver
+	}
+	for round := range 100 {
+		sender, receiver := connect()
+		closed := make(chan struct{})
+		go func() {
+			defer close(closed)
+			for start := time.Now(); time.Since(start) < time.Duration(round)*40*time.Microsecond; {
+				receiver.Poll()
+			}
+			receiver.Close()
+		}()
+		for range 32 {
+			sender.Link.Send(transport.Header{}, payload)
+			sender.Link.Flush()
+		}
+		<-closed
+		sender.Close()
+	}
+	sender, receiver := connect()
+	defer sender.Close()
+	defer receiver.Close()
+	rig.Eventually(time.Second, func() bool { return !receiver.Poll() })
+	for i := range cfg.Receives {
+		var done drained
+		sender.Link.Send(transport.Header{}, payload)
+		sender.Link.RDMA().Drain(&done)
+		if !rig.Eventually(5*time.Second, func() bool { return !sender.Poll() && bool(done) }) {
+			t.Fatalf("%d of %d receive buffers are left", i, cfg.Receives)
+		}
+	}
+}
+
+type drained bool
+
+func (d *drained) Complete(_ uint64, err error) { *d = err == nil }
