@@ -120,3 +120,18 @@ func TestHintsNeitherFaultNorAllocate(t *testing.T) {
 		t.Fatalf("%v allocations", allocs)
 	}
 }
+
+func TestStream(t *testing.T) {
+	src := make([]byte, 5*CacheLine)
+	for i := range src {
+		src[i] = byte(i%255 + 1)
+	}
+	for n := range 4 * CacheLine {
+		dst := make([]byte, 7*CacheLine)
+		dst = dst[-uintptr(unsafe.Pointer(&dst[0]))%CacheLine:]
+		Stream(dst[CacheLine:][:n], src[n%7:])
+		if !bytes.Equal(dst[CacheLine:][:n], src[n%7:][:n]) || bytes.Count(dst, []byte{0}) != len(dst)-n {
+			t.Fatalf("%d bytes were copied wrongly", n)
+		}
+	}
+}

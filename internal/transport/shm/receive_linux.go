@@ -47,8 +47,8 @@ func (l *link) deliver(word uint64) {
 		l.armed = false
 		cpu.StoreRelease32(&in.asleep, 0)
 	}
-	if l.sent != l.sentAtFrame {
-		// This side has been answering, and so will likely want its next slot,
+	if l.sent != l.sentAtFrame && word>>32 <= maxInline {
+		// This side has been answering, and so will soon want its next slot,
 		// which the peer is watching. It can cross while the receiver works.
 		l.sentAtFrame = l.sent
 		cpu.PrefetchWrite(unsafe.Pointer(&l.out.slots[l.sent%slotCount]), 1)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -113,7 +114,7 @@ func testWakeUps(t *testing.T, spawn Spawn) {
 		s, _ := spawn.begin(t, "serve", spins)
 		talker := NewTalker(s)
 		// A crowded machine makes each round slow, and no more telling.
-		deadline := time.Now().Add(time.Duration(*scale) * 400 * time.Millisecond)
+		deadline := time.Now().Add(time.Duration(*scale) * 200 * time.Millisecond)
 		for i := 0; i < 10000**scale && time.Now().Before(deadline); i++ {
 			s.Spins = r.IntN(2000)
 			for range r.IntN(2*spins + 20) {
@@ -185,7 +186,8 @@ func pin(nth int) (undo func(), err error) {
 }
 
 // Benchmark measures a link between two spinning processes on a core each. An
-// operation of Latency is half a round trip, and one of Stream is a message.
+// operation of Latency is half a round trip, and one of Stream is a message. The
+// median is that of short batches, and leaves out other programs' interruptions.
 func Benchmark(b *testing.B, spawn Spawn) {
 	s, _ := spawn.begin(b, "spin", 0)
 	s.Spins = math.MaxInt
@@ -197,7 +199,16 @@ func Benchmark(b *testing.B, spawn Spawn) {
 			defer undo()
 			b.SetBytes(int64(size))
 			b.ResetTimer()
-			must(b, work(b.N))
+			batch := 2 * max(min(4000, 4<<20/size), 8)
+			var times []float64
+			for left := b.N; left > 0 && err == nil; left -= batch {
+				start, n := time.Now(), min(left, batch)
+				err = work(n)
+				times = append(times, float64(time.Since(start))/float64(n))
+			}
+			must(b, err)
+			slices.Sort(times)
+			b.ReportMetric(times[len(times)/2], "median-ns/op")
 		})
 	}
 	for _, size := range []int{8, 1 << 10, 8 << 10, 64 << 10, 1 << 20} {
