@@ -235,3 +235,21 @@ func TestCopiesDenied(t *testing.T) {
 	})
 	t.Run("in a container", func(t *testing.T) { check(expose(t, rig.Options{Container: true})) })
 }
+
+// BenchmarkPeerRead gives the costs of a direct copy. Both ends are in this process.
+func BenchmarkPeerRead(b *testing.B) {
+	owner, reader := sides(b)
+	var pin runtime.Pinner
+	defer pin.Unpin()
+	for _, size := range []int{8, 64 << 10, transport.MaxPeerCopy} {
+		addr, dst := transporttest.Address(transporttest.Pattern(0, size), &pin), make([]byte, size)
+		ticket := owner.link.memory.Issue()
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := reader.link.memory.Read(ticket, addr, dst); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -34,8 +35,17 @@ func (l *link) Caps() transport.Caps {
 		PeerRead:  l.memory.canRead,
 		PeerWrite: l.memory.peerWrites,
 		PeerMap:   true,
-		Costs:     transport.Costs{Latency: 120, Frame: 30, Byte: 0.12, Direct: 1000, DirectByte: 0.12},
+		Costs:     costs(),
 	}
+}
+
+// costs lie between what the benchmarks give for cores that share a cache and for cores that do not.
+func costs() transport.Costs {
+	c := transport.Costs{Latency: 180, Frame: 30, Byte: 0.065, Direct: 1500, DirectByte: 0.115}
+	if !cpu.CanStream {
+		c.Byte = 0.12
+	}
+	return c
 }
 
 func (l *link) PeerMemory() transport.PeerMemory       { return &l.memory }

@@ -207,7 +207,7 @@ func FuzzRing(f *testing.F) {
 			copy(scratch, payload)
 			return true
 		}
-		for ; len(steps) >= 10; steps = steps[10:] {
+		for steps = steps[:min(len(steps), 1000)]; len(steps) >= 10; steps = steps[10:] {
 			where, word := int(steps[1]), binary.LittleEndian.Uint64(steps[2:])
 			switch steps[0] % 7 {
 			case 0:

@@ -50,10 +50,8 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 	case n >= 8:
 		*(*[8]byte)(s.inline[:]) = [8]byte(payload)
 		*(*[8]byte)(s.inline[n-8:]) = [8]byte(payload[n-8:])
-	default:
-		for i, b := range payload {
-			s.inline[i] = b
-		}
+	case n > 0:
+		copy(s.inline[:], payload)
 	}
 	l.publish(s, h, n)
 	if l.sent%slotGroup == 0 {

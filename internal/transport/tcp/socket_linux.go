@@ -55,7 +55,7 @@ func tuneLoopback(fd int) {
 }
 
 func (s *socket) costs() transport.Costs {
-	return transport.Costs{Latency: 3500, Frame: 15, Byte: 0.3, GatherByte: 0.2}
+	return transport.Costs{Latency: 5000, Frame: 15, Byte: 0.38, GatherByte: 0.3}
 }
 
 func (s *socket) start(set *poll.Set, src poll.Source) (_ *poll.Handle, err error) {

@@ -23,7 +23,7 @@ var scale = flag.Int("scale", 1, "multiplies the rounds of tests across processe
 // Child is the other process of [RunProcesses] and [Benchmark]. A role calls it
 // with its end of the link.
 func Child(parent *rig.Parent, link transport.Link) error {
-	s, err := Open(link)
+	s, err := open(link)
 	if err != nil {
 		return err
 	}
@@ -51,22 +51,13 @@ func Child(parent *rig.Parent, link transport.Link) error {
 	return NewTalker(s).Serve()
 }
 
-// Open starts a link in a set that lasts as long as the process.
-func Open(link transport.Link) (*Side, error) {
+// open starts a link in a set that lasts as long as the process.
+func open(link transport.Link) (*Side, error) {
 	set := new(poll.Set)
 	if err := set.Open(); err != nil {
 		return nil, err
 	}
 	return Start(End{link, set})
-}
-
-// Begin starts a link that is closed when the test ends.
-func Begin(t testing.TB, link transport.Link) *Side {
-	t.Helper()
-	s, err := Start(End{link, NewSet(t)})
-	t.Cleanup(s.Close)
-	must(t, err)
-	return s
 }
 
 // A Spawn starts a process that runs [Child], and connects to it.

@@ -3,6 +3,7 @@ package transporttest
 import (
 	"errors"
 	"fmt"
+	"testing"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/cpu"
@@ -34,6 +35,15 @@ type Side struct {
 func Start(e End) (*Side, error) {
 	s := newSide(e)
 	return s, s.start()
+}
+
+// Begin starts a link that is closed when the test ends.
+func Begin(t testing.TB, link transport.Link) *Side {
+	t.Helper()
+	s, err := Start(End{link, NewSet(t)})
+	t.Cleanup(s.Close)
+	must(t, err)
+	return s
 }
 
 func newSide(e End) *Side {
