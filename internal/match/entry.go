@@ -44,14 +44,19 @@ type link[T any] struct{ prev, next *Entry[T] }
 
 type list[T any] struct{ head, tail *Entry[T] }
 
+// push adds e in the order of seq, which is nearly always at the tail.
 func (l *list[T]) push(c chain, e *Entry[T]) {
-	if t := l.tail; t != nil {
-		e.links[c].prev = t
-		t.links[c].next = e
-	} else {
-		l.head = e
+	prev, before := l.tail, &l.tail
+	for prev != nil && prev.seq > e.seq {
+		before = &prev.links[c].prev
+		prev = *before
 	}
-	l.tail = e
+	after := &l.head
+	if prev != nil {
+		after = &prev.links[c].next
+	}
+	e.links[c] = link[T]{prev, *after}
+	*before, *after = e, e
 }
 
 func (l *list[T]) remove(c chain, e *Entry[T]) {
@@ -85,8 +90,11 @@ const (
 )
 
 func (t *table[T]) bucket(key uint64) *list[T] {
-	key ^= key >> 32
-	return &t.buckets[key*t.factor>>(t.shift&63)]
+	// With fewer rounds, some factors pile up evenly spaced tags.
+	const mix = 0x9e3779b97f4a7c15
+	key *= t.factor
+	key = (key ^ key>>32) * mix
+	return &t.buckets[(key^key>>32)*mix>>(t.shift&63)]
 }
 
 func (e *Entry[T]) key(c chain) uint64 {

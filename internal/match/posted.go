@@ -6,13 +6,31 @@ type Posted[T any] struct {
 	directed table[T] // one tag, one source
 	masked   list[T]  // several tags, any source; those for one source are in its list
 	seq      uint64
+	count    int
 }
 
 // Add queues a receive for the tags that equal tag outside ignore, from one
 // source or, if from is nil, any.
 func (p *Posted[T]) Add(e *Entry[T], tag, ignore uint64, from *Source[T]) {
+	p.AddAt(p.Next(), e, tag, ignore, from)
+}
+
+// Next returns the place in the order of a receive that starts now.
+func (p *Posted[T]) Next() uint64 {
 	p.seq++
-	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, p.seq
+	return p.seq
+}
+
+// Newest reports whether no receive has started since the one with this place.
+func (p *Posted[T]) Newest(place uint64) bool { return place == p.seq }
+
+// Len returns the number of queued receives.
+func (p *Posted[T]) Len() int { return p.count }
+
+// AddAt is Add with a place from Next. It walks past the later receives in its list.
+func (p *Posted[T]) AddAt(place uint64, e *Entry[T], tag, ignore uint64, from *Source[T]) {
+	p.count++
+	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, place
 	switch {
 	case from == nil && ignore == 0:
 		p.exact.add(byTag, e)
@@ -40,6 +58,7 @@ func (p *Posted[T]) Remove(e *Entry[T]) {
 		e.from.list.remove(byArrival, e)
 	}
 	e.seq = 0
+	p.count--
 }
 
 // Find returns the earliest receive that takes a message, or nil.

@@ -260,6 +260,9 @@ func (s *Set) Check() {
 	}
 }
 
+// Costly reports whether an idle Poll makes a system call.
+func (s *Set) Costly() bool { return s.syscalls > 0 || len(s.hot) == 0 }
+
 // Blind reports whether Poll can miss work that only Check finds.
 func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) }
 

@@ -38,7 +38,7 @@ const (
 // questions, each answered by exactly one Reply.
 const (
 	Open    transport.Op = 0x30                  // A id; payload key. A mappable region's descriptor is shared as the id
-	Put                  = 0x31 | transport.Bulk // A region, B offset; payload data
+	Put                  = 0x31 | transport.Bulk // Aux PutQuiet or 0, A region, B offset; payload data
 	Get     transport.Op = 0x32                  // A id, B region; payload Range
 	GetData              = 0x33 | transport.Bulk // A id, B offset in the range; payload data
 	Atomic  transport.Op = 0x34                  // Aux operation<<8 | width, A id or 0, B region; payload Operands
@@ -59,12 +59,17 @@ const (
 	StreamEnd    transport.Op = 0x42
 )
 
-// The endpoint itself.
+// The endpoint itself. Arrivals count one for each whole eager message and each
+// Atomic, and one for each byte of Put and Stream frames; they tell the peer of a
+// side that closes whether all that it sent got there first.
 const (
 	Keepalive transport.Op = 0x50
-	Bye       transport.Op = 0x51 // only ByeAck follows
+	Bye       transport.Op = 0x51 // A arrivals; only ByeAck follows
 	ByeAck    transport.Op = 0x52 // everything before the peer's Bye has arrived
 )
+
+// Version is the version of these frames and of the handshake.
+const Version = 1
 
 // Limits that both sides know.
 const (
@@ -90,6 +95,7 @@ const (
 	OfferSplit                     // the sender will write a part if Pull gives it a ticket
 	OfferMapped                    // it lies at Source.Offset of Source.Region, under the ticket
 	OfferDevice                    // Source.Addr can be read by RDMA under Source.Key
+	OfferSync                      // never fetch it before it is matched
 )
 
 // GrantFlags qualify a Grant.
@@ -97,6 +103,9 @@ const (
 	Answer  uint16 = 1 << iota // it answers a Want
 	Crowded                    // large messages should be offered rather than sent
 )
+
+// PutQuiet marks a Put that a Probe of its region follows, and so needs no Fault.
+const PutQuiet uint16 = 1
 
 // A Result says how a transfer or a question ended.
 type Result uint16

@@ -1,0 +1,39 @@
+package weft
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/engine"
+)
+
+// Handle has h called for each active message with this id, in place of any
+// earlier handler. Messages for an id without a handler wait for Handle, and
+// hold up no others; a nil h makes them wait again.
+//
+// Handlers run in order for each endpoint, and concurrently across endpoints. A
+// handler borrows a goroutine that was polling, so it should be short, but it may
+// make any call, blocking ones too. Its Message is discarded when it returns,
+// unless it was read or kept, and must not be used afterwards.
+func (w *Worker) Handle(id uint16, h func(*Message)) {
+	if h == nil {
+		w.w.Handle(id, nil)
+		return
+	}
+	w.w.Handle(id, func(c engine.Claimed) {
+		st := status(c.Status())
+		m := &st.From.message
+		m.Status, m.Header, m.c = st, c.Header(), c
+		h(m)
+	})
+}
+
+// SendActive sends a message to the peer's handler for id. The header is at most 4 KiB.
+func (e *Endpoint) SendActive(ctx context.Context, id uint16, header, data []byte) error {
+	return e.e.SendActive(ctx, id, header, data)
+}
+
+// StartActive starts to send an active message. The header is copied; the data
+// is weft's until the request ends.
+func (e *Endpoint) StartActive(id uint16, header []byte, data Buffer, flags ...Flag) Request {
+	return Request{e.e.StartActive(id, header, data.b, combine(flags))}
+}

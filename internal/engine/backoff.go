@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/poll"
+)
+
+const (
+	// A waiter rests after this many idle polls of memory: the fewest while
+	// resting lets something else run, and the most while it does not.
+	minSpinRounds = 16
+	maxSpinRounds = 256
+	syscallRounds = 8  // what a poll with a system call counts as
+	workRounds    = 16 // and one that had work
+	sharedYield   = 3 * time.Microsecond
+
+	// spinTime is how long a waiter stays idle before it sleeps.
+	spinTime = 100 * time.Microsecond
+
+	// A yield to a hog costs its whole time slice. After one, a waiter does
+	// without for a while, and sleeps sooner instead.
+	slowYield    = 500 * time.Microsecond
+	hogMemory    = 20 * time.Millisecond
+	hogSpinTime  = 25 * time.Microsecond
+	handOffSpins = 32 // for another goroutine to take the lock
+)
+
+// pace is what a worker has learnt about the processors it runs on.
+type pace struct {
+	spinRounds              int
+	threadHog, goroutineHog time.Duration // until when one is remembered
+	runnable                [1]metrics.Sample
+}
+
+// A backoff is one waiter's patience.
+type backoff struct {
+	rounds    int
+	idleSince time.Duration
+	courteous bool // it has just handed work to other goroutines, as a stream's reader does
+}
+
+// spinOn follows a poll, and reports whether to poll again without a rest.
+func (w *Worker) spinOn(b *backoff, worked bool) bool {
+	switch {
+	case worked:
+		b.rounds, b.idleSince = b.rounds+workRounds, 0
+	case w.roused, b.courteous && b.idleSince == 0:
+		b.rounds = maxSpinRounds
+	case w.set.Costly():
+		b.rounds += syscallRounds
+	default:
+		b.rounds++
+		cpu.Pause()
+	}
+	return b.rounds < w.spinRounds && !w.set.Mu.Wanted()
+}
+
+// rest lets go of the lock, and of the processor if something else needs it. It
+// reports whether the waiter has been idle long enough to sleep.
+func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
+	if b.rounds < w.spinRounds {
+		w.shareLock()
+		return false
+	}
+	b.rounds = 0
+	if !worked && w.set.Blind() {
+		w.set.Check()
+	}
+	start := w.now()
+	limit, gosched, yield := spinTime, w.roused || w.set.Mu.Wanted(), !worked
+	if start < w.threadHog {
+		limit, yield = hogSpinTime, false
+	}
+	if !gosched && w.othersRunnable() {
+		if gosched = b.courteous || start >= w.goroutineHog; !gosched {
+			limit = hogSpinTime
+		}
+	}
+	w.roused = false
+	w.set.Mu.Unlock()
+	if gosched {
+		runtime.Gosched()
+	} else if yield {
+		poll.YieldThread()
+	}
+	end := w.now()
+	w.lock()
+
+	w.learn(gosched, end-start, end)
+	if worked {
+		return false
+	}
+	if b.idleSince == 0 {
+		b.idleSince = start
+	}
+	return end-b.idleSince > limit
+}
+
+func (w *Worker) learn(gosched bool, took, now time.Duration) {
+	switch {
+	case took <= sharedYield:
+		w.spinRounds = min(2*w.spinRounds, maxSpinRounds)
+		return
+	case took <= slowYield:
+	case gosched:
+		w.goroutineHog = now + hogMemory
+	default:
+		w.threadHog = now + hogMemory
+	}
+	w.spinRounds = minSpinRounds
+}
+
+// shareLock gives the lock to a goroutine that wants it, and takes it back.
+func (w *Worker) shareLock() {
+	mu := &w.set.Mu
+	mu.Unlock()
+	for i := 0; i < handOffSpins && mu.Wanted(); i++ {
+		cpu.Pause()
+	}
+	if mu.Wanted() {
+		runtime.Gosched()
+	}
+	mu.Lock()
+}
+
+// othersRunnable reports whether a goroutine lacks a processor. Gosched would
+// wake an idle thread even if none does.
+func (w *Worker) othersRunnable() bool {
+	metrics.Read(w.runnable[:])
+	v := w.runnable[0].Value
+	return v.Kind() != metrics.KindUint64 || v.Uint64() > 0
+}

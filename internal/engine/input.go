@@ -1,0 +1,158 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// Receive implements [transport.Receiver].
+func (e *Endpoint) Receive(h transport.Header, payload []byte) (more bool) {
+	cpu.RaceAcquire()
+	e.heard = true
+	if h.Op == wire.Tag && e.err == nil {
+		e.onTag(h.A, h.B, payload)
+	} else {
+		e.dispatch(h, payload)
+	}
+	return !e.w.halt
+}
+
+func (e *Endpoint) dispatch(h transport.Header, payload []byte) {
+	switch {
+	case e.doomed:
+		return
+	case h.Op == wire.Bye:
+		e.onBye(h.A)
+		return
+	case h.Op == wire.ByeAck:
+		e.onByeAck()
+		return
+	case e.err != nil:
+		return
+	}
+	switch h.Op {
+	case wire.Active:
+		e.onActive(h, payload)
+	case wire.More:
+		e.onMore(h.B, payload)
+	case wire.Abandon:
+		e.losePartial(transport.ErrCanceled)
+
+	case wire.Offer:
+		e.onOffer(h, payload)
+	case wire.Pull:
+		e.onPull(h.A, payload)
+	case wire.Data:
+		e.onData(h.A, h.B, payload)
+	case wire.Pushed:
+		e.onPushed(h.A, h.B)
+	case wire.Finish:
+		e.onFinish(h)
+	case wire.Withdraw:
+		e.onWithdraw(h.A)
+	case wire.Segment:
+		e.onSegment(h.A, h.B)
+
+	case wire.Grant:
+		e.onGrant(h)
+	case wire.Want:
+		e.onWant(h.A)
+	case wire.Recall:
+		e.onRecall()
+	case wire.Return:
+		e.onReturn(h.A)
+
+	case wire.Open:
+		e.onOpen(h.A, payload)
+	case wire.Put:
+		e.onPut(h, payload)
+	case wire.Get:
+		e.onGet(h, payload)
+	case wire.GetData:
+		e.onGetData(h.A, h.B, payload)
+	case wire.Atomic:
+		e.onAtomic(h, payload)
+	case wire.Probe:
+		e.onProbe(h.A, h.B)
+	case wire.Reply:
+		e.onReply(h, payload)
+	case wire.Fault:
+		e.onFault(wire.Result(h.Aux))
+	case wire.Cancel:
+		e.onCancel(h.A)
+	case wire.Forget:
+		e.onForget(h.A)
+	case wire.Revoke:
+		e.onRevoke(h.A, h.B)
+	case wire.Revoked:
+		e.onRevoked(h.A)
+	case wire.Side:
+		e.onSide(h.A, payload)
+
+	case wire.Stream:
+		e.onStream(payload)
+	case wire.StreamWindow:
+		e.onStreamWindow(h.A)
+	case wire.StreamEnd:
+		e.onStreamEnd()
+
+	case wire.Keepalive:
+	default:
+		e.broke(fmt.Sprintf("unknown frame %#x", h.Op))
+	}
+}
+
+// Place implements [transport.Receiver].
+func (e *Endpoint) Place(h transport.Header, n int) []byte {
+	if e.err != nil {
+		return nil
+	}
+	cpu.RaceAcquire()
+	switch h.Op {
+	case wire.More:
+		return e.placeMore(h.B, n)
+	case wire.Data:
+		return placePulled(e.fetching(h.A), h.B, n)
+	case wire.GetData:
+		return placePulled(e.getting(h.A), h.B, n)
+	case wire.Put:
+		if r, result := e.reach(h.A, Write, h.B, uint64(n)); result == wire.OK {
+			return r.data[h.B:][:n]
+		}
+	}
+	return nil
+}
+
+// minPiece is the least run of a scattered buffer that is worth a system call.
+const minPiece = 4 << 10
+
+// placeAt returns the run of o's buffer at off, if it is long enough to read into.
+func (o *op) placeAt(off, n int) []byte {
+	if p := o.buf.Piece(off, n); len(p) >= min(n, minPiece) {
+		return p
+	}
+	return nil
+}
+
+// expects reports whether n bytes at off are the next that the peer owes.
+func (s span) expects(off uint64, n int) bool { return off == uint64(s.off) && n <= s.end-s.off }
+
+func placePulled(o *op, off uint64, n int) []byte {
+	if o == nil || !o.pulled.expects(off, n) {
+		return nil
+	}
+	return o.placeAt(o.pulled.off, n)
+}
+
+// store puts data at off in o's buffer, unless the link has read it to there.
+func (o *op) store(off int, data []byte) {
+	if len(data) == 0 {
+		return
+	}
+	if p := o.buf.Piece(off, len(data)); len(p) == 0 || &p[0] != &data[0] {
+		o.buf.Unpack(off, data)
+	}
+}

@@ -1,0 +1,228 @@
+package engine
+
+import (
+	"context"
+	"unsafe" // for the size of a message, which counts against MaxBuffered
+
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/match"
+	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// A message has arrived before its receive: whole, or as an offer.
+type message struct {
+	entry  match.Entry[*message] // its Tag is the id of an active message
+	queue  node[message]         // in an inbox, or waiting for a handler
+	ep     *Endpoint
+	offer  *offer
+	data   []byte // the header of an eager active message, and then the data
+	size   int
+	gen    uint32 // counts reads, so that a Claimed works once
+	header uint16 // bytes of data that are header
+
+	active   bool
+	handling bool // a handler may be reading the header, so release must not free it
+	released bool
+	kept     bool
+}
+
+// heldFor is the memory that a message with n bytes takes.
+func heldFor(n int) int64 { return int64(memory.Rounded(n)) + int64(unsafe.Sizeof(message{})) }
+
+func (e *Endpoint) newMessage(tag uint64, size int) *message {
+	w := e.w
+	var m *message
+	if last := len(w.spareMsgs) - 1; last >= 0 {
+		m, w.spareMsgs = w.spareMsgs[last], w.spareMsgs[:last]
+	} else {
+		m = new(message)
+		m.entry.Value = m
+	}
+	m.ep, m.entry.Tag, m.size = e, tag, size
+	return m
+}
+
+// bufferMessage returns a message with room for its header and data, which the
+// sender has paid for.
+func (e *Endpoint) bufferMessage(tag uint64, header, size int) *message {
+	m := e.newMessage(tag, size)
+	m.data, m.header = e.w.buffers.Get(header+size), uint16(header)
+	e.hold(heldFor(header + size))
+	return m
+}
+
+func (m *message) headerBytes() []byte {
+	if m.offer != nil {
+		return m.offer.header[:len(m.offer.header):len(m.offer.header)]
+	}
+	if m.header == 0 {
+		return nil
+	}
+	return m.data[:m.header:m.header]
+}
+
+// unqueue takes m out of wherever it waits for the application.
+func (m *message) unqueue() (wasQueued bool) {
+	switch {
+	case m.entry.Queued():
+		m.ep.w.unexpected.Remove(&m.entry)
+	case m.queue.listed():
+		m.queue.remove()
+		m.ep.dequeuedActive(m)
+	default:
+		return false
+	}
+	return true
+}
+
+// release ends a message that is in no queue and has no transfer under way.
+func (m *message) release() {
+	e := m.ep
+	m.gen++
+	m.released = true
+	if f := m.offer; f == nil {
+		e.unhold(heldFor(len(m.data)))
+	} else {
+		e.forgetOffer(m)
+	}
+	if !m.handling {
+		m.free()
+	}
+}
+
+func (m *message) free() {
+	w := m.ep.w
+	w.buffers.Put(m.data)
+	if m.offer != nil {
+		w.freeOffer(m.offer)
+	}
+	m.ep, m.offer, m.data, m.header = nil, nil, nil, 0
+	m.active, m.released, m.kept = false, false, false
+	if len(w.spareMsgs) < maxSpare {
+		w.spareMsgs = append(w.spareMsgs, m)
+	}
+}
+
+// discard drops a message that is in no queue. Its sender sees it as received.
+func (m *message) discard() {
+	if m.offer != nil {
+		m.ep.acceptUnread(m)
+	}
+	m.release()
+}
+
+// dropMessages drops what has arrived from an endpoint that has ended.
+func (e *Endpoint) dropMessages() {
+	dropped := append(e.w.unexpected.From(&e.asUnexpected), e.inbox.messages.values()...)
+	for _, m := range append(dropped, e.w.unhandled.values()...) {
+		if m.ep == e {
+			m.unqueue()
+			m.release()
+		}
+	}
+}
+
+// dropMessages drops what endpoints that ended earlier have left.
+func (w *Worker) dropMessages() {
+	for m := w.findMessage(Match{Ignore: ^uint64(0)}); m != nil; m = w.findMessage(Match{Ignore: ^uint64(0)}) {
+		m.ep.dropMessages()
+	}
+	for m := w.unhandled.first(); m != nil; m = w.unhandled.first() {
+		m.ep.dropMessages()
+	}
+	for _, e := range append(w.ready.values(), w.running.values()...) {
+		e.dropMessages()
+	}
+}
+
+// Claimed is a message that the application holds. It can be read once.
+type Claimed struct {
+	m   *message
+	ep  *Endpoint
+	gen uint32
+}
+
+func (m *message) claimed() Claimed { return Claimed{m, m.ep, m.gen} }
+
+// Status may be called only by whoever has just been given c.
+func (c Claimed) Status() Status { return Status{c.m.entry.Tag, c.m.size, c.ep} }
+
+// Header is like Status. The bytes are valid until the handler returns.
+func (c Claimed) Header() []byte { return c.m.headerBytes() }
+
+// Recv reads the message into buf.
+func (c Claimed) Recv(ctx context.Context, buf []byte) (Status, error) {
+	if c.m == nil {
+		return Status{}, describe("receive", nil, errConsumed)
+	}
+	if err := ctx.Err(); err != nil {
+		return Status{}, describe("receive", c.ep, err)
+	}
+	w := c.ep.w
+	w.lock()
+	if m := c.m; m.gen == c.gen && m.offer == nil && m.size <= len(buf) && !c.ep.closedHere {
+		st := c.Status()
+		copy(buf, m.data[m.header:])
+		m.release()
+		c.ep.route.countReceived(st.Len)
+		w.unlock()
+		return st, nil
+	}
+	return w.run(ctx, c.start(layout.Bytes(buf)))
+}
+
+// StartRecv is Recv without waiting. A bad layout leaves the message unread.
+func (c Claimed) StartRecv(buf layout.Buffer) Request {
+	if c.m == nil {
+		return Failed(describe("receive", nil, errConsumed))
+	}
+	if err := buf.Err(); err != nil {
+		return Failed(describe("receive", c.ep, err))
+	}
+	c.ep.w.lock()
+	defer c.ep.w.unlock()
+	return c.start(buf).request()
+}
+
+func (c Claimed) start(buf layout.Buffer) *op {
+	w, m := c.ep.w, c.m
+	o := w.newOp(opRecv, c.ep)
+	o.place = 0 // it has no criteria to wait with again
+	switch {
+	case m.gen != c.gen:
+		w.finish(o, errConsumed)
+	case c.ep.closedHere:
+		m.release()
+		w.finish(o, transport.ErrClosed)
+	default:
+		m.gen++
+		o.buf.Reset(buf)
+		w.take(o, m)
+	}
+	return o
+}
+
+// Discard drops the message, unless it has been read.
+func (c Claimed) Discard() {
+	if c.m == nil {
+		return
+	}
+	c.ep.w.lock()
+	defer c.ep.w.unlock()
+	if c.m.gen == c.gen {
+		c.m.discard()
+	}
+}
+
+// Keep spares the message when its handler returns.
+func (c Claimed) Keep() {
+	if c.m == nil {
+		return
+	}
+	c.ep.w.lock()
+	defer c.ep.w.unlock()
+	if c.m.gen == c.gen {
+		c.m.kept = true
+	}
+}

@@ -1,0 +1,163 @@
+package engine
+
+// Between processes of one host, an offered message is copied once: read by the
+// receiver, or split so that the sender writes the far half at the same time.
+
+import (
+	"errors"
+	"math"
+
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// costGet covers reading by an RDMA device too.
+func costGet(c costing) (choose.Line, bool) {
+	line := c.direct()
+	line.Min, line.Max = 1, math.MaxInt
+	line.Overhead += 2 * c.trip()
+	return line, c.canGet() && c.key.Class() == layout.Contiguous
+}
+
+func costSplit(c costing) (choose.Line, bool) {
+	const speedUp = 1.8 // two processors, which share the memory's bandwidth
+	line := choose.Line{Min: 2 * splitAlign, Max: math.MaxInt, Overhead: 4*c.trip() + 1.5*c.Direct, PerByte: c.DirectByte / speedUp}
+	return line, c.caps.PeerRead && c.key.Class() == layout.Contiguous
+}
+
+// splitAlign keeps the two halves on different cache lines, given an aligned buffer.
+const splitAlign = 64
+
+// exposeToProcess returns the flags of an offer, or none if it cannot be read.
+func (e *Endpoint) exposeToProcess(o *op, data []byte, source *wire.Source) (flags uint16) {
+	if o.ticket == 0 {
+		if o.ticket = e.shared.Issue(); o.ticket == 0 {
+			return 0
+		}
+	}
+	source.Addr, source.Key = memory.Address(data), uint64(o.ticket)
+	flags = wire.OfferRead
+	switch o.protocol {
+	case protoSplit:
+		if !e.cannotWrite {
+			flags |= wire.OfferSplit
+		}
+	case protoMapped:
+		if e.exposeMapped(o, data, source) {
+			flags |= wire.OfferMapped
+		} else {
+			o.protocol = protoGet
+		}
+	}
+	return flags
+}
+
+// fetchByRead reports whether o will copy from the sender's memory, and if so
+// hands the sender its half.
+func (e *Endpoint) fetchByRead(o *op, f *offer) bool {
+	buf := o.buf.Buffer()
+	if f.flags&wire.OfferRead == 0 || !e.route.caps.PeerRead || e.cannotRead ||
+		buf.Pieces() > 1 && buf.Len()/buf.Pieces() < 4*minPiece {
+		return false
+	}
+	o.protocol, o.at, o.grant = protoGet, f.source.Addr, transport.Ticket(f.source.Key)
+	dst, whole := buf.Contiguous()
+	half := o.end / 2 &^ (splitAlign - 1)
+	if f.flags&wire.OfferSplit == 0 || !whole || half == 0 || !e.route.caps.PeerWrite || o.kind == opPrefetch {
+		return true
+	}
+	if e.shared.Valid(o.grant) {
+		o.ticket = e.shared.Issue()
+	}
+	if o.ticket != 0 {
+		e.pull(o, wire.Range{Offset: uint64(half), Length: uint64(o.end - half), Addr: memory.Address(dst[half:]), Ticket: uint64(o.ticket)})
+		o.end, o.touched = half, true
+	}
+	return true
+}
+
+// stepCopy moves one piece without frames.
+func (e *Endpoint) stepCopy(o *op) int {
+	switch {
+	case o.kind == opSend || o.kind == opActive:
+		return e.stepPush(o)
+	case o.protocol == protoMapped:
+		return e.stepMapped(o)
+	case o.protocol == protoRDMADirect:
+		return e.stepDeviceFetch(o)
+	}
+	dst := o.buf.Piece(o.off, min(o.end-o.off, transport.MaxPeerCopy))
+	touched, err := e.shared.Read(o.grant, o.at+uint64(o.off), dst)
+	o.touched = o.touched || touched
+	switch {
+	case err == nil:
+		e.copied(o, len(dst))
+	case errors.Is(err, transport.ErrRevoked):
+		e.loseOffer(o.msg, transport.ErrCanceled)
+	case errors.Is(err, transport.ErrDenied):
+		e.cannotRead = true
+		e.logDenied(err)
+		e.fallBack(o)
+	default:
+		e.Fail(err)
+	}
+	return len(dst)
+}
+
+// copied records that the receiver has copied n more bytes.
+func (e *Endpoint) copied(o *op, n int) {
+	if o.advance(n); o.off == o.end {
+		o.queue.remove()
+		e.continueFetch(o)
+	}
+}
+
+// stepPush writes one piece of the sender's half. The op's pulled.off is where that began.
+func (e *Endpoint) stepPush(o *op) int {
+	src := o.buf.Piece(o.off, min(o.end-o.off, transport.MaxPeerCopy))
+	err := e.shared.Write(o.grant, o.at+uint64(o.off), src)
+	switch {
+	case err == nil:
+		if o.advance(len(src)); o.off < o.end {
+			return len(src)
+		}
+	case errors.Is(err, transport.ErrRevoked): // a Finish follows
+		o.queue.remove()
+		return 0
+	case errors.Is(err, transport.ErrDenied):
+		e.cannotWrite = true
+		e.logDenied(err)
+	default:
+		e.Fail(err)
+		return 0
+	}
+	o.queue.remove()
+	if o.off < o.end {
+		e.bulk.push(&o.queue, o)
+		e.stir()
+	}
+	if written := o.off - o.pulled.off; written > 0 {
+		e.post(transport.Header{Op: wire.Pushed, A: o.id, B: uint64(written)}, nil)
+	}
+	return len(src)
+}
+
+func (e *Endpoint) onPushed(id, n uint64) {
+	o := e.fetching(id)
+	if o == nil {
+		return
+	}
+	if o.ticket == 0 || n > uint64(o.pulled.end-o.pulled.off) {
+		e.broke("it claims a write that was not asked for")
+		return
+	}
+	o.pulled.off += int(n)
+	e.continueFetch(o)
+}
+
+func (e *Endpoint) logDenied(err error) {
+	e.w.log.Debug("large messages now go through the ring", "peer", e.peer.Remote, "reason", err)
+}

@@ -1,0 +1,51 @@
+package weft
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/engine"
+)
+
+// A Message has been claimed but not read. Read or discard it once.
+type Message struct {
+	Status
+
+	// Header is an active message's. In a handler it is valid until the handler
+	// returns; [Message.Keep] copies it.
+	Header []byte
+
+	c engine.Claimed
+}
+
+// Recv reads the message and returns how many bytes it stored. A longer message
+// fills buf and gives [ErrTruncated].
+func (m *Message) Recv(ctx context.Context, buf []byte) (int, error) {
+	st, err := m.c.Recv(ctx, buf)
+	if err != nil {
+		return stored(buf, err), err
+	}
+	return st.Len, nil
+}
+
+// stored returns how much of buf holds a message whose receive gave an error.
+func stored(buf []byte, err error) int {
+	if errors.Is(err, ErrTruncated) {
+		return len(buf)
+	}
+	return 0
+}
+
+// StartRecv starts to read the message.
+func (m *Message) StartRecv(buf Buffer) Request { return Request{m.c.StartRecv(buf.b)} }
+
+// Discard drops the message, unless it has been read. Its send succeeds.
+func (m *Message) Discard() { m.c.Discard() }
+
+// Keep returns, in a handler, a copy of the Message that outlives the handler
+// and must be read or discarded in its turn.
+func (m *Message) Keep() *Message {
+	m.c.Keep()
+	return &Message{Status: m.Status, Header: bytes.Clone(m.Header), c: m.c}
+}

@@ -1,0 +1,107 @@
+package weft
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/engine"
+)
+
+// Access says what peers may do to a [Region].
+type Access uint8
+
+const (
+	// RemoteRead allows gets.
+	RemoteRead Access = 1 << iota
+	// RemoteWrite allows puts.
+	RemoteWrite
+	// RemoteAtomic allows atomics, [Load] among them.
+	RemoteAtomic
+	// DeviceAtomics sends every atomic on the region through the RDMA device, also
+	// from the same host. They are then not atomic against the owner's processor.
+	// Without a device, Alloc and Register refuse it.
+	DeviceAtomics
+
+	// RemoteAll allows gets, puts and atomics.
+	RemoteAll = RemoteRead | RemoteWrite | RemoteAtomic
+)
+
+// A Region is memory that peers may reach. The owner's code takes no part.
+type Region struct{ r *engine.Region }
+
+func region(r *engine.Region, err error) (*Region, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Region{r}, nil
+}
+
+// Alloc returns zeroed memory that peers on this host map directly, which also
+// speeds up messages sent from it. After Close its bytes are garbage, but
+// touching them does not fault.
+func (w *Worker) Alloc(size int, access Access) (*Region, error) {
+	return region(w.w.Alloc(size, engine.Access(access)))
+}
+
+// Register exposes memory that the caller has, or part of another Region under
+// its own key, bounds and rights. Access 0 is local only: it spares RDMA
+// registering the memory for each transfer.
+//
+// A part of an Alloc region closes with that region. Registrations of other
+// memory are independent, even where they overlap.
+func (w *Worker) Register(b []byte, access Access) (*Region, error) {
+	return region(w.w.Register(b, engine.Access(access)))
+}
+
+// Bytes returns the region's memory.
+func (r *Region) Bytes() []byte { return r.r.Bytes() }
+
+// Key returns what a peer passes to [Endpoint.Open]. It is unguessable; hand it over by any means.
+func (r *Region) Key() []byte { return r.r.Key() }
+
+// Close revokes the region. Once it returns, no peer changes the memory through
+// it, and their later operations fail with [ErrAccess].
+func (r *Region) Close() error { return r.r.Close() }
+
+// Wait serves the transports until ok is true, and may run handlers meanwhile.
+// Once parked it rechecks every millisecond, since mapped stores wake nobody.
+func (r *Region) Wait(ctx context.Context, ok func() bool) error { return r.r.Wait(ctx, ok) }
+
+// A Remote is a peer's [Region].
+type Remote struct{ r *engine.Remote }
+
+// Open opens the peer's region that has this key.
+func (e *Endpoint) Open(ctx context.Context, key []byte) (*Remote, error) {
+	r, err := e.e.Open(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return &Remote{r}, nil
+}
+
+// Len returns the region's size.
+func (r *Remote) Len() int { return r.r.Len() }
+
+// Bytes returns the memory itself, where it is mapped here: for an Alloc region
+// on the same host that allows RemoteRead, unless it allows atomics but not
+// puts. Once either side has closed, the bytes are garbage.
+func (r *Remote) Bytes() ([]byte, bool) { return r.r.Bytes() }
+
+// Put copies src to offset off. When it returns, src is reusable;
+// [Endpoint.Flush] makes the bytes visible.
+func (r *Remote) Put(ctx context.Context, off int, src []byte) error { return r.r.Put(ctx, off, src) }
+
+// Get fills dst from offset off.
+func (r *Remote) Get(ctx context.Context, off int, dst []byte) error { return r.r.Get(ctx, off, dst) }
+
+// StartPut starts a [Remote.Put].
+func (r *Remote) StartPut(off int, src Buffer, flags ...Flag) Request {
+	return Request{r.r.StartPut(off, src.b, combine(flags))}
+}
+
+// StartGet starts a [Remote.Get].
+func (r *Remote) StartGet(off int, dst Buffer, flags ...Flag) Request {
+	return Request{r.r.StartGet(off, dst.b, combine(flags))}
+}
+
+// Close lets go of the region. Operations that have started run on.
+func (r *Remote) Close() error { return r.r.Close() }

@@ -1,0 +1,75 @@
+package weft
+
+import (
+	"context"
+	"net"
+
+	"github.com/weft-hpc/weft/internal/engine"
+)
+
+// A Worker owns endpoints, one tag space, handlers and regions. Use several to
+// spread load over cores.
+type Worker struct{ w *engine.Worker }
+
+// NewWorker starts a worker. It fails if a setting is wrong, or if Transports
+// names only what cannot work here.
+func NewWorker(cfg Config) (*Worker, error) {
+	w, err := engine.NewWorker(cfg.settings(), engine.Hooks{
+		Wrap: func(e *engine.Endpoint) any { return newEndpoint(e) },
+		Admit: func(e *engine.Endpoint) error {
+			if cfg.Admit == nil {
+				return nil
+			}
+			value, err := cfg.Admit(public(e))
+			public(e).value.Store(&value)
+			return err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Worker{w}, nil
+}
+
+// Listen accepts endpoints at host:port, as in package net. Beyond loopback it
+// needs [Config.Secret], [Config.TLS] or [Config.Insecure].
+//
+// An endpoint is served from the moment it connects: its messages match the
+// worker's receives and reach its handlers whether or not Accept is called.
+func (w *Worker) Listen(addr string) (*Listener, error) {
+	l, err := w.w.Listen(addr)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{l}, nil
+}
+
+// Dial connects to host:port or to a [Listener.DialString].
+func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
+	e, err := w.w.Dial(ctx, addr)
+	return public(e), err
+}
+
+// Close closes the worker's endpoints as [Endpoint.Close] does, and then frees
+// its listeners, its regions and everything else. It does not wait for handlers.
+func (w *Worker) Close() error { return w.w.Close() }
+
+// A Listener gives the endpoints that peers dial.
+type Listener struct{ l *engine.Listener }
+
+// Accept returns the next endpoint. It never returns one peer's failed handshake.
+func (l *Listener) Accept(ctx context.Context) (*Endpoint, error) {
+	e, err := l.l.Accept(ctx)
+	return public(e), err
+}
+
+// Addr returns the address that the listener is bound to.
+func (l *Listener) Addr() net.Addr { return l.l.Addr() }
+
+// DialString returns this worker's identity and every address it may be reached
+// at. A dialler tries them all and rejects any other worker.
+func (l *Listener) DialString() string { return l.l.DialString() }
+
+// Close stops listening. Accepted endpoints live on, and so do those that have
+// been used; the others are closed.
+func (l *Listener) Close() error { return l.l.Close() }
