@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/weft-hpc/weft/internal/launch"
+	"github.com/weft-hpc/weft/internal/pmi"
+)
+
+func newRunCommand() *cobra.Command {
+	var job launch.Job
+	cmd := &cobra.Command{
+		Use:   "run -n N PROG [ARG...]",
+		Short: "Start a shmem job on this host",
+		Long: `Run starts N copies of a program on this host, as the PEs of one shmem job.
+On a cluster, use "srun --mpi=pmi2" or MPICH's "mpiexec" instead.
+
+Lines of output stay whole. Rank 0 gets standard input. Signals are passed on, and a
+second interrupt kills the job. When a rank fails, the others have three seconds to end
+by themselves, and three more after SIGTERM. No process of the job outlives this command.
+
+The exit status is that of the first rank to fail, or 128+N if signal N ended it.`,
+		Example: `  weft run -n 4 ./program --its-own-flag
+  weft run -n 4 --label ./program`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case !cmd.Flags().Changed("processes"):
+				return usagef("-n is missing: say how many processes to start")
+			case job.Size < 1 || job.Size > pmi.MaxSize:
+				return usagef("-n %d: want a number from 1 to %d", job.Size, pmi.MaxSize)
+			case len(args) == 0:
+				return usagef("no program to run")
+			}
+			signals, stop := launch.Notify()
+			defer stop()
+			job.Args, job.Signals = args, signals
+			job.Stdin, job.Stdout, job.Stderr = os.Stdin, cmd.OutOrStdout(), cmd.ErrOrStderr()
+			// An interrupt goes to the ranks, which may want to finish something first.
+			err := launch.Run(context.WithoutCancel(cmd.Context()), job)
+			if failure, ok := errors.AsType[*launch.Failure](err); ok {
+				cmd.PrintErrln("weft:", failure)
+				return exitStatus(failure.Status)
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // What follows the program is the program's.
+	flags.IntVarP(&job.Size, "processes", "n", 0, "how many copies to start")
+	flags.BoolVarP(&job.Label, "label", "l", false, "start each line of output with its rank")
+	return cmd
+}

@@ -1,0 +1,216 @@
+package shmem
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"unsafe" // elements lie in mapped memory
+
+	"github.com/weft-hpc/weft"
+)
+
+// An Array is symmetric: every PE has a copy of the same length, and can read and
+// write all the others. T may be any type without pointers, and so without
+// slices, strings, maps or interfaces. Elements travel as their bytes, so all PEs
+// must lay T out alike.
+//
+// An Array is a small handle; copies of it refer to the same memory.
+type Array[T any] struct{ a *array }
+
+// An array is an Array without its type.
+type array struct {
+	pe      *PE
+	windows []atomic.Pointer[window] // those of segment
+	freed   atomic.Bool
+	n       int // elements
+	size    int // of one
+	extent
+	segment *segment
+	id      int
+}
+
+// maxArray is far beyond any memory, and leaves room to round up.
+const maxArray = math.MaxInt / 2
+
+// Alloc returns an array of n zeroed elements on every PE. It is collective over
+// the world, and every PE must ask for the same length and size of element. The
+// heap grows as needed; if it cannot on one PE, Alloc fails on all.
+//
+// Once Alloc returns, every PE's copy may be used.
+func Alloc[T any](pe *PE, n int) (Array[T], error) {
+	a, err := pe.alloc(call{op: opAlloc, size: sizeOf[T](), n: n}, checkType[T]())
+	return Array[T]{a}, named("Alloc", err)
+}
+
+func (pe *PE) alloc(c call, problem error) (a *array, err error) {
+	if problem == nil && (c.n < 0 || c.n > maxArray/max(c.size, 1)) {
+		problem = fmt.Errorf("cannot allocate %d elements of %d bytes", c.n, c.size)
+	}
+	err = pe.world.collective(func() error {
+		if problem != nil {
+			return pe.world.agree(c, problem)
+		}
+		size := (max(c.n*c.size, 1) + grain - 1) &^ (grain - 1)
+		// Memory is zeroed before the PEs meet, since puts may follow at once.
+		s, e := pe.heap.take(size)
+		if err := pe.world.agree(c, nil); err != nil {
+			if s != nil {
+				s.give(e)
+			}
+			return err
+		}
+		if s == nil {
+			if err := pe.grow(size); err != nil {
+				return err
+			}
+			s, e = pe.heap.take(size)
+		}
+		pe.heap.arrays++
+		a = &array{pe: pe, windows: s.windows, n: c.n, size: c.size, extent: e, segment: s, id: pe.heap.arrays}
+		return nil
+	})
+	return a, err
+}
+
+// Free gives the array's memory back. It is collective over the world, and first
+// completes every PE's operations. Afterwards calls on the array fail, and slices
+// from [Array.Local] and [Array.Direct] must not be used.
+func (a Array[T]) Free() error { return named("Free", a.a.free(errFreed)) }
+
+func (a *array) free(twice error) error {
+	if a == nil {
+		return errNoArray
+	}
+	world := a.pe.world
+	return world.collective(func() error {
+		var problem error
+		if a.freed.Load() {
+			problem = twice
+		}
+		if err := world.synchronize(call{op: opFree, n: a.id}, problem); err != nil {
+			return err
+		}
+		a.freed.Store(true)
+		a.segment.give(a.extent)
+		a.pe.heap.shrink(a.segment)
+		return nil
+	})
+}
+
+// Local returns this PE's own copy, or nil once the array is freed or the PE
+// closed. What another PE writes shows in it after a barrier, a lock, or a wait
+// for something that was ordered after the write.
+func (a Array[T]) Local() []T {
+	if a.a == nil || a.a.freed.Load() || a.a.pe.closed.Load() {
+		return nil
+	}
+	return a.through(a.a.windows[a.a.pe.rank].Load(), 0, a.a.n)
+}
+
+// Direct returns a rank's copy as a slice, if it is mapped here: as a rule, those
+// of the members of [PE.Host] are. Stores to it count as puts, except that a PE
+// asleep in [WaitUntil] takes up to a millisecond to notice them.
+func (a Array[T]) Direct(rank int) ([]T, bool) {
+	if a.a.check(rank, 0, 0) != nil || a.a.pe.hosts[rank] != a.a.pe.hosts[a.a.pe.rank] {
+		return nil, false
+	}
+	w, err := a.a.window(rank, 0, 0)
+	if err != nil || w.base == nil {
+		return nil, false
+	}
+	return a.through(w, 0, a.a.n), true
+}
+
+// through returns the n elements from i on in a mapped window.
+func (a Array[T]) through(w *window, i, n int) []T {
+	return unsafe.Slice((*T)(a.a.address(w, i)), n)
+}
+
+func (a *array) offset(i int) int { return a.off + i*a.size }
+
+func (a *array) address(w *window, i int) unsafe.Pointer { return unsafe.Add(w.base, a.offset(i)) }
+
+// window checks an access to the n elements from i on, and returns the way to them.
+func (a *array) window(rank, i, n int) (*window, error) {
+	if a != nil && uint(rank) < uint(len(a.windows)) && a.holds(i, n) && !a.freed.Load() && a.pe.ctx.Err() == nil {
+		if w := a.windows[rank].Load(); w != nil {
+			return w, nil
+		}
+	}
+	if err := a.check(rank, i, n); err != nil {
+		return nil, err
+	}
+	w, err := a.pe.open(a.segment, rank)
+	return w, a.blame(rank, err)
+}
+
+func (a *array) holds(i, n int) bool { return uint(i) <= uint(a.n) && uint(n) <= uint(a.n-i) }
+
+func (a *array) check(rank, i, n int) error {
+	switch {
+	case a == nil:
+		return errNoArray
+	case a.pe.err() != nil:
+		return a.pe.err()
+	case a.freed.Load():
+		return errFreed
+	case rank < 0 || rank >= a.pe.size:
+		return errorOf(weft.ErrAccess, "there is no rank %d in a job of %d", rank, a.pe.size)
+	case a.holds(i, n):
+		return nil
+	case n == 1:
+		return errorOf(weft.ErrAccess, "index %d is out of range for an array of %d", i, a.n)
+	}
+	return errorOf(weft.ErrAccess, "%d elements from index %d are out of range for an array of %d", n, i, a.n)
+}
+
+// blame is that of the PE, unless another goroutine freed the array under the operation.
+func (a *array) blame(rank int, err error) error {
+	if err != nil && a.freed.Load() {
+		return errFreed
+	}
+	return a.pe.blame(rank, err)
+}
+
+// read ends a load through a mapping.
+func (a *array) read(w *window, rank int) error {
+	if w.bell().gone() {
+		return a.blame(rank, errRevoked)
+	}
+	return nil
+}
+
+// changed ends a store or an atomic through a mapping. It is small enough to inline.
+func (a *array) changed(w *window, rank int) error {
+	if w.bell().Load() == bellQuiet {
+		return nil
+	}
+	return a.wake(w, rank)
+}
+
+func (a *array) wake(w *window, rank int) error {
+	w.bell().ring(w.ep)
+	return a.read(w, rank)
+}
+
+// sent ends a put or an update through an endpoint.
+func (a *array) sent(w *window, rank int, err error) error {
+	if err != nil {
+		return a.blame(rank, err)
+	}
+	a.pe.wrote(rank)
+	if w.ep.Transport() == "shm" {
+		// This segment could not be mapped, but the rank's others may be, and a
+		// store to one of them would pass any fence.
+		return a.pe.complete()
+	}
+	return nil
+}
+
+// unanswered names the error of an operation without a reply, and keeps it for Quiet.
+func (a *array) unanswered(name string, err error) error {
+	if err = named(name, err); err != nil && a != nil {
+		a.pe.unquiet.remember(err)
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package shmem
+
+import (
+	"fmt"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/cpu"
+)
+
+// Load atomically reads element i of a rank's copy.
+func Load[T weft.Integer](a Array[T], rank, i int) (v T, err error) {
+	w, err := a.a.window(rank, i, 1)
+	switch {
+	case err != nil:
+	case w.base == nil:
+		a.a.pe.order(rank)
+		v, err = weft.Load[T](a.a.pe.ctx, w.remote, a.a.offset(i))
+		err = a.a.blame(rank, err)
+	default:
+		v = T(a.a.apply(w, i, cpu.Load, 0, 0))
+		err = a.a.read(w, rank)
+	}
+	return v, named("Load", err)
+}
+
+// Fetch atomically applies op with v to element i of a rank's copy, and returns
+// what the element held before. Sums wrap around.
+func Fetch[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) (old T, err error) {
+	w, err := a.a.atomicWindow(rank, i, op)
+	switch {
+	case err != nil:
+	case w.base == nil:
+		a.a.pe.order(rank)
+		old, err = weft.Fetch(a.a.pe.ctx, w.remote, a.a.offset(i), op, v)
+		err = a.a.blame(rank, err)
+	default:
+		old = T(a.a.apply(w, i, cpuOps[op], uint64(v), 0))
+		err = a.a.changed(w, rank)
+	}
+	return old, named("Fetch", err)
+}
+
+// Update is [Fetch] without the old value. Like a put, it may take effect after
+// it has returned: see [PE.Fence] and [PE.Quiet].
+func Update[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) error {
+	w, err := a.a.atomicWindow(rank, i, op)
+	switch {
+	case err != nil:
+	case w.base == nil:
+		a.a.pe.order(rank)
+		err = a.a.sent(w, rank, weft.Update(a.a.pe.ctx, w.remote, a.a.offset(i), op, v))
+	default:
+		a.a.apply(w, i, cpuOps[op], uint64(v), 0)
+		err = a.a.changed(w, rank)
+	}
+	if err != nil {
+		return a.a.unanswered("Update", err)
+	}
+	return nil
+}
+
+// CompareAndSwap atomically sets element i of a rank's copy to v if it holds want.
+// It returns what the element held before, so it succeeded if that is want.
+func CompareAndSwap[T weft.Integer](a Array[T], rank, i int, want, v T) (old T, err error) {
+	w, err := a.a.window(rank, i, 1)
+	switch {
+	case err != nil:
+	case w.base == nil:
+		a.a.pe.order(rank)
+		old, err = weft.CompareAndSwap(a.a.pe.ctx, w.remote, a.a.offset(i), want, v)
+		err = a.a.blame(rank, err)
+	default:
+		old = T(a.a.apply(w, i, cpu.CompareSwap, uint64(v), uint64(want)))
+		err = a.a.changed(w, rank)
+	}
+	return old, named("CompareAndSwap", err)
+}
+
+var cpuOps = [...]cpu.Op{weft.Add: cpu.Add, weft.And: cpu.And, weft.Or: cpu.Or, weft.Xor: cpu.Xor, weft.Swap: cpu.Swap}
+
+func (a *array) atomicWindow(rank, i int, op weft.Op) (*window, error) {
+	if int(op) >= len(cpuOps) {
+		return nil, fmt.Errorf("%d is not an atomic operation", op)
+	}
+	return a.window(rank, i, 1)
+}
+
+// apply performs an atomic through a mapping. The owner's processor also performs
+// those that arrive as messages, so the two kinds are atomic against each other.
+func (a *array) apply(w *window, i int, op cpu.Op, v, want uint64) uint64 {
+	cpu.RaceRelease()
+	old := cpu.Atomic(a.address(w, i), a.size, op, v, want)
+	cpu.RaceAcquire()
+	return old
+}

@@ -1,0 +1,200 @@
+package shmem
+
+import (
+	"sync/atomic"
+	"unsafe" // slots lie in mapped memory
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/cpu"
+)
+
+// A board is memory that a team's members on one host share. In each exchange
+// every member fills a slot and waits for all the others' slots. That is one step
+// however many they are, so PEs that outnumber the cores each need one turn.
+//
+//	| a bell for each member | slot 0 of member 0 | slot 1 | slot 0 of member 1 | ...
+//
+// Exchanges use the two slots in turn. A member can start the next exchange while
+// others still read this one's, but cannot finish it until they have started it too.
+type board struct {
+	team  *Team
+	ranks []int // in the team; the first is the leader, who owns the memory
+	me    int   // index in ranks
+
+	region *weft.Region     // the leader's
+	remote *weft.Remote     // the others'
+	links  []*weft.Endpoint // by index: the leader has one to each member, and they to it
+
+	bells []bell
+	slots [2][]*slot
+	count uint64 // exchanges so far
+}
+
+// slotSize is the most bytes that a member passes in one exchange.
+const slotSize = 64<<10 - 32
+
+type slot struct {
+	count uint64 // of the exchange that it holds; published last
+	digest
+	_       uint64
+	payload [slotSize]byte // starts in the cache line of count
+	_       [grain]byte    // keeps the slots' first lines in different cache sets
+}
+
+func bellBytes(members int) int { return (members*bellSize + grain - 1) &^ (grain - 1) }
+
+func boardBytes(members int) int { return bellBytes(members) + 2*members*sizeOf[slot]() }
+
+// lay divides the memory of a board that was made for the given ranks, and
+// drops those of them that turned out not to share it.
+func (b *board) lay(memory []byte, shares func(rank int) bool) {
+	slots := elementsOf[slot](memory[bellBytes(len(b.ranks)):])
+	n := 0
+	for i, rank := range b.ranks {
+		if !shares(rank) {
+			continue
+		}
+		if rank == b.team.rank {
+			b.me = n
+		}
+		b.ranks[n], b.links[n] = rank, b.links[i]
+		b.slots[0], b.slots[1] = append(b.slots[0], &slots[2*n]), append(b.slots[1], &slots[2*n+1])
+		n++
+	}
+	b.ranks, b.links = b.ranks[:n], b.links[:n]
+	b.bells = unsafe.Slice(bellAt(memory), n)
+}
+
+// exchange publishes a payload and waits for everybody's. It returns d, or
+// discord unless all passed the same.
+func (b *board) exchange(d digest, payload []byte) (digest, error) {
+	b.count++
+	count, slots := b.count, b.slots[b.count&1]
+	mine := slots[b.me]
+	copy(mine.payload[:], payload)
+	mine.digest = d
+	// Pairs with the load in arrived: whoever sees the count sees the slot, and
+	// all that this PE stored in any mapping before.
+	cpu.StoreRelease64(&mine.count, count)
+
+	next := 0
+	arrived := func() bool {
+		for ; next < len(slots); next++ {
+			if next == b.me {
+				continue
+			}
+			if atomic.LoadUint64(&slots[next].count) != count {
+				return false
+			}
+			if slots[next].digest != d {
+				d = digest{}
+			}
+		}
+		return true
+	}
+	for spins := 0; !arrived(); spins++ {
+		if spins == boardSpins {
+			if err := b.team.pe.await(&b.bells[b.me], arrived); err != nil {
+				return d, err
+			}
+		}
+		cpu.Pause()
+	}
+	// Only the leader has a link to everybody, so the others wake it to wake the rest.
+	if b.me != 0 {
+		b.bells[0].ring(b.links[0])
+		return d, nil
+	}
+	for i := 1; i < len(b.bells); i++ {
+		b.bells[i].ring(b.links[i])
+	}
+	return d, nil
+}
+
+const boardSpins = 32
+
+// part returns the slot of a member in the last exchange.
+func (b *board) part(i int) []byte { return b.slots[b.count&1][i].payload[:] }
+
+// fold combines into dst what the first n members passed at off, always in their order.
+func (b *board) fold(dst []byte, off, n int, combine combiner) {
+	copy(dst, b.part(0)[off:])
+	for i := 1; i < n; i++ {
+		combine(dst, b.part(i)[off:][:len(dst)])
+	}
+}
+
+// check fails if what was read from the board may have been zeros, because its leader has left.
+func (b *board) check() error {
+	if b.bells[0].gone() {
+		return b.team.pe.blame(b.team.WorldRank(b.ranks[0]), errRevoked)
+	}
+	return nil
+}
+
+// pass is an exchange within a call that the members have agreed on.
+func (b *board) pass(payload []byte) error {
+	_, err := b.exchange(digest{}, payload)
+	return err
+}
+
+// broadcast copies the data of member root to the others.
+func (b *board) broadcast(root int, data []byte) error {
+	for ; len(data) > 0; data = data[min(len(data), slotSize):] {
+		var piece []byte
+		if b.me == root {
+			piece = data
+		}
+		if err := b.pass(piece); err != nil {
+			return err
+		}
+		if b.me != root {
+			copy(data, b.part(root))
+		}
+	}
+	return nil
+}
+
+// reduce has each member combine a share of each piece, and pass the result round.
+// An element must fit a slot.
+func (b *board) reduce(data []byte, size int, combine combiner) error {
+	for len(data) > 0 {
+		piece := data[:min(len(data), slotSize/size*size)]
+		data = data[len(piece):]
+		shares := evenly(len(piece), size, len(b.ranks))
+		if err := b.pass(piece); err != nil {
+			return err
+		}
+		mine := piece[shares(b.me):shares(b.me+1)]
+		if len(mine) > 0 {
+			b.fold(mine, shares(b.me), len(b.ranks), combine)
+		}
+		if err := b.pass(mine); err != nil {
+			return err
+		}
+		for i := range b.ranks {
+			if i != b.me {
+				copy(piece[shares(i):shares(i+1)], b.part(i))
+			}
+		}
+	}
+	return nil
+}
+
+// gather fills in the other members' blocks of data. Block i lies from starts[i] to starts[i+1].
+func (b *board) gather(data []byte, starts []int) error {
+	for done, more := 0, true; more; done += slotSize {
+		rest := func(i int) []byte { return data[min(starts[i]+done, starts[i+1]):starts[i+1]] }
+		if err := b.pass(rest(b.me)); err != nil {
+			return err
+		}
+		more = false
+		for i := range b.ranks {
+			if i != b.me {
+				copy(rest(i), b.part(i))
+			}
+			more = more || len(rest(i)) > slotSize
+		}
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package shmem
+
+import (
+	"cmp"
+
+	"github.com/weft-hpc/weft"
+)
+
+// Sum adds each element of src to that of dst. Like the functions beside it, it
+// is meant to be passed to [Reduce] and [Scan], which give it slices of equal length.
+func Sum[T weft.Number](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] += v
+	}
+}
+
+// Prod multiplies each element of dst by that of src.
+func Prod[T weft.Number](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] *= v
+	}
+}
+
+// Min keeps the lesser of each pair of elements in dst. If either is a NaN, so is the result.
+func Min[T cmp.Ordered](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] = min(dst[i], v)
+	}
+}
+
+// Max keeps the greater of each pair of elements in dst. If either is a NaN, so is the result.
+func Max[T cmp.Ordered](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] = max(dst[i], v)
+	}
+}
+
+// BitAnd keeps in each element of dst the bits that are also set in that of src.
+func BitAnd[T weft.Integer | ~int | ~uint](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] &= v
+	}
+}
+
+// BitOr sets in each element of dst the bits that are set in that of src.
+func BitOr[T weft.Integer | ~int | ~uint](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] |= v
+	}
+}
+
+// BitXor flips in each element of dst the bits that are set in that of src.
+func BitXor[T weft.Integer | ~int | ~uint](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[i] ^= v
+	}
+}

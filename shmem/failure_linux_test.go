@@ -1,0 +1,201 @@
+package shmem_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/launch"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/shmem"
+)
+
+// victimVariable holds the rank that is to die.
+const victimVariable = "WEFTTEST_VICTIM"
+
+// dying returns a program in which all PEs repeat a step until the victim is
+// killed in the middle. The rest exit as soon as they have said what they saw.
+func dying(name string, prepare func(pe *shmem.PE, victim bool) (step func() error)) string {
+	return declare(name, func(pe *shmem.PE) {
+		victim := fmt.Sprint(pe.Rank()) == os.Getenv(victimVariable)
+		a, step := get(shmem.Alloc[uint64](pe, 1)), prepare(pe, victim)
+		must(pe.Barrier())
+		if victim {
+			time.AfterFunc(30*time.Millisecond, func() {
+				fmt.Println("killed", time.Now().UnixNano())
+				must(unix.Kill(os.Getpid(), unix.SIGKILL))
+			})
+		}
+		var err error
+		for err == nil {
+			err = step()
+		}
+		fmt.Println("failed", time.Now().UnixNano(), err)
+		text := "lost rank " + os.Getenv(victimVariable) + ":"
+		fails(err, weft.ErrPeerLost, text)
+		unanswered, answered := accesses(a, pe.Rank(), 0)
+		for _, call := range append(append(unanswered, answered...), pe.Quiet, pe.Barrier, pe.Host().Barrier, a.Free) {
+			fails(call(), weft.ErrPeerLost, text)
+		}
+		if pe.Rank()%2 == 0 {
+			fails(pe.Close(), weft.ErrPeerLost, text)
+		}
+		os.Exit(0)
+	})
+}
+
+var deaths = []string{
+	dying("barrier", func(pe *shmem.PE, _ bool) func() error { return pe.Barrier }),
+	dying("reduction", func(pe *shmem.PE, _ bool) func() error {
+		data := make([]int, 20_000)
+		return func() error {
+			for i := range data {
+				data[i] = 1
+			}
+			err := shmem.Reduce(pe.World(), data, shmem.Sum)
+			for i := 0; err == nil && i < len(data); i++ {
+				if data[i] != pe.Size() {
+					panic("Reduce succeeded with a wrong sum")
+				}
+			}
+			return err
+		}
+	}),
+	dying("lock", func(pe *shmem.PE, victim bool) func() error {
+		lock := get(shmem.NewLock(pe))
+		if victim {
+			must(lock.Lock())
+		}
+		return lock.Lock
+	}),
+}
+
+func TestEveryPELearnsWhichOneWasKilled(t *testing.T) {
+	const size = 7
+	for i, s := range settings {
+		for j, death := range deaths {
+			victim := []int{0, 1, 6}[(i+j)%3] // the tree's root, a branch and a leaf
+			t.Run(fmt.Sprint(s.name, "/", death, "/", victim), func(t *testing.T) {
+				out, err := launchJob(t, s, size, death, fmt.Sprint(victimVariable, "=", victim))
+				if f, ok := errors.AsType[*launch.Failure](err); !ok || f.Rank != victim {
+					t.Fatalf("%v\n%s", err, out)
+				}
+				times := map[string][]int64{}
+				for line := range strings.Lines(out) {
+					var rank int
+					var what string
+					var at int64
+					if _, err := fmt.Sscanf(line, "[%d] %s %d", &rank, &what, &at); err != nil {
+						t.Fatalf("unexpected output:\n%s", out)
+					}
+					times[what] = append(times[what], at)
+				}
+				if len(times["killed"]) != 1 || len(times["failed"]) != size-1 {
+					t.Fatalf("not every PE failed:\n%s", out)
+				}
+				for _, at := range times["failed"] {
+					if delay := time.Duration(at - times["killed"][0]); delay > 2*time.Second {
+						t.Errorf("a PE failed only after %v", delay)
+					}
+				}
+			})
+		}
+	}
+}
+
+// cramped limits the size of rank 1's files, and so of its regions.
+var cramped = declare("cramped", func(pe *shmem.PE) {
+	if pe.Rank() == 1 {
+		must(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 32 << 20, Max: 32 << 20}))
+	}
+	err := errorOf(shmem.Alloc[byte](pe, 64<<20))
+	fails(err, nil, "file too large")
+	if pe.Rank() != 1 {
+		fails(err, nil, "failed on rank 1")
+	}
+	fails(errorOf(shmem.Alloc[byte](pe, 1<<50)), unix.ENOMEM, "memory")
+	transfers(pe)
+})
+
+func TestAllocThatFailsOnOnePEFailsOnAll(t *testing.T) {
+	for _, s := range settings {
+		t.Run(s.name, func(t *testing.T) { inProcesses(t, s, 3, cramped) })
+	}
+}
+
+// boardless leaves rank 0 unable to make regions once its connections are up.
+var boardless = declare("boardless", func(pe *shmem.PE) {
+	signals(pe)
+	if pe.Rank() == 0 {
+		must(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 200 << 10, Max: 200 << 10}))
+	}
+	collectives(get(pe.World().Split(0, 0)))
+})
+
+func TestTeamWithoutRoomForSharedMemoryUsesMessages(t *testing.T) {
+	inProcesses(t, over("shm"), 3, boardless)
+}
+
+// with changes the environment of one rank.
+func with(rank int, entry string) setting {
+	return setting{entry, func(_ *testing.T, job *launch.Job) {
+		job.Prepare = func(r int, cmd *exec.Cmd) {
+			if r == rank {
+				cmd.Env = append(cmd.Env, entry)
+			}
+		}
+	}}
+}
+
+func TestOnePEWithoutSharedMemory(t *testing.T) {
+	for _, rank := range []int{0, 2} {
+		inProcesses(t, with(rank, "WEFT_TRANSPORTS=tcp"), 4, everything)
+	}
+}
+
+func TestInitThatFailsOnOnePEFailsOnAll(t *testing.T) {
+	for entry, text := range map[string]string{"WEFT_MAX_BUFFERED=lots": "is not a size", "WEFT_SECRET=another": "authentication"} {
+		out, err := launchJob(t, with(2, entry), 4, brief)
+		if err == nil || strings.Count(out, text) != 4 || strings.Count(out, "Init: rank 2: ") != 3 {
+			t.Errorf("%s: %v\n%s", entry, err, out)
+		}
+	}
+}
+
+var aborting = declare("aborting", func(pe *shmem.PE) {
+	if pe.Rank() == 1 {
+		pe.Abort(7)
+	}
+	time.Sleep(time.Hour)
+})
+
+func TestAbortEndsEveryProcess(t *testing.T) {
+	out, err := launchJob(t, over("shm"), 3, aborting)
+	if f, ok := errors.AsType[*launch.Failure](err); !ok || f.Rank != 1 || f.Status != 7 {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+var listening = declare("listening", func(*shmem.PE) {
+	sockets := string(get(exec.Command("ss", "-Hltnp").Output()))
+	found := false
+	for line := range strings.Lines(sockets) {
+		if strings.Contains(line, fmt.Sprintf("pid=%d,", os.Getpid())) {
+			found = true
+			assert(strings.HasPrefix(strings.Fields(line)[3], "127.0.0.1:"), "listening on %s", line)
+		}
+	}
+	assert(found, "no listener in\n%s", sockets)
+})
+
+func TestJobOnOneHostListensOnLoopbackOnly(t *testing.T) {
+	rig.NeedTool(t, "ss")
+	inProcesses(t, over("tcp"), 2, listening)
+}

@@ -1,0 +1,231 @@
+package shmem
+
+import (
+	"cmp"
+	"math/bits"
+
+	"github.com/weft-hpc/weft"
+)
+
+// A group is some of a team's members, and the algorithms that they run by
+// message. Members are known by their index in it.
+type group struct {
+	team  *Team
+	ranks []int // in the team
+	me    int   // or nobody
+}
+
+const nobody = -1
+
+func (t *Team) groupOf(in func(rank int) bool) group {
+	g := group{team: t, me: nobody}
+	for rank := range t.members {
+		if in(rank) {
+			if rank == t.rank {
+				g.me = len(g.ranks)
+			}
+			g.ranks = append(g.ranks, rank)
+		}
+	}
+	return g
+}
+
+func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }
+
+// around returns the member d places after this one, or before it if d is negative.
+func (g *group) around(d int) int { return (g.me + d + len(g.ranks)) % len(g.ranks) }
+
+// A step is a send and a receive under way. Either may be missing.
+type step struct {
+	to, from   int // world ranks
+	send, recv weft.Request
+	err        error // of the dial
+}
+
+// start posts the receive first, so that the partner's message finds it waiting.
+func (g *group) start(to int, out weft.Buffer, from int, in weft.Buffer) step {
+	t, s := g.team, step{to: nobody, from: nobody}
+	if from != nobody {
+		s.from = t.WorldRank(g.ranks[from])
+		s.recv = t.pe.worker.StartRecv(weft.Match{Tag: tag(t.members[t.rank].id, channelGroup, s.from)}, in)
+	}
+	if to != nobody {
+		m := t.members[g.ranks[to]]
+		ep, err := t.pe.dial(m.world)
+		if s.to, s.err = m.world, err; err == nil {
+			s.send = ep.StartSend(tag(m.id, channelGroup, t.pe.rank), out)
+		}
+	}
+	return s
+}
+
+// finish ends both halves of a step. A failure ends the job, and with it the other half.
+func (g *group) finish(s step) error {
+	pe, err := g.team.pe, s.err
+	if s.to != nobody && err == nil {
+		_, err = s.send.Wait(pe.ctx)
+	}
+	err = pe.blame(s.to, err)
+	if s.from != nobody {
+		_, failure := s.recv.Wait(pe.ctx)
+		err = cmp.Or(err, pe.blame(s.from, failure))
+	}
+	return err
+}
+
+func (g *group) swap(to int, out weft.Buffer, from int, in weft.Buffer) error {
+	return g.finish(g.start(to, out, from, in))
+}
+
+// A division gives the offset at which a member's block starts, and for the
+// number of members the end of the last.
+type division func(i int) int
+
+// evenly divides length bytes among n members without cutting an element.
+func evenly(length, size, n int) division {
+	each, left := length/size/n, length/size%n
+	return func(i int) int { return (i*each + min(i, left)) * size }
+}
+
+// blocks returns count blocks of data from first on, in two parts since they may wrap around.
+func (g *group) blocks(data []byte, at division, first, count int) (head, tail []byte) {
+	n := len(g.ranks)
+	return data[at(first):at(min(first+count, n))], data[:at(max(first+count-n, 0))]
+}
+
+func joined(head, tail []byte) weft.Buffer {
+	if len(tail) == 0 {
+		return weft.Bytes(head)
+	}
+	return weft.Vector(head, tail)
+}
+
+// gather fills in the other members' blocks of data. Each step doubles the run of
+// blocks that a member has, for any number of members (Bruck's algorithm).
+func (g *group) gather(data []byte, at division) error {
+	for n, d := len(g.ranks), 1; d < n; d *= 2 {
+		count := min(d, n-d)
+		out, in := joined(g.blocks(data, at, g.me, count)), joined(g.blocks(data, at, g.around(d), count))
+		if err := g.swap(g.around(-d), out, g.around(d), in); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reduce runs gather backwards, combining as it goes, which leaves each member
+// with the result for its own block, and then forwards.
+func (g *group) reduce(data []byte, size int, combine combiner) error {
+	n := len(g.ranks)
+	if n == 1 {
+		return nil
+	}
+	at := evenly(len(data), size, n)
+	spare := g.team.spare(at(n / 2)) // No step moves more blocks, and the first are the largest.
+	for d := floorPowerOfTwo(n - 1); d > 0; d /= 2 {
+		count := min(d, n-d)
+		head, tail := g.blocks(data, at, g.me, count)
+		in := spare[:len(head)+len(tail)]
+		if err := g.swap(g.around(d), joined(g.blocks(data, at, g.around(d), count)), g.around(-d), weft.Bytes(in)); err != nil {
+			return err
+		}
+		if len(head) > 0 {
+			combine(head, in[:len(head)])
+		}
+		if len(tail) > 0 {
+			combine(tail, in[len(head):])
+		}
+	}
+	return g.gather(data, at)
+}
+
+// broadcast sends data down a binary tree in pieces, so that all levels work at once.
+func (g *group) broadcast(root int, data []byte) error {
+	const pieceSize = 512 << 10
+	n, none := len(g.ranks), weft.Bytes(nil)
+	place := (g.me - root + n) % n
+	member := func(place int) int {
+		if place >= n {
+			return nobody
+		}
+		return (root + place) % n
+	}
+	for ; len(data) > 0; data = data[min(len(data), pieceSize):] {
+		piece := weft.Bytes(data[:min(len(data), pieceSize)])
+		if place > 0 {
+			if err := g.swap(nobody, none, member((place-1)/2), piece); err != nil {
+				return err
+			}
+		}
+		left, right := g.start(member(2*place+1), piece, nobody, none), g.start(member(2*place+2), piece, nobody, none)
+		if err := cmp.Or(g.finish(left), g.finish(right)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scan doubles, at each step, the run of members that a prefix covers.
+func (g *group) scan(data []byte, combine combiner) error {
+	in := g.team.spare(len(data))
+	for n, d := len(g.ranks), 1; d < n; d *= 2 {
+		to, from := g.me+d, max(g.me-d, nobody)
+		if to >= n {
+			to = nobody
+		}
+		if err := g.swap(to, weft.Bytes(data), from, weft.Bytes(in)); err != nil {
+			return err
+		}
+		if from != nobody {
+			combine(data, in)
+		}
+	}
+	return nil
+}
+
+// allToAll sends each block straight to its member, a few at a time.
+func (g *group) allToAll(dst, src []byte) (err error) {
+	var steps [8]step
+	n, size := len(g.ranks), len(src)/len(g.ranks)
+	copy(dst[g.me*size:][:size], src[g.me*size:])
+	for first := 1; first < n && err == nil; first += len(steps) {
+		batch := steps[:min(len(steps), n-first)]
+		for i := range batch {
+			to, from := g.around(first+i), g.around(-first-i)
+			batch[i] = g.start(to, weft.Bytes(src[to*size:][:size]), from, weft.Bytes(dst[from*size:][:size]))
+		}
+		for _, s := range batch {
+			err = cmp.Or(err, g.finish(s))
+		}
+	}
+	return err
+}
+
+// relay is allToAll in a logarithmic number of steps and connections, for small
+// blocks. One that has k places to go makes a hop for each bit of k.
+func (g *group) relay(dst, src []byte) error {
+	n, size := len(g.ranks), len(src)/len(g.ranks)
+	spare := g.team.spare(2 * len(src))
+	held, out, in := spare[:n*size], spare[n*size:][:n/2*size], spare[(n+n/2)*size:]
+	block := func(b []byte, i int) []byte { return b[i*size:][:size] }
+	for k := range n {
+		copy(block(held, k), block(src, g.around(k)))
+	}
+	for d := 1; d < n; d *= 2 {
+		count := 0
+		for k := d; k < n; k = (k + 1) | d {
+			copy(block(out, count), block(held, k))
+			count++
+		}
+		if err := g.swap(g.around(d), weft.Bytes(out[:count*size]), g.around(-d), weft.Bytes(in)); err != nil {
+			return err
+		}
+		for k, i := d, 0; k < n; k, i = (k+1)|d, i+1 {
+			copy(block(held, k), block(in, i))
+		}
+	}
+	for k := range n {
+		copy(block(dst, g.around(-k)), block(held, k))
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+package shmem
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/pmi"
+)
+
+// Init joins the job of the launcher that started this process, and returns when
+// every PE has. A process that no launcher started is a job of one. Under a
+// launcher that starts several processes but offers no PMI-1, such as plain srun
+// or Open MPI's mpirun, Init fails and names the command to use.
+//
+// ctx bounds the whole job, not only this call: once it ends, every call on this
+// PE returns its error, and the other PEs count this one as lost.
+//
+// cfg configures the PE's worker. Unless it or the environment gives a secret,
+// rank 0 makes one and shares it through the launcher. A job on one host listens
+// on loopback only.
+//
+// A process can join its launcher's job once. It must call [PE.Close] before it exits.
+func Init(ctx context.Context, cfg weft.Config) (*PE, error) {
+	launcher, err := pmi.Join(ctx)
+	if errors.Is(err, pmi.ErrAlone) {
+		launcher, err = pmi.NewServer(1, func(int, int) {}).Connect(ctx, 0)
+	}
+	if err != nil {
+		return nil, named("Init", err)
+	}
+	pe, err := join(ctx, cfg, launcher, whereabouts(), os.Exit)
+	return pe, named("Init", err)
+}
+
+// whereabouts is the same for processes that reach each other over loopback.
+func whereabouts() string {
+	// Each part is missing on some systems, and the rest must then do.
+	name, _ := os.Hostname()
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	network, _ := os.Readlink("/proc/self/ns/net")
+	return name + " " + string(boot) + network
+}
+
+// What PEs publish through the launcher. A rank follows the keys that end in a dash.
+const (
+	keyPlace   = "weft-place-"
+	keyPlan    = "weft-plan"
+	keyAddress = "weft-address-"
+	keyFailure = "weft-failure"
+)
+
+// A plan is what rank 0 tells the others before anybody listens.
+type plan struct {
+	Version int
+	Secret  string
+	Hosts   []int // for each rank, the lowest rank in the same place
+}
+
+// planVersion changes with anything that PEs must agree on: tags, layouts and algorithms.
+const planVersion = 1
+
+func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place string, exit func(int)) (*PE, error) {
+	pe := &PE{rank: launcher.Rank, size: launcher.Size, launcher: launcher, exit: exit, peers: make([]peer, launcher.Size)}
+	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
+	for _, step := range []func() error{
+		func() error { return launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), []byte(place)) },
+		pe.publishPlan,
+		func() error { return pe.listen(cfg) },
+		pe.greetParent,
+	} {
+		if err := pe.together(step()); err != nil {
+			pe.release()
+			return nil, err
+		}
+	}
+	err := pe.watchTree()
+	if err == nil {
+		err = pe.formTeams()
+	}
+	if err != nil {
+		pe.fail(pe.rank, err.Error())
+		pe.release()
+		return nil, err
+	}
+	return pe, nil
+}
+
+// together ends a step of joining, and fails on every PE if it failed on any.
+// A PE that simply left would leave the others waiting under some launchers.
+func (pe *PE) together(err error) error {
+	if err != nil {
+		// Several PEs may write this key, so the value must fit one of the launcher's.
+		const maxText = 360
+		text := fmt.Appendf(nil, "rank %d: %v", pe.rank, err)
+		_ = pe.launcher.Put(pe.ctx, keyFailure, text[:min(len(text), maxText)])
+	}
+	if err := cmp.Or(err, pe.launcher.Barrier(pe.ctx)); err != nil {
+		return cmp.Or(pe.err(), err)
+	}
+	if text, err := pe.launcher.Get(pe.ctx, keyFailure); err == nil {
+		return errorOf(weft.ErrPeerLost, "%s", text)
+	}
+	return nil
+}
+
+func (pe *PE) publishPlan() error {
+	if pe.rank != 0 {
+		return nil
+	}
+	p := plan{Version: planVersion, Secret: rand.Text(), Hosts: make([]int, pe.size)}
+	first := make(map[string]int)
+	for rank := range p.Hosts {
+		place, err := pe.launcher.Get(pe.ctx, keyPlace+strconv.Itoa(rank))
+		if err != nil {
+			return err
+		}
+		if _, ok := first[string(place)]; !ok {
+			first[string(place)] = rank
+		}
+		p.Hosts[rank] = first[string(place)]
+	}
+	text, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	return pe.launcher.Put(pe.ctx, keyPlan, text)
+}
+
+func (pe *PE) readPlan() (p plan, err error) {
+	text, err := pe.launcher.Get(pe.ctx, keyPlan)
+	if err != nil {
+		return p, err
+	}
+	if json.Unmarshal(text, &p) != nil || p.Version != planVersion || len(p.Hosts) != pe.size {
+		return p, errorOf(weft.ErrVersion, "rank 0 runs another version of package shmem")
+	}
+	return p, nil
+}
+
+func (pe *PE) listen(cfg weft.Config) error {
+	p, err := pe.readPlan()
+	if err != nil {
+		return err
+	}
+	pe.hosts = p.Hosts
+	if len(cfg.Secret) == 0 && os.Getenv(config.EnvSecret) == "" && os.Getenv(config.EnvSecretFile) == "" {
+		cfg.Secret = []byte(p.Secret)
+	}
+	if pe.worker, err = weft.NewWorker(cfg); err != nil {
+		return err
+	}
+	if err := pe.waiter.open(pe.worker); err != nil {
+		return err
+	}
+	addr := "127.0.0.1:0"
+	if slices.Max(p.Hosts) > 0 {
+		addr = ":0"
+	}
+	listener, err := pe.worker.Listen(addr)
+	if err != nil {
+		return err
+	}
+	pe.background.Go(func() {
+		// The worker serves accepted endpoints, and closes them in the end.
+		for {
+			if _, err := listener.Accept(pe.ctx); err != nil {
+				return
+			}
+		}
+	})
+	return pe.launcher.Put(pe.ctx, keyAddress+strconv.Itoa(pe.rank), []byte(listener.DialString()))
+}
+
+// formTeams makes the world, which finds out who really shares memory, and then the host's team.
+func (pe *PE) formTeams() (err error) {
+	everybody := make([]member, pe.size)
+	for rank := range everybody {
+		everybody[rank] = member{rank, worldID}
+	}
+	if pe.world, err = newTeam(pe, everybody); err != nil {
+		return err
+	}
+	pe.hosts = pe.world.leaderOf
+	var near []member
+	for rank, host := range pe.hosts {
+		if host == pe.hosts[pe.rank] {
+			near = append(near, member{rank, hostID})
+		}
+	}
+	pe.lastTeam.Store(hostID)
+	pe.host, err = newTeam(pe, near)
+	return err
+}

@@ -1,0 +1,218 @@
+package shmem
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/cpu"
+)
+
+// Every collective begins with a meeting, whose messages are the same whatever
+// the call. So members that disagree about the call find out, rather than wait
+// for each other in different algorithms. A small payload is combined on the way,
+// which makes the meeting the whole of a barrier or a short reduction.
+
+type operation uint8
+
+const (
+	opDiscord operation = iota // the members do not agree, or one has a bad argument
+	opExplain
+	opBarrier
+	opBroadcast
+	opReduce
+	opScan
+	opCollect
+	opAllToAll
+	opSplit
+	opCloseTeam
+	opAlloc
+	opGrow
+	opFree
+	opNewLock
+	opClose
+)
+
+// A call is what the members must agree on.
+type call struct {
+	op   operation
+	size int // of an element; for a broadcast, the root
+	n    int // elements; for a broadcast, bytes; for Free, the array's id
+}
+
+// A digest is a call as it travels. The zero digest stands for discord.
+type digest struct{ what, n uint64 }
+
+const digestSize = 16
+
+func (c call) digest() digest { return digest{uint64(c.size)<<8 | uint64(c.op), uint64(c.n)} }
+
+func (c call) String() string {
+	elements := fmt.Sprintf(" with %d elements of %d bytes", c.n, c.size)
+	return map[operation]string{
+		opBarrier:   "Barrier",
+		opBroadcast: fmt.Sprintf("Broadcast with %d bytes from root %d", c.n, c.size),
+		opReduce:    "Reduce" + elements,
+		opScan:      "Scan" + elements,
+		opCollect:   fmt.Sprintf("Collect with elements of %d bytes", c.size),
+		opAllToAll:  "AllToAll" + elements,
+		opSplit:     "Split",
+		opCloseTeam: "Team.Close",
+		opAlloc:     "Alloc" + elements,
+		opFree:      fmt.Sprintf("Free on allocation number %d", c.n),
+		opNewLock:   "NewLock",
+		opClose:     "Close",
+	}[c.op]
+}
+
+// A combiner is a combine function on bytes. It is given whole elements.
+type combiner func(dst, src []byte)
+
+// sizeMeetings bounds a meeting's payload, of which each member of a board reads everybody's.
+func (t *Team) sizeMeetings() {
+	const least, most, perBoard = 64, 2 << 10, 32 << 10
+	crowd, counts := 0, make([]int, len(t.members))
+	for _, leader := range t.leaderOf {
+		counts[leader]++
+		crowd = max(crowd, counts[leader])
+	}
+	t.small = min(max(perBoard/crowd, least), most)
+	t.mine, t.theirs = aligned(digestSize+t.small), aligned(digestSize+t.small)
+}
+
+// synchronize completes this PE's operations, and then meets.
+func (t *Team) synchronize(c call, problem error) error {
+	if err := t.pe.complete(); err != nil {
+		return err
+	}
+	return t.agree(c, problem)
+}
+
+// agree is a meeting without a payload. If any member has a problem, all fail.
+func (t *Team) agree(c call, problem error) error {
+	_, err := t.meet(c, problem, nil, nil)
+	return err
+}
+
+// meet returns the combination of every member's payload of at most t.small bytes,
+// which lasts until the next meeting. On a flat team combine may be nil instead,
+// and the payload as large as a slot: the caller then reads the board.
+func (t *Team) meet(c call, problem error, payload []byte, combine combiner) (result []byte, err error) {
+	d, b := c.digest(), t.board
+	if problem != nil {
+		d = digest{}
+	}
+	if combine != nil {
+		result = t.mine[digestSize:][:len(payload)]
+	}
+	cpu.RaceRelease()
+	if b == nil {
+		copy(result, payload)
+	} else if d, err = b.exchange(d, payload); err != nil {
+		return nil, err
+	} else if d != (digest{}) && len(result) > 0 {
+		b.fold(result, 0, len(b.ranks), combine)
+	}
+	if len(t.leaders.ranks) > 1 {
+		if d, err = t.meetHosts(d, result, combine); err != nil {
+			return nil, err
+		}
+	}
+	cpu.RaceAcquire()
+	if d == (digest{}) {
+		return nil, t.explain(c, problem)
+	}
+	return result, nil
+}
+
+// meetHosts takes what each host has combined to all the others.
+func (t *Team) meetHosts(d digest, result []byte, combine combiner) (_ digest, err error) {
+	var news []byte
+	if t.leads(t.rank) {
+		if d, err = t.meetLeaders(d, len(result), combine); err != nil || t.board == nil {
+			return d, err
+		}
+		news = result
+	}
+	if d, err = t.board.exchange(d, news); err == nil {
+		copy(result, t.board.part(0))
+	}
+	return d, err
+}
+
+// meetLeaders combines the n bytes of payload in t.mine by recursive doubling.
+// Leaders beyond a power of two leave theirs with a partner and get the result back.
+func (t *Team) meetLeaders(d digest, n int, combine combiner) (digest, error) {
+	g, none := &t.leaders, weft.Bytes(nil)
+	mine, theirs := &elementsOf[digest](t.mine)[0], &elementsOf[digest](t.theirs)[0]
+	*mine = d
+	out, in := weft.Bytes(t.mine[:digestSize+n]), weft.Bytes(t.theirs)
+	ours, others := t.mine[digestSize:][:n], t.theirs[digestSize:][:n]
+	absorb := func(from int) {
+		switch {
+		case *theirs != *mine || *mine == digest{}:
+			*mine = digest{}
+		case n == 0:
+		case from > g.me:
+			combine(ours, others)
+		default: // Both partners combine in the same order, to get the same bits.
+			combine(others, ours)
+			copy(ours, others)
+		}
+	}
+	power := floorPowerOfTwo(len(g.ranks))
+	if g.me >= power {
+		err := g.swap(g.me-power, out, g.me-power, in)
+		copy(ours, others)
+		return *theirs, err
+	}
+	extra := g.me + power
+	if extra < len(g.ranks) {
+		if err := g.swap(nobody, none, extra, in); err != nil {
+			return d, err
+		}
+		absorb(extra)
+	}
+	for bit := 1; bit < power; bit <<= 1 {
+		if err := g.swap(g.me^bit, out, g.me^bit, in); err != nil {
+			return d, err
+		}
+		absorb(g.me ^ bit)
+	}
+	if extra < len(g.ranks) {
+		return *mine, g.swap(extra, out, nobody, none)
+	}
+	return *mine, nil
+}
+
+// explain follows discord, which all members have seen, and finds its cause.
+func (t *Team) explain(c call, problem error) error {
+	const problemMark = "!"
+	if t.board != nil {
+		if err := t.board.check(); err != nil {
+			return err
+		}
+	}
+	story := c.String()
+	if problem != nil {
+		story = problemMark + problem.Error()
+	}
+	stories, err := t.gatherParts(call{op: opExplain}, []byte(story))
+	if problem != nil {
+		return problem
+	}
+	if err != nil {
+		return err
+	}
+	for rank, story := range stories {
+		if text, ok := bytes.CutPrefix(story, []byte(problemMark)); ok {
+			return fmt.Errorf("the collective call failed on rank %d: %s", t.WorldRank(rank), text)
+		}
+	}
+	other := len(stories) - 1
+	for other > 0 && bytes.Equal(stories[other], stories[0]) {
+		other--
+	}
+	return fmt.Errorf("the PEs disagree: rank %d called %s, but rank %d called %s",
+		t.WorldRank(0), stories[0], t.WorldRank(other), stories[other])
+}

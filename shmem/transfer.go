@@ -1,0 +1,105 @@
+package shmem
+
+import (
+	"errors"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/cpu"
+)
+
+// Put copies src to a rank's copy, from index i on. When it returns src may be
+// reused, but the data may not have arrived: see [PE.Fence] and [PE.Quiet].
+func (a Array[T]) Put(rank, i int, src []T) error {
+	w, err := a.a.window(rank, i, len(src))
+	switch {
+	case err != nil:
+	case w.base == nil:
+		err = a.a.put(w, rank, i, bytesOf(src))
+	default:
+		cpu.RaceRelease()
+		if len(src) == 1 {
+			*(*T)(a.a.address(w, i)) = src[0]
+		} else {
+			copy(a.through(w, i, len(src)), src)
+		}
+		err = a.a.changed(w, rank)
+	}
+	if err != nil {
+		return a.a.unanswered("Put", err)
+	}
+	return nil
+}
+
+func (a *array) put(w *window, rank, i int, src []byte) error {
+	a.pe.order(rank)
+	return a.sent(w, rank, w.remote.Put(a.pe.ctx, a.offset(i), src))
+}
+
+// Get fills dst from a rank's copy, from index i on, and returns when it has.
+func (a Array[T]) Get(rank, i int, dst []T) error {
+	w, err := a.a.window(rank, i, len(dst))
+	switch {
+	case err != nil:
+	case w.base == nil:
+		err = a.a.blame(rank, w.remote.Get(a.a.pe.ctx, a.a.offset(i), bytesOf(dst)))
+	default:
+		copy(dst, a.through(w, i, len(dst)))
+		cpu.RaceAcquire()
+		err = a.a.read(w, rank)
+	}
+	return named("Get", err)
+}
+
+// StartPut is [Array.Put] that does not wait for src to be read. Leave src
+// unchanged until the next [PE.Quiet] or barrier has returned.
+func (a Array[T]) StartPut(rank, i int, src []T) error {
+	w, err := a.a.window(rank, i, len(src))
+	if err != nil {
+		return a.a.unanswered("StartPut", err)
+	}
+	if w.base != nil {
+		return a.Put(rank, i, src)
+	}
+	a.a.pe.order(rank)
+	err = a.a.pe.track(rank, w.remote.StartPut(a.a.offset(i), weft.Bytes(bytesOf(src))))
+	return a.a.unanswered("StartPut", a.a.sent(w, rank, err))
+}
+
+// StartGet is [Array.Get] that does not wait. Leave dst alone until the next
+// [PE.Quiet] or barrier has returned, when it holds the data.
+func (a Array[T]) StartGet(rank, i int, dst []T) error {
+	w, err := a.a.window(rank, i, len(dst))
+	switch {
+	case err != nil:
+	case w.base == nil:
+		err = a.a.pe.track(rank, w.remote.StartGet(a.a.offset(i), weft.Bytes(bytesOf(dst))))
+	default:
+		err = errors.Unwrap(a.Get(rank, i, dst))
+	}
+	return a.a.unanswered("StartGet", err)
+}
+
+// PutSignal is [Array.Put] followed by an [Update] of element j of sig on the same
+// rank, which takes effect only after the data has arrived. The target can wait
+// for it with [WaitUntil] and then read the data. Use [weft.Swap] to set the
+// signal and [weft.Add] to count. If any argument is bad, nothing is written.
+func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op weft.Op, v uint64) error {
+	w, err := a.a.window(rank, i, len(src))
+	if err == nil {
+		_, err = sig.a.atomicWindow(rank, j, op)
+	}
+	if err == nil && sig.a.pe != a.a.pe {
+		err = errors.New("the signal array belongs to another PE")
+	}
+	if err != nil {
+		return a.a.unanswered("PutSignal", err)
+	}
+	if err := a.Put(rank, i, src); err != nil {
+		return err
+	}
+	if w.base == nil {
+		w.ep.Fence()
+	}
+	cpu.StoreFence()
+	return Update(sig, rank, j, op, v)
+}
