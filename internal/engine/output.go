@@ -211,13 +211,27 @@ func (e *Endpoint) emit(h transport.Header, o *op, inPlace bool) int {
 		}
 		return n
 	}
-	room := e.reserve(min(n, e.route.fragment))
+	return e.emitBuffered(h, nil, o, min(n, e.route.fragment))
+}
+
+// emitBuffered sends prefix and the next n bytes of o through the link's buffers.
+func (e *Endpoint) emitBuffered(h transport.Header, prefix []byte, o *op, n int) int {
+	if len(prefix) == 0 {
+		// The link may know a faster way to copy one run.
+		if run := o.buf.Piece(o.off, n); len(run) == n {
+			if !e.send(h, run) {
+				return blocked
+			}
+			return n
+		}
+	}
+	room := e.reserve(len(prefix) + n)
 	if room == nil {
 		return blocked
 	}
-	o.buf.Pack(room, o.off)
+	o.buf.Pack(room[copy(room, prefix):], o.off)
 	e.link.Commit(h)
-	return len(room)
+	return n
 }
 
 // release follows a caller's send on a link that batches.

@@ -57,20 +57,11 @@ func (e *Endpoint) startEager(o *op, inPlace bool) int {
 	if o.kind == opActive {
 		h = transport.Header{Op: wire.Active, Aux: uint16(o.tag), A: uint64(len(header)), B: uint64(o.size)}
 	}
-	if inPlace || o.size == 0 {
-		if !e.send(h, header) {
-			return blocked
-		}
-		return 0
-	}
 	n := min(o.size, e.route.fragment-len(header))
-	room := e.reserve(len(header) + n)
-	if room == nil {
-		return blocked
+	if inPlace {
+		n = 0
 	}
-	o.buf.Pack(room[copy(room, header):], 0)
-	e.link.Commit(h)
-	return n
+	return e.emitBuffered(h, header, o, n)
 }
 
 // partialMessage is the eager message whose frames are arriving. It goes either
