@@ -1,8 +1,10 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
 	"testing"
 	"time"
 
@@ -10,8 +12,15 @@ import (
 )
 
 // Patience bounds every call made with a Side's context, so that a hang fails
-// one test. A long test raises it before it connects.
-var Patience = time.Minute
+// one test. A long test raises it before it connects, and WEFTTEST_PATIENCE
+// replaces it.
+var Patience = func() time.Duration {
+	d, err := time.ParseDuration(cmp.Or(os.Getenv("WEFTTEST_PATIENCE"), "1m"))
+	if err != nil {
+		panic("WEFTTEST_PATIENCE: " + err.Error())
+	}
+	return d
+}()
 
 // T is the part of testing.TB that a peer's role has too.
 type T interface {
