@@ -3,6 +3,7 @@ package perf
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,28 +18,41 @@ const (
 	settleTime = 100 * time.Millisecond
 )
 
+// A connection is what the driver keeps from one run to the next.
+type connection struct {
+	worker  *weft.Worker
+	address string
+	ep      *weft.Endpoint
+	idle    []*weft.Endpoint // kept while the runs ask for as many
+}
+
 // A driver is the active side of one run.
 type driver struct {
 	*side
-	dial func(context.Context) (*weft.Endpoint, error)
+	conn *connection
 
-	idle      []*weft.Endpoint
-	protocols map[string]uint64
-	bulkSent  atomic.Int64
-	bulkStop  atomic.Bool
+	protocols   map[string]uint64
+	operations  int64 // in all rounds, like protocols and allocations
+	allocations uint64
+	bulkSent    atomic.Int64
+	bulkStop    atomic.Bool
 }
 
-// drive makes one run on ep. After an error the endpoint is of no further use.
-func drive(ctx context.Context, w *weft.Worker, ep *weft.Endpoint, spec Spec, dial func(context.Context) (*weft.Endpoint, error)) (Result, error) {
-	d := &driver{side: newSide(ctx, w, ep, spec), dial: dial, protocols: map[string]uint64{}}
+// drive makes one run. After an error the connection is of no further use.
+func (c *connection) drive(ctx context.Context, spec Spec) (Result, error) {
+	if len(c.idle) != spec.IdleEndpoints || spec.Test == Idle {
+		for _, idle := range c.idle {
+			idle.Close()
+		}
+		c.idle = nil
+	}
+	w, ep := c.worker, c.ep
+	d := &driver{side: newSide(ctx, w, ep, spec), conn: c, protocols: map[string]uint64{}}
 	result := Result{
 		Test: spec.Test, Transport: ep.Transport(), Size: spec.Size, Memory: spec.Memory,
 		Goroutines: spec.Goroutines, IdleEndpoints: spec.IdleEndpoints,
 	}
 	err := d.close(d.run(&result))
-	for _, idle := range d.idle {
-		idle.Close()
-	}
 	if err == nil {
 		return result, nil
 	}
@@ -139,6 +153,7 @@ func (d *driver) time(work workload, result *Result) error {
 	result.MeanNanos = timing.Nanos() / legs
 	result.OpsPerSecond = float64(result.Operations) / result.Seconds
 	result.BytesPerSecond = result.OpsPerSecond * float64(d.spec.Size)
+	result.AllocationsPerOp = float64(d.allocations) / float64(d.operations) / legs
 	result.Protocols = d.protocols
 	if !work.timed {
 		return nil
@@ -162,10 +177,10 @@ func (d *driver) round(n int) (time.Duration, error) {
 	if err := sendControl(d.ctx, d.ep, tagControl, order{Round: n}); err != nil {
 		return 0, err
 	}
-	before := d.worker.Stats()
 	if _, err := recvControl[reply](d.ctx, d.ep); err != nil {
 		return 0, err
 	}
+	before, allocated := d.worker.Stats(), allocations()
 	work := d.spec.Test.workload().drive
 	start := time.Now()
 	err := d.runLanes(work, n)
@@ -173,6 +188,8 @@ func (d *driver) round(n int) (time.Duration, error) {
 		_, err = d.ep.Recv(d.ctx, tagDone, nil)
 	}
 	elapsed := time.Since(start)
+	d.allocations += allocations() - allocated
+	d.operations += int64(n) * int64(len(d.lanes))
 	for series, uses := range d.worker.Stats().Counters {
 		if name, ok := strings.CutPrefix(series, `protocol_uses{protocol="`); ok && uses > before.Counters[series] {
 			name, _, _ = strings.Cut(name, `"`)
@@ -182,9 +199,16 @@ func (d *driver) round(n int) (time.Duration, error) {
 	return elapsed, err
 }
 
+// allocations counts the objects that this process has allocated.
+func allocations() uint64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return m.Mallocs
+}
+
 // openIdle dials the idle endpoints and uses each once, as a real peer would.
 func (d *driver) openIdle() error {
-	if d.spec.IdleEndpoints == 0 {
+	if d.spec.IdleEndpoints == len(d.conn.idle) {
 		return nil
 	}
 	if err := sendControl(d.ctx, d.ep, tagControl, order{Greet: d.spec.IdleEndpoints}); err != nil {
@@ -192,9 +216,9 @@ func (d *driver) openIdle() error {
 	}
 	var buf [8]byte
 	for i := range d.spec.IdleEndpoints {
-		ep, err := d.dial(d.ctx)
+		ep, err := d.worker.Dial(d.ctx, d.conn.address)
 		if err == nil {
-			d.idle = append(d.idle, ep)
+			d.conn.idle = append(d.conn.idle, ep)
 			err = ep.Send(d.ctx, tagGreeting, buf[:])
 		}
 		if err == nil {

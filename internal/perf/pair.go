@@ -164,11 +164,11 @@ func playDriver(ctx context.Context, parent *child.Link) error {
 		return err
 	}
 	defer w.Close()
-	dial := func(ctx context.Context) (*weft.Endpoint, error) { return w.Dial(ctx, address) }
-	ep, err := dial(ctx)
+	ep, err := w.Dial(ctx, address)
 	if err != nil {
 		return err
 	}
+	conn := &connection{worker: w, address: address, ep: ep}
 	if err := parent.Send(ep.Transport()); err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func playDriver(ctx context.Context, parent *child.Link) error {
 		} else if err != nil {
 			return err
 		}
-		result, err := drive(ctx, w, ep, spec, dial)
+		result, err := conn.drive(ctx, spec)
 		if err != nil {
 			return err
 		}

@@ -100,8 +100,9 @@ type Result struct {
 	P99Nanos  float64 `json:"p99_nanos,omitempty"`
 	P999Nanos float64 `json:"p999_nanos,omitempty"`
 
-	// Protocols counts the driver's uses of each protocol, warm-up included.
-	Protocols map[string]uint64 `json:"protocols,omitempty"`
+	// These count what the driver did, warm-up included.
+	AllocationsPerOp float64           `json:"allocations_per_op"`
+	Protocols        map[string]uint64 `json:"protocols,omitempty"` // uses of each
 
 	BulkBytesPerSecond float64 `json:"bulk_bytes_per_second,omitempty"`
 

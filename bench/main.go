@@ -1,0 +1,183 @@
+// Command bench measures weft beside its peers: UCX, OpenSHMEM, gRPC over plain
+// TCP and plain net.Conn. It prints a Markdown table of the ratios, and says
+// which targets are met. README.md describes the rows and the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/perf/child"
+)
+
+type options struct {
+	rows, skip *regexp.Regexp
+	sweep      string
+	sizes      []int
+	pairs      int
+	duration   time.Duration
+	peers      string
+	list       bool
+	load       []string
+	json, plot string
+	profile    string
+}
+
+func main() {
+	child.Main()
+	o, err := parseOptions(os.Args[1:], os.Stderr)
+	if errors.Is(err, flag.ErrHelp) {
+		return
+	} else if err != nil {
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err = o.run(ctx, os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// parseOptions prints its errors itself, as package flag does.
+func parseOptions(args []string, stderr io.Writer) (options, error) {
+	o := options{sizes: sweepSizes}
+	f := flag.NewFlagSet("bench", flag.ContinueOnError)
+	f.SetOutput(stderr)
+	pattern := func(into **regexp.Regexp) func(string) error {
+		return func(text string) (err error) {
+			*into, err = regexp.Compile(text)
+			return err
+		}
+	}
+	f.Func("rows", "run only the rows whose names match this `regexp`", pattern(&o.rows))
+	f.Func("skip", "leave out the rows whose names match this `regexp`", pattern(&o.skip))
+	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against UCX (`sizes`) or against each forced protocol (protocols)")
+	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 16MiB)", func(text string) (err error) {
+		o.sizes, err = parseSizes(text)
+		return err
+	})
+	f.IntVar(&o.pairs, "pairs", 9, "pairs of runs for each row")
+	f.DurationVar(&o.duration, "duration", 60*time.Millisecond, "length of one run")
+	f.StringVar(&o.peers, "peers", defaultPeers(), "the `directory` in which UCX and Open MPI are installed")
+	f.BoolVar(&o.list, "list", false, "list the rows and exit")
+	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")
+	f.StringVar(&o.plot, "plot", "", "also draw the table in this SVG `file`")
+	f.Func("load", "measure nothing, but show these JSON `files`; a later row replaces its namesake", func(text string) error {
+		o.load = append(o.load, config.ParseList(text)...)
+		return nil
+	})
+	f.StringVar(&o.profile, "cpuprofile", "", "have weft's processes write CPU profiles to `name`.driver and name.responder; use it with one row")
+	err := f.Parse(args)
+	switch {
+	case err != nil:
+		return o, err
+	case f.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q; choose rows with -rows", f.Arg(0))
+	case o.pairs < 1 || o.duration <= 0:
+		err = errors.New("-pairs and -duration must be above zero")
+	case sweeps[o.sweep] == nil:
+		err = fmt.Errorf("-sweep: %q is not a sweep; want sizes or protocols", o.sweep)
+	default:
+		return o, nil
+	}
+	fmt.Fprintln(stderr, err)
+	return o, err
+}
+
+func parseSizes(text string) ([]int, error) {
+	var sizes []int
+	for _, item := range config.ParseList(text) {
+		size, err := config.ParseSize(item)
+		if err != nil {
+			return nil, err
+		}
+		if size < 1 || size > 1<<30 {
+			return nil, fmt.Errorf("%q is out of range; want 1B to 1GiB", item)
+		}
+		sizes = append(sizes, int(size))
+	}
+	return sizes, nil
+}
+
+func (o options) excludes(name string) bool {
+	return o.rows != nil && !o.rows.MatchString(name) || o.skip != nil && o.skip.MatchString(name)
+}
+
+var errNoRows = errors.New("no row is selected; -list shows their names")
+
+func (o options) run(ctx context.Context, out io.Writer) error {
+	if o.load != nil {
+		return o.show(out)
+	}
+	rows := slices.DeleteFunc(sweeps[o.sweep](o.sizes), func(r row) bool { return o.excludes(r.name) })
+	if len(rows) == 0 {
+		return errNoRows
+	}
+	if o.list {
+		for _, r := range rows {
+			fmt.Fprintln(out, r.name)
+		}
+		return nil
+	}
+	l, err := newLab(o, rows)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	rec := record{Host: describeHost(l), Pairs: o.pairs}
+	t := newTable(out, rec)
+	var failures []error
+	for _, r := range rows {
+		result, err := l.measure(ctx, r, o.pairs)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err != nil {
+			result.Error = err.Error()
+			failures = append(failures, fmt.Errorf("%s: %w", r.name, err))
+		}
+		t.add(result)
+		rec.Rows = append(rec.Rows, result)
+	}
+	t.finish()
+	return errors.Join(append(failures, o.save(rec))...)
+}
+
+// show presents earlier runs as one.
+func (o options) show(out io.Writer) error {
+	rec, err := loadRecords(o.load)
+	if err != nil {
+		return err
+	}
+	if rec.Rows = slices.DeleteFunc(rec.Rows, func(r result) bool { return o.excludes(r.Name) }); len(rec.Rows) == 0 {
+		return errNoRows
+	}
+	t := newTable(out, rec)
+	for _, r := range rec.Rows {
+		t.add(r)
+	}
+	t.finish()
+	return o.save(rec)
+}
+
+func (o options) save(rec record) (err error) {
+	if o.json != "" {
+		err = rec.save(o.json)
+	}
+	if o.plot != "" {
+		err = errors.Join(err, rec.plot(o.plot))
+	}
+	return err
+}
