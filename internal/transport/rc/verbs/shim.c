@@ -7,6 +7,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 // The library's exported functions, with the versions whose signatures the header
 // gives. Posting and polling are inline there, and go through the context.
@@ -195,5 +197,13 @@ int weft_notices(uintptr_t device) {
 	int gone = errno != EAGAIN && errno != EINTR;
 	if (count)
 		lib.ibv_ack_cq_events(d->cq, count);
-	return gone ? -1 : count;
+	if (!gone)
+		return count;
+	// The channel would stay readable for ever, and its poller never sleep.
+	int silent = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (silent >= 0) {
+		dup3(silent, d->channel->fd, O_CLOEXEC);
+		close(silent);
+	}
+	return -1;
 }

@@ -1,0 +1,5 @@
+//go:build !(rdma && cgo)
+
+package rdma
+
+const tagged = false
