@@ -96,13 +96,15 @@ func epollNow(fd int, events []event) []event {
 }
 
 func (s *system) wait(d time.Duration) bool {
-	_ = s.outer.SetReadDeadline(time.Now().Add(d))
+	deadline := time.Now().Add(d)
+	_ = s.outer.SetReadDeadline(deadline)
 	// An interrupt either is seen here or moves the deadline after this did.
 	if s.interrupted.Swap(false) {
 		return true
 	}
 	err := s.raw.Read(s.fired)
-	return s.interrupted.Swap(false) || err == nil
+	// An interrupt that an earlier wait has seen may move the deadline only now.
+	return s.interrupted.Swap(false) || err == nil || time.Now().Before(deadline)
 }
 
 func (s *system) interrupt() {
