@@ -3,12 +3,14 @@ package engine
 // An endpoint whose link has no RDMA opens a second, for device atomics alone.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
+	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 type sideLinks struct {
@@ -113,16 +115,31 @@ func (e *Endpoint) dialSide(ctx context.Context, fabric transport.Fabric) error 
 		}
 		return err
 	}
-	e.sideOut, err = e.startSide(pending, address, true)
-	return err
+	link, err := pending.Connect(address, nil)
+	if err != nil {
+		return err
+	}
+	// Without a path between the devices, the first atomic would end the endpoint.
+	e.w.unlock()
+	err = wireup.Prove(ctx, link)
+	e.w.lock()
+	if err = cmp.Or(err, e.usable()); err == nil {
+		err = link.Start(&e.w.set, sideReceiver{e, true})
+	}
+	if err != nil {
+		link.Close()
+		return err
+	}
+	e.sideOut = link
+	return nil
 }
 
-func (e *Endpoint) startSide(pending transport.Pending, address []byte, out bool) (transport.Link, error) {
+func (e *Endpoint) acceptSide(pending transport.Pending, address []byte) (transport.Link, error) {
 	link, err := pending.Connect(address, nil)
 	if err != nil {
 		return nil, err
 	}
-	if err := link.Start(&e.w.set, sideReceiver{e, out}); err != nil {
+	if err := link.Start(&e.w.set, sideReceiver{e, false}); err != nil {
 		e.retireSide(link)
 		return nil, err
 	}
@@ -138,7 +155,7 @@ func (e *Endpoint) onSide(id uint64, peer []byte) {
 	if err == nil {
 		address := pending.Address()
 		e.retireSide(e.sideIn)
-		if e.sideIn, err = e.startSide(pending, append([]byte(nil), peer...), false); err == nil {
+		if e.sideIn, err = e.acceptSide(pending, append([]byte(nil), peer...)); err == nil {
 			e.reply(id, wire.OK, 0, address)
 			return
 		}

@@ -24,6 +24,7 @@ type ordering struct {
 
 	deviceWrites, deviceSettled uint64
 	deviceAtomics               int // past the gate and unfinished
+	deviceBytes                 int // the sum of its ops'
 
 	held             atomic.Bool // mapped operations must take the lock
 	firstFault       error

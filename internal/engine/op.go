@@ -86,6 +86,8 @@ type transfer struct {
 	inflight int  // RDMA operations that have not completed
 	deadline time.Duration
 
+	deviceBytes int // of its registered buffer, in requests that have not completed
+
 	id       uint64 // of its offer or question
 	off, end int    // what this side has still to move
 	pulled   span   // what the peer has still to move

@@ -13,8 +13,13 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// maxDeviceStep bounds one request, so that other traffic passes a large transfer.
-const maxDeviceStep = 1 << 20
+// What a device has been given cannot be passed or taken back. So a request is at
+// most maxDeviceStep, and an endpoint has about maxDeviceBytes under way: several
+// round trips' worth at 400 Gbit/s.
+const (
+	maxDeviceStep  = 512 << 10
+	maxDeviceBytes = 2 << 20
+)
 
 func (c costing) reachesDevice() bool {
 	return c.caps.MaxTransfer > 0 && c.key.Remote() == choose.Registered && c.key.Class() == layout.Contiguous
@@ -110,9 +115,11 @@ func (e *Endpoint) stepDeviceFetch(o *op) int {
 
 // stepDevice posts one put or get for the next bytes of o, which start at base.
 func (e *Endpoint) stepDevice(o *op, base transport.Target) int {
-	limit := min(e.route.caps.MaxTransfer, maxDeviceStep)
+	limit := e.deviceStep()
 	if o.registration == nil {
-		limit = e.route.caps.MaxBounce
+		limit = e.route.caps.MaxBounce // and the link has few such buffers
+	} else if e.deviceBytes >= maxDeviceBytes {
+		return blocked
 	}
 	piece := o.buf.Piece(o.off, min(o.end-o.off, limit))
 	base.Addr += uint64(o.off)
@@ -134,7 +141,23 @@ func (e *Endpoint) stepDevice(o *op, base transport.Target) int {
 	if done != nil {
 		o.inflight++
 	}
+	if o.registration != nil {
+		o.deviceBytes += len(piece)
+		e.deviceBytes += len(piece)
+	}
 	return len(piece)
+}
+
+func (e *Endpoint) deviceStep() int { return min(e.route.caps.MaxTransfer, maxDeviceStep) }
+
+// landed accounts for o's oldest request. Each but its last is a whole step.
+func (e *Endpoint) landed(o *op) {
+	if e.deviceBytes >= maxDeviceBytes && e.err == nil {
+		e.stir()
+	}
+	n := min(o.deviceBytes, e.deviceStep())
+	o.deviceBytes -= n
+	e.deviceBytes -= n
 }
 
 // stepDeviceAccess posts one piece of a put or get.
@@ -177,6 +200,7 @@ func (o *op) Complete(old uint64, err error) {
 	e := o.ep
 	cpu.RaceAcquire()
 	o.inflight--
+	e.landed(o)
 	switch {
 	case o.ending:
 		e.w.chores = true

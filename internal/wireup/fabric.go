@@ -86,6 +86,20 @@ type prover interface {
 	Prove(ctx context.Context) error
 }
 
+// An adopter is a link that can own its control connection before Start, so
+// that the peer notices even if it is closed without ever starting.
+type adopter interface{ Adopt() }
+
+// Prove shows that an RDMA link that has not been started reaches its peer.
+func Prove(ctx context.Context, link transport.Link) error {
+	if p, ok := link.(prover); ok {
+		if err := p.Prove(ctx); err != nil {
+			return fmt.Errorf("the device does not reach the peer: %w", err)
+		}
+	}
+	return nil
+}
+
 // tryRDMA connects a queue on each side and shows that packets cross. With a
 // transport left to fall back to, it gives them only a short time.
 func (h *handshake) tryRDMA(ctx context.Context, last bool) (transport.Link, error) {
@@ -98,12 +112,7 @@ func (h *handshake) tryRDMA(ctx context.Context, last bool) (transport.Link, err
 		ctx, cancel = context.WithTimeout(ctx, h.node.limits.prove)
 		defer cancel()
 	}
-	if p, ok := link.(prover); ok {
-		if err = p.Prove(ctx); err != nil {
-			err = fmt.Errorf("the device does not reach the peer: %w", err)
-		}
-	}
-	_, err = h.agree(nil, err)
+	_, err = h.agree(nil, Prove(ctx, link))
 	return link, err
 }
 

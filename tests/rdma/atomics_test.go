@@ -221,3 +221,16 @@ func TestPeerWithoutADeviceGetsNoAtomics(t *testing.T) {
 		}
 	})
 }
+
+func TestNoPathBetweenTheDevices(t *testing.T) {
+	network := testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Instant})
+	network.Cut(true)
+	cfg := weft.Config{Transports: []string{"rc", "tcp"}}
+	s, owner := join(t, testbed.ListenWith(t, testbed.TCP, cfg), cfg, "tcp")
+	r := s.Open(owner.Alloc(8, deviceAtomics).Key())
+	_, err := weft.Fetch(s.Ctx, r, 0, weft.Add, uint64(1))
+	if testbed.Want(t, err, weft.ErrAccess); !strings.Contains(err.Error(), "does not reach the peer") {
+		t.Errorf("got %v", err)
+	}
+	roundTrip(s, r, 8, 1)
+}

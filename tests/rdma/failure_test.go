@@ -4,9 +4,12 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
 )
 
 const regionSize = 256 << 10
@@ -128,4 +131,24 @@ func TestFrozenOwner(t *testing.T) {
 			roundTrip(s, r, size, size)
 		}
 	})
+}
+
+// Cancelling must wait for what the device has been given, so that has to be little.
+func TestLargeTransferIsPostedInPieces(t *testing.T) {
+	const size = 16 << 20
+	network := testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Instant})
+	a, b := testbed.Pair(t, testbed.SimNIC)
+	region := b.Alloc(size, weft.RemoteAll)
+	r, dst := a.Open(region.Key()), testbed.Poisoned(size)
+	copy(region.Bytes(), testbed.Pattern(size, 1))
+	network.Hold(true)
+	before := counter(a.W, "rc_posts")
+	get := r.StartGet(0, weft.Bytes(dst))
+	posted := func() uint64 { return counter(a.W, "rc_posts") - before }
+	if rig.Eventually(100*time.Millisecond, func() bool { return posted() > 8 }) || posted() == 0 {
+		t.Errorf("%d requests were posted before any completed", posted())
+	}
+	network.Hold(false)
+	a.Wait(get)
+	testbed.CheckPattern(t, dst, 1)
 }

@@ -58,7 +58,7 @@ type Network struct {
 	busy      []*queuePair // those with requests that were rung and are not over
 	lastID    uint32       // of queue pairs and keys
 	violation error
-	cut       bool
+	cut, held bool
 }
 
 // New returns a network without devices.
@@ -97,7 +97,7 @@ func (n *Network) Step() bool {
 }
 
 func (n *Network) step() bool {
-	if len(n.busy) == 0 {
+	if len(n.busy) == 0 || n.held {
 		return false
 	}
 	first := n.opt.Rand.IntN(len(n.busy))
@@ -150,6 +150,14 @@ func (n *Network) Cut(cut bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.cut = cut
+}
+
+// Hold says whether every request waits, as on a congested network.
+func (n *Network) Hold(held bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.held = held
+	n.advance(nil, true)
 }
 
 // Open is NewDevice in the form that other devices are opened.
