@@ -2,8 +2,10 @@ package weft
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
+	"syscall"
 	"time"
 )
 
@@ -82,6 +84,9 @@ func (c *conn) Read(b []byte) (int, error) {
 
 func (c *conn) Write(b []byte) (int, error) {
 	n, err := c.e.e.Write(b)
+	if err != nil && errors.Is(err, io.EOF) {
+		err = syscall.EPIPE // Callers take io.EOF for success.
+	}
 	return n, c.wrap("write", err)
 }
 

@@ -31,7 +31,7 @@ type closing struct {
 	teardowns  list[op]      // wait for the link to go
 }
 
-// isEOF is true only of the bare io.EOF: a lost peer's error may wrap one.
+// isEOF is true only of the bare io.EOF, and not of an error that wraps one.
 func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // as said
 
 // Close ends the endpoint and waits for the peer's library to confirm.
@@ -129,6 +129,9 @@ func (e *Endpoint) onByeAck() {
 func (e *Endpoint) Fail(err error) {
 	if e.doomed {
 		return
+	}
+	if errors.Is(err, io.EOF) { // which to callers would mean an orderly close
+		err = fmt.Errorf("%w: its connection ended without a close", transport.ErrPeerLost)
 	}
 	if !errors.Is(err, transport.ErrPeerLost) && !e.closedHere {
 		err = fmt.Errorf("%w: %w", transport.ErrPeerLost, err)
