@@ -102,6 +102,12 @@ func (s interfaceSet) addrs() ([]localAddr, error) {
 	return all, nil
 }
 
+// onlyIPv6 reports whether this host has addresses, and none of IPv4.
+func onlyIPv6() bool {
+	all, _ := interfaceSet(nil).addrs()
+	return len(all) > 0 && !slices.ContainsFunc(all, func(a localAddr) bool { return a.addr.Is4() })
+}
+
 func (s interfaceSet) names() []string {
 	var names []string
 	addrs, _ := s.addrs()

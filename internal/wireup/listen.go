@@ -69,9 +69,13 @@ func (n *Node) bind(addr string) (net.Listener, error) {
 			return nil, err
 		}
 	}
+	network := "tcp"
+	if (at.IP == nil || at.IP.Equal(net.IPv6unspecified)) && onlyIPv6() {
+		network = "tcp6" // Without 127.0.0.1, package net would listen on IPv4 alone.
+	}
 	lc := net.ListenConfig{KeepAlive: -1} // the engine has its own keepalives
 	lc.SetMultipathTCP(false)
-	return lc.Listen(n.ctx, "tcp", at.String())
+	return lc.Listen(n.ctx, network, at.String())
 }
 
 func (n *Node) dialStringFor(at net.Addr) dialString {

@@ -207,6 +207,10 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 		return link, nil
 	case nameSHM:
 		h.close()
+	default:
+		if a, ok := link.(adopter); ok {
+			a.Adopt()
+		}
 	}
 	return link, nil
 }

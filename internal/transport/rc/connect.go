@@ -95,6 +95,9 @@ func (l *link) connect(peer []byte) error {
 	return l.qp.Connect(peer[addressHeader:])
 }
 
+// Adopt makes Close end the control connection even if Start never comes.
+func (l *link) Adopt() { l.watched = l.control != nil }
+
 // Prove shows with an empty write that the path to the peer works. It is called
 // without the set's lock, once both sides have connected and before Start.
 func (l *link) Prove(ctx context.Context) error {
