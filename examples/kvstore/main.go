@@ -1,0 +1,84 @@
+// Kvstore is an in-memory key-value server and its client. Requests and replies
+// are active messages. Values, of 1 byte to 64 MiB, move by one-sided access:
+// the client registers its buffer, and the server reads or writes it directly.
+//
+//	kvstore serve &
+//	echo hello | kvstore put greeting
+//	kvstore get greeting
+//	kvstore delete greeting
+//
+// To span hosts, give both sides the same WEFT_SECRET and an -addr.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/weft-hpc/weft"
+)
+
+var errUsage = errors.New("usage: kvstore [-addr ADDR] [-timeout TIME] serve | put NAME | get NAME | delete NAME")
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:7400", "where the server listens: host:port or, for a client, its dial string")
+	timeout := flag.Duration("timeout", 30*time.Second, "how long a client waits")
+	flag.Parse()
+	var err error
+	switch command := flag.Arg(0); {
+	case command == "serve" && flag.NArg() == 1:
+		err = runServer(*addr)
+	case (command == "put" || command == "get" || command == "delete") && flag.NArg() == 2:
+		err = runClient(*addr, *timeout, command, flag.Arg(1))
+	default:
+		err = errUsage
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "kvstore:", err)
+		os.Exit(1)
+	}
+}
+
+// runServer prints the server's dial string, and serves until it is interrupted.
+func runServer(addr string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	s, err := listen(weft.Config{}, addr)
+	if err != nil {
+		return err
+	}
+	fmt.Println(s.listener.DialString())
+	return s.serve(ctx)
+}
+
+// runClient takes a value from standard input, or writes it to standard output.
+func runClient(addr string, timeout time.Duration, command, name string) (err error) {
+	var value []byte
+	if command == "put" {
+		if value, err = io.ReadAll(io.LimitReader(os.Stdin, maxValue+1)); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	c, err := dial(ctx, weft.Config{}, addr)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	switch command {
+	case "put":
+		return c.put(ctx, name, value)
+	case "delete":
+		return c.delete(ctx, name)
+	}
+	if value, err = c.get(ctx, name); err == nil {
+		_, err = os.Stdout.Write(value)
+	}
+	return err
+}
