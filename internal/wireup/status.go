@@ -4,6 +4,7 @@ import (
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/shm"
+	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
 const (
@@ -28,6 +29,9 @@ func (n *Node) Transports() []Status {
 	var all []Status
 	for _, name := range []string{nameSHM, nameTCP, nameRC, nameMLX5} {
 		st := n.status(name)
+		if name == nameSHM && st.Usable {
+			st = trySHM()
+		}
 		if name == nameTCP {
 			st.Devices = n.networks.names()
 		}
@@ -39,11 +43,22 @@ func (n *Node) Transports() []Status {
 	return all
 }
 
+// trySHM learns what a link can do by making one within this process.
+func trySHM() Status {
+	a, b, err := shm.Pair()
+	if err != nil {
+		return Status{Name: nameSHM, Reason: err.Error(), Fix: shmFix}
+	}
+	defer a.Close()
+	defer b.Close()
+	return Status{Name: nameSHM, Usable: true, Caps: a.Caps()}
+}
+
 // status says whether this host and build can run a transport.
 func (n *Node) status(name string) Status {
 	switch name {
 	case nameTCP:
-		return Status{Name: name, Usable: true}
+		return Status{Name: name, Usable: true, Caps: tcp.Caps()}
 	case nameSHM:
 		if err := shm.Probe(); err != nil {
 			return Status{Name: name, Reason: err.Error(), Fix: shmFix}

@@ -63,6 +63,9 @@ func newLink(s stream) *link {
 	return &link{stream: s, input: input{window: smallBuffer}}
 }
 
+// Caps describes a link over a plain TCP connection.
+func Caps() transport.Caps { return newLink(new(plainStream)).Caps() }
+
 func (l *link) Caps() transport.Caps {
 	return transport.Caps{
 		Name:      "tcp",

@@ -54,6 +54,8 @@ func tuneLoopback(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 }
 
+type plainStream = socket
+
 func (s *socket) costs() transport.Costs {
 	return transport.Costs{Latency: 5000, Frame: 15, Byte: 0.38, GatherByte: 0.3}
 }

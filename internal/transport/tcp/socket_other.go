@@ -4,4 +4,6 @@ package tcp
 
 import "net"
 
+type plainStream = pump
+
 func newStream(conn net.Conn) (stream, error) { return newPump(conn), nil }
