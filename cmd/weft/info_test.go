@@ -54,8 +54,14 @@ func TestInfoJSON(t *testing.T) {
 	next := map[[4]string]int64{}
 	for _, r := range decode[weft.TransportInfo](t, string(transport)).Protocols {
 		key := [4]string{r.Operation, r.Layout, r.Memory, r.Flags}
+		if _, seen := next[key]; !seen && (r.Operation == "put" || r.Operation == "get") {
+			next[key] = 1 // An empty one moves nothing.
+		}
 		if r.MinSize != next[key] || r.MaxSize < r.MinSize {
-			t.Errorf("%+v should start at %d", r, next[key])
+			t.Fatalf("%+v should start at %d", r, next[key])
+		}
+		if r.OverheadNanos <= 0 {
+			t.Fatalf("%+v has no cost", r)
 		}
 		next[key] = min(r.MaxSize, math.MaxInt64-1) + 1
 	}

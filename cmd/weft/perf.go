@@ -126,9 +126,14 @@ func (o *perfOptions) serve(cmd *cobra.Command, args []string) error {
 		}
 	}
 	o.setup.Transport = o.transports.String()
-	return perf.Listen(cmd.Context(), o.setup, strings.TrimSpace(o.listen), func(address string) {
+	err := perf.Listen(cmd.Context(), o.setup, strings.TrimSpace(o.listen), func(address string) {
 		fmt.Fprintln(cmd.OutOrStdout(), "listening on", address)
 	})
+	// The library's advice is for programmers, and reaches this process as text.
+	if why, _, ok := strings.Cut(fmt.Sprint(err), "set Config.Secret"); ok {
+		return fmt.Errorf("%sset %s or %s on both hosts, or pass --insecure on a trusted network", why, config.EnvSecret, config.EnvSecretFile)
+	}
+	return err
 }
 
 // specs lists the runs to make on each transport.

@@ -85,3 +85,11 @@ func TestPerfListensBeyondLoopbackOnlyIfTold(t *testing.T) {
 	}
 	wantMatches(t, r.stderr, `WEFT_SECRET`, `--insecure`)
 }
+
+func TestProtocolIsPreferred(t *testing.T) {
+	for _, name := range []string{"eager-buffered", "rndv-pipeline"} {
+		flags := []string{"--transport", "tcp", "--protocol", strings.ToUpper(name)}
+		wantMatches(t, succeed(t, nil, append([]string{"perf", "latency", "--size", "10k", "--verify", "--duration", "20ms"}, flags...)...), `^tcp +latency .* `+name+`$`)
+		wantMatches(t, succeed(t, nil, append([]string{"info"}, flags...)...), `WEFT_PROTOCOL +`+name, `^ +(send .* )?[01] (to \d+|and up) +`+name)
+	}
+}

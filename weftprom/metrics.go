@@ -1,0 +1,77 @@
+package weftprom
+
+import "github.com/prometheus/client_golang/prometheus"
+
+// A metric describes a name in [weft.Stats], with its label if it has one.
+type metric struct{ name, label, help string }
+
+var counters = []metric{
+	{"messages_sent", "transport", "Tagged and active messages sent."},
+	{"sent_bytes", "transport", "Payload bytes of messages sent."},
+	{"messages_received", "transport", "Tagged and active messages received."},
+	{"received_bytes", "transport", "Payload bytes of messages received."},
+	{"puts", "transport", "Puts started, other than on mapped memory."},
+	{"put_bytes", "transport", "Bytes of puts started, other than on mapped memory."},
+	{"gets", "transport", "Gets started, other than on mapped memory."},
+	{"get_bytes", "transport", "Bytes of gets started, other than on mapped memory."},
+	{"atomics", "transport", "Atomics started, other than on mapped memory."},
+	{"accesses_served", "transport", "One-sided requests of peers that the worker served."},
+	{"accesses_refused", "transport", "One-sided requests of peers that the worker refused."},
+	{"remotes_mapped", "transport", "Regions of peers that were opened by mapping them."},
+	{"stream_sent_bytes", "transport", "Bytes written to byte streams."},
+	{"stream_received_bytes", "transport", "Bytes that arrived on byte streams."},
+	{"endpoints_opened", "transport", "Endpoints dialled or accepted."},
+	{"peers_lost", "transport", "Endpoints that ended because the peer was lost."},
+	{"protocol_uses", "protocol", "Operations that each protocol carried."},
+	{"preparations", "outcome", "Operations by how their data was prepared for sending."},
+	{"registration_failures", "", "Times that the RDMA device refused to register memory."},
+
+	{"rc_posts", "", "Work requests posted to the RDMA device."},
+	{"rc_signaled_posts", "", "Work requests that asked for a completion."},
+	{"rc_empty_writes", "", "Empty writes posted to learn that earlier requests have completed."},
+	{"rc_queue_full", "", "Times that a request waited for room in a send queue."},
+	{"rc_no_completion_credit", "", "Times that a request waited for room in the completion queue."},
+	{"rc_no_read_credit", "", "Times that a get waited for earlier gets to finish."},
+	{"rc_no_window", "", "Times that a frame waited for the peer's window."},
+	{"rc_no_fragment", "", "Times that a request waited for a registered fragment."},
+	{"rc_soft_requests_sent", "", "Requests sent for more window, to be granted with other traffic."},
+	{"rc_soft_requests_received", "", "Requests received for more window, to be granted with other traffic."},
+	{"rc_hard_requests_sent", "", "Requests sent for more window at once."},
+	{"rc_hard_requests_received", "", "Requests received for more window at once."},
+	{"rc_grants_sent", "", "Grants of window sent with other traffic."},
+	{"rc_grants_received", "", "Grants of window received with other traffic."},
+	{"rc_pure_grants_sent", "", "Grants of window sent alone."},
+	{"rc_pure_grants_received", "", "Grants of window received alone."},
+	{"rc_links_failed", "", "RDMA connections that failed."},
+}
+
+var gauges = []metric{
+	{"endpoints", "transport", "Endpoints that are open."},
+	{"buffered_bytes", "", "Bytes held for messages that arrived before their receive."},
+	{"lent_bytes", "", "Bytes of MaxBuffered that are in use or promised to peers."},
+	{"posted_receives", "", "Receives that wait for a message."},
+	{"regions", "", "Regions that are open."},
+	{"fragments", "", "Registered fragments in use."},
+	{"registrations", "", "Memory registrations held for single transfers."},
+
+	{"rc_window", "", "Frames that RDMA connections may send before their next grants."},
+	{"rc_pending_operations", "", "Operations that wait to be posted to the RDMA device."},
+	{"rc_completion_credits", "", "Free entries of the completion queue."},
+	{"rc_free_fragments", "", "Free registered fragments of the RDMA device."},
+	{"rc_read_credits", "", "Bytes of gets that may still be started."},
+}
+
+// descriptions is keyed by the names in [weft.Stats].
+var descriptions = func() map[string]*prometheus.Desc {
+	all := map[string]*prometheus.Desc{}
+	for suffix, metrics := range map[string][]metric{"_total": counters, "": gauges} {
+		for _, m := range metrics {
+			var labels []string
+			if m.label != "" {
+				labels = []string{m.label}
+			}
+			all[m.name] = prometheus.NewDesc("weft_"+m.name+suffix, m.help, labels, nil)
+		}
+	}
+	return all
+}()
