@@ -68,12 +68,12 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
 	if stop, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
 		number, _ := stop.Signal.(syscall.Signal)
 		return 128 + int(number)
-	}
-	if status, ok := errors.AsType[exitStatus](err); ok {
-		return int(status)
 	}
 	root.PrintErrln("weft:", strings.TrimPrefix(strings.TrimSpace(err.Error()), "weft: "))
 	if _, usage := errors.AsType[usageError](err); usage || !started {
