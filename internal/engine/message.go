@@ -30,6 +30,12 @@ type message struct {
 // heldFor is the memory that a message with n bytes takes.
 func heldFor(n int) int64 { return int64(memory.Rounded(n)) + int64(unsafe.Sizeof(message{})) }
 
+// heldIfFetched is the memory of an offered message that is fetched early. That
+// includes the offer, which no longer counts towards its sender's limit.
+func (m *message) heldIfFetched() int64 {
+	return heldFor(m.size) + int64(memory.Rounded(len(m.offer.header))) + int64(unsafe.Sizeof(offer{}))
+}
+
 func (e *Endpoint) newMessage(tag uint64, size int) *message {
 	w := e.w
 	var m *message

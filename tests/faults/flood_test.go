@@ -1,7 +1,7 @@
 package faults
 
 import (
-	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,14 +12,17 @@ import (
 
 // The costs that docs/guarantees.md states.
 const (
-	endpointCost = 256 << 10
+	endpointCost = 1 << 20 // while it is busy
 	offerCost    = 512
 	maxOffers    = 1 << 17
 )
 
-const floodBuffered = 4 << 20
+const (
+	floodBuffered = 4 << 20
+	floodLargest  = 20_000
+)
 
-func floodSize(i int) int { return []int{8, 1000, 3000, 20_000, 0}[i%5] }
+func floodSize(i int) int { return []int{8, 1000, 3000, floodLargest, 0}[i%5] }
 
 // A flooder has several workers, each of which starts many sends at once. It says
 // "started", and when all have been received, the processor time that it used.
@@ -64,10 +67,7 @@ func flood(t *testing.T, tr testbed.Transport, senders, count int) (heap int64, 
 
 	// The last message that can arrive unasked shows that all before it have.
 	reach := min(count, maxOffers)
-	receive := func(s testbed.Side, i int) { s.Expect(weft.Tag(i), floodSize(i), i%5) }
-	for _, s := range sides {
-		receive(s, reach-1)
-	}
+	receive(sides, []int{reach - 1})
 	work = rig.CPUTime() - start
 	if count > reach {
 		time.Sleep(100 * time.Millisecond) // for any that should not follow
@@ -75,21 +75,22 @@ func flood(t *testing.T, tr testbed.Transport, senders, count int) (heap int64, 
 	after := rig.Measure()
 	heap = after.Heap - before.Heap
 	limit := int64(floodBuffered + senders*(endpointCost+reach*offerCost))
-	t.Logf("%d × %d messages: heap %d KiB, resident %d KiB, limit %d KiB", senders, count, heap>>10, (after.Resident-before.Resident)>>10, limit>>10)
-	if heap > limit {
-		t.Errorf("the heap grew by %d bytes, over %d", heap, limit)
+	resident := after.Resident - before.Resident
+	t.Logf("%d × %d messages: heap %d KiB, resident %d KiB, limit %d KiB", senders, count, heap>>10, resident>>10, limit>>10)
+	if heap > limit || resident > limit && !rig.Race {
+		t.Error("the receiver holds too much")
 	}
 
 	// Backwards is the worst order for a queue that is searched from its front.
-	start = rig.CPUTime()
-	for _, s := range sides {
-		for i := reach - 2; i >= 0; i-- {
-			receive(s, i)
-		}
-		for i := reach; i < count; i++ {
-			receive(s, i)
-		}
+	var order []int
+	for i := reach - 2; i >= 0; i-- {
+		order = append(order, i)
 	}
+	for i := reach; i < count; i++ {
+		order = append(order, i)
+	}
+	start = rig.CPUTime()
+	receive(sides, order)
 	work += rig.CPUTime() - start
 	var theirs time.Duration
 	child.Scan(&theirs)
@@ -97,15 +98,35 @@ func flood(t *testing.T, tr testbed.Transport, senders, count int) (heap int64, 
 	return heap, work + theirs
 }
 
+// receive takes these messages of each sender, a window at a time.
+func receive(sides []testbed.Side, order []int) {
+	const window = 200
+	bufs := slices.Collect(slices.Chunk(make([]byte, window*floodLargest), floodLargest))
+	receives := make([]weft.Request, window)
+	for part := range slices.Chunk(order, window) {
+		for _, s := range sides {
+			for at, i := range part {
+				receives[at] = s.W.StartRecv(weft.Match{Tag: weft.Tag(i), From: s.E}, weft.Bytes(bufs[at]))
+			}
+			for at, i := range part {
+				if n := s.Wait(receives[at]).Len; n != floodSize(i) {
+					s.T.Fatalf("message %d has %d bytes, want %d", i, n, floodSize(i))
+				}
+				testbed.CheckPattern(s.T, bufs[at][:floodSize(i)], i%5)
+			}
+		}
+	}
+}
+
 func TestFlood(t *testing.T) {
 	testbed.ForEachAcross(t, func(t *testing.T, tr testbed.Transport) {
 		count := form(tr.Scale(400), 12_000)
 		heap, work := flood(t, tr, 8, count)
 		tenfoldHeap, tenfoldWork := flood(t, tr, 8, 10*count)
-		summary := fmt.Sprintf("ten times the load took %.1f times the memory and %.1f times the processor time",
+		t.Logf("ten times the load took %.1f times the memory and %.1f times the processor time",
 			float64(tenfoldHeap)/float64(heap), float64(tenfoldWork)/float64(work))
 		// Quadratic growth would make it a hundred. Caches and waiting make it vary.
-		if t.Log(summary); tenfoldHeap > 11*heap || tenfoldWork > 40*work {
+		if tenfoldHeap > 11*heap || tenfoldWork > 40*work {
 			t.Fail()
 		}
 	})

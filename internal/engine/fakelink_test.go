@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"testing"
+
+	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+	"github.com/weft-hpc/weft/internal/wireup"
+)
+
+// A fakeLink has the test for its peer. What the engine sends to it is dropped.
+type fakeLink struct {
+	caps   transport.Caps
+	full   bool // it refuses everything
+	closed bool
+	room   []byte
+
+	copyErr     error // of every copy to or from the peer's memory
+	tickets     transport.Ticket
+	completions []transport.Completion
+}
+
+type linkKind uint8
+
+const (
+	framesOnly linkKind = iota
+	withPeerMemory
+	withDevice
+	linkKinds
+)
+
+func newFakeLink(kind linkKind) *fakeLink {
+	c := transport.Caps{
+		Name: "fake", MaxShort: 32, MaxFrame: transport.MinFrame,
+		Costs: transport.Costs{Latency: 200, Frame: 20, Byte: 0.3, GatherByte: 0.1, Direct: 500, DirectByte: 0.1},
+	}
+	switch kind {
+	case withPeerMemory:
+		c.PeerRead, c.PeerWrite, c.PeerMap = true, true, true
+	case withDevice:
+		c.MaxBounce, c.MaxTransfer, c.GetAlign, c.Atomics = 4<<10, 64<<10, 1, true
+	default:
+		c.MaxGather, c.MaxParts, c.Batches = 64<<10, 4, true
+	}
+	return &fakeLink{caps: c, room: make([]byte, c.MaxFrame)}
+}
+
+func (l *fakeLink) Caps() transport.Caps                      { return l.caps }
+func (l *fakeLink) Start(*poll.Set, transport.Receiver) error { return nil }
+func (l *fakeLink) Send(transport.Header, []byte) bool        { return !l.full }
+func (l *fakeLink) Gather(transport.Header, [][]byte) bool    { return !l.full }
+func (l *fakeLink) Commit(transport.Header)                   {}
+func (l *fakeLink) Flush()                                    {}
+func (l *fakeLink) Tick()                                     {}
+
+func (l *fakeLink) Reserve(n int) []byte {
+	if l.full {
+		return nil
+	}
+	return l.room[:n]
+}
+
+func (l *fakeLink) Close() {
+	l.closed = true
+	for len(l.completions) > 0 {
+		l.complete(transport.ErrClosed)
+	}
+}
+
+// complete ends the device's oldest operation.
+func (l *fakeLink) complete(err error) {
+	if len(l.completions) > 0 {
+		done := l.completions[0]
+		l.completions = l.completions[1:]
+		done.Complete(0, err)
+	}
+}
+
+func (l *fakeLink) PeerMemory() transport.PeerMemory {
+	if !l.caps.PeerRead {
+		return nil
+	}
+	return fakeMemory{l}
+}
+
+func (l *fakeLink) RDMA() transport.RDMA {
+	if l.caps.MaxTransfer == 0 {
+		return nil
+	}
+	return fakeDevice{l}
+}
+
+type fakeMemory struct{ l *fakeLink }
+
+func (m fakeMemory) Issue() transport.Ticket                      { m.l.tickets++; return m.l.tickets }
+func (m fakeMemory) Revoke(transport.Ticket) bool                 { return true }
+func (m fakeMemory) Valid(t transport.Ticket) bool                { return t != 0 }
+func (m fakeMemory) Write(transport.Ticket, uint64, []byte) error { return m.l.copyErr }
+func (m fakeMemory) Share(uint64, int) bool                       { return true }
+func (m fakeMemory) Take(uint64) (int, bool)                      { return -1, false }
+
+func (m fakeMemory) Read(_ transport.Ticket, _ uint64, dst []byte) (bool, error) {
+	clear(dst)
+	return true, m.l.copyErr
+}
+
+type fakeDevice struct{ l *fakeLink }
+
+func (d fakeDevice) post(done transport.Completion) bool {
+	if done != nil && !d.l.full {
+		d.Drain(done)
+	}
+	return !d.l.full
+}
+
+func (d fakeDevice) Fabric() transport.Fabric        { return fakeFabric{} }
+func (d fakeDevice) Fence()                          {}
+func (d fakeDevice) Drain(done transport.Completion) { d.l.completions = append(d.l.completions, done) }
+
+func (d fakeDevice) Put(_ []byte, _ transport.Registration, _ transport.Target, done transport.Completion) bool {
+	return d.post(done)
+}
+
+func (d fakeDevice) Get(dst []byte, _ transport.Registration, _ transport.Target, done transport.Completion) bool {
+	clear(dst)
+	return d.post(done)
+}
+
+func (d fakeDevice) Atomic(_ transport.AtomicOp, _ transport.Target, _, _ uint64, done transport.Completion) bool {
+	return d.post(done)
+}
+
+// A fakeFabric is its own registrations.
+type fakeFabric struct{}
+
+func (f fakeFabric) Register([]byte, transport.Rights) (transport.Registration, error) { return f, nil }
+func (fakeFabric) Prepare() (transport.Pending, error)                                 { return nil, transport.ErrClosed }
+func (fakeFabric) Atomics() bool                                                       { return true }
+func (fakeFabric) Target([]byte) transport.Target                                      { return transport.Target{} }
+func (fakeFabric) Close()                                                              {}
+
+const fakeBuffered = 256 << 10
+
+// A bench is a worker that only the test drives, with one well-behaved peer.
+type bench struct {
+	*Worker
+	t         testing.TB
+	bystander *fakePeer
+	peers     []*fakePeer
+}
+
+type fakePeer struct {
+	*Endpoint
+	fake *fakeLink
+}
+
+func newBench(t testing.TB) *bench {
+	w, err := newWorker(config.Settings{
+		Transports: []string{"tcp"}, MaxBuffered: fakeBuffered, PeerTimeout: -1, Logger: slog.New(slog.DiscardHandler),
+	}, Hooks{Wrap: func(*Endpoint) any { return nil }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := &bench{Worker: w, t: t}
+	b.bystander = b.connect(framesOnly)
+	return b
+}
+
+func (b *bench) connect(kind linkKind) *fakePeer {
+	p := &fakePeer{b.newEndpoint(wireup.Peer{Remote: &net.TCPAddr{}, Timeout: -1}), newFakeLink(kind)}
+	b.lock()
+	defer b.unlock()
+	if err := p.start(p.fake); err != nil {
+		b.t.Fatal(err)
+	}
+	b.peers = append(b.peers, p)
+	return p
+}
+
+// close checks that the bystander has come to no harm, and that no peer leaves memory behind.
+func (b *bench) close() {
+	b.t.Helper()
+	const tag = 12345
+	b.bystander.deliver(transport.Header{Op: wire.Tag, A: tag, B: 2}, []byte("ok"))
+	buf := make([]byte, 2)
+	r := b.StartRecv(Match{Tag: tag, From: b.bystander.Endpoint}, layout.Bytes(buf))
+	if !r.Ready() || string(buf) != "ok" || b.bystander.Send(context.Background(), tag, buf) != nil {
+		b.t.Errorf("another peer's endpoint does not work: %v", b.bystander.Err())
+	}
+	for _, p := range b.peers {
+		p.Abort()
+	}
+	b.lock()
+	if held, lent := b.pool.Held(), b.pool.Lent(); held != 0 || lent != 0 {
+		b.t.Errorf("%d bytes are still held and %d lent", held, lent)
+	}
+	b.unlock()
+	go b.watch()
+	if err := b.Close(); err != nil {
+		b.t.Error(err)
+	}
+}
+
+// inPoll runs f as a link's poll would, and then lets the engine do all that it can.
+func (p *fakePeer) inPoll(f func()) {
+	p.w.lock()
+	defer p.w.unlock()
+	if !p.fake.closed {
+		f()
+	}
+	for more := true; more; {
+		more = p.w.step()
+	}
+}
+
+func (p *fakePeer) deliver(h transport.Header, payload []byte) {
+	p.inPoll(func() { p.Receive(h, payload) })
+}

@@ -1,0 +1,239 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"runtime/metrics"
+	"testing"
+
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// FuzzFrames feeds an endpoint arbitrary frames, between calls of its own
+// application that give them something to refer to.
+func FuzzFrames(f *testing.F) {
+	random := rand.NewChaCha8([32]byte{})
+	for range 200 {
+		seed := make([]byte, 2000)
+		_, _ = random.Read(seed)
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		before := allocated()
+		s := &script{bench: newBench(t), input: input[:min(len(input), 2000)]}
+		s.run()
+		// The script's own buffers come to less than half of this.
+		if grown := allocated() - before; grown > 128<<20 {
+			t.Errorf("allocated %d bytes", grown)
+		}
+	})
+}
+
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// A script turns bytes into frames and calls.
+type script struct {
+	*bench
+	input []byte
+
+	peer     *fakePeer
+	remote   *Remote
+	region   *Region
+	requests []Request
+	claims   []Claimed
+	guarded  [][]byte
+}
+
+func (s *script) next() (b byte) {
+	if len(s.input) > 0 {
+		b, s.input = s.input[0], s.input[1:]
+	}
+	return b
+}
+
+func oneOf[T any](s *script, choices ...T) T { return choices[int(s.next())%len(choices)] }
+
+func (s *script) size() int { return oneOf(s, 0, 1, 8, 8, 64, 4096, 8192, 8192, 16384, 65536) }
+
+// number is mostly one that names something, and can be any.
+func (s *script) number() (n uint64) {
+	switch s.next() % 16 {
+	case 0:
+		for range 8 {
+			n = n<<8 | uint64(s.next())
+		}
+		return n
+	case 1:
+		return oneOf[uint64](s, wire.MaxEager, wire.MaxEager+1, 1<<32, math.MaxInt64, 1<<63, math.MaxUint64)
+	case 2, 3, 4, 5:
+		return uint64(s.size())
+	}
+	return oneOf[uint64](s, 0, 0, 1, 1, 1, 2, 3)
+}
+
+const (
+	guardSize = 16
+	guardByte = 0xee
+)
+
+// buffer returns memory between guards, which its capacity does not protect.
+func (s *script) buffer(n int) []byte {
+	b := bytes.Repeat([]byte{guardByte}, n+2*guardSize)
+	s.guarded = append(s.guarded, b)
+	return b[guardSize:][:n]
+}
+
+func (s *script) layout() layout.Buffer {
+	if n := s.size(); s.next()%4 == 0 {
+		return layout.Vector([][]byte{s.buffer(n / 2), s.buffer(n - n/2)})
+	}
+	return layout.Bytes(s.buffer(s.size()))
+}
+
+func (s *script) run() {
+	kind := linkKind(s.next()) % linkKinds
+	s.region, _ = s.Register(s.buffer(16384), Access(s.next())&(Read|Write|Atomic)|Read)
+	for len(s.input) > 0 {
+		if s.peer == nil || s.peer.Err() != nil {
+			s.reconnect(kind)
+		}
+		if s.next()%2 == 0 {
+			s.feed()
+		} else {
+			s.call()
+		}
+	}
+	for _, c := range s.claims {
+		c.Discard()
+	}
+	s.close()
+	for _, r := range s.requests {
+		if !r.Ready() {
+			s.t.Fatal("a request has outlived its worker")
+		}
+		_, _ = r.Wait(context.Background())
+	}
+	guard := bytes.Repeat([]byte{guardByte}, guardSize)
+	for _, b := range s.guarded {
+		if !bytes.HasPrefix(b, guard) || !bytes.HasSuffix(b, guard) {
+			s.t.Fatal("a buffer was overrun")
+		}
+	}
+}
+
+// reconnect starts a peer with which a region is open each way.
+func (s *script) reconnect(kind linkKind) {
+	p := s.connect(kind)
+	p.deliver(transport.Header{Op: wire.Open, A: 1}, s.region.Key())
+	info := wire.RegionInfo{Region: 1, Size: 1 << 20, Access: uint8(Read | Write | Atomic), Device: s.next()%2 == 0}
+	p.inPoll(func() { s.peer, s.remote = p, p.opened(0, info.Append(nil)) })
+}
+
+var fuzzedOps = []transport.Op{
+	wire.Tag, wire.Tag, wire.Active, wire.More, wire.Abandon,
+	wire.Offer, wire.Offer, wire.Offer, wire.Pull, wire.Data, wire.Data, wire.Pushed, wire.Finish, wire.Withdraw, wire.Segment,
+	wire.Grant, wire.Want, wire.Recall, wire.Return,
+	wire.Open, wire.Put, wire.Get, wire.GetData, wire.Atomic, wire.Probe, wire.Reply, wire.Fault,
+	wire.Cancel, wire.Forget, wire.Revoke, wire.Revoked, wire.Side,
+	wire.Stream, wire.StreamWindow, wire.StreamEnd, wire.Keepalive, wire.Bye, wire.ByeAck,
+}
+
+// feed delivers a frame. Its payload is a run of numbers, or as many bytes as it may need.
+func (s *script) feed() {
+	h := transport.Header{Op: oneOf(s, fuzzedOps...), A: s.number(), B: s.number()}
+	if h.Aux = uint16(s.next()); h.Op == wire.Atomic || s.next()%16 == 0 {
+		h.Aux = uint16(s.next()%8)<<8 | 1<<(h.Aux%5)
+	} else if h.Op == wire.Reply || h.Op == wire.Finish {
+		h.Aux = h.Aux % 16 / 12
+	}
+	var payload []byte
+	words := map[transport.Op]int{wire.Offer: 5, wire.Pull: 4, wire.Get: 4, wire.Atomic: 3}[h.Op]
+	switch how := s.next() % 16; {
+	case how == 0:
+		h.Op, words = transport.Op(s.next()), int(s.next()%8)
+	case how < 3 && h.Op == wire.Reply:
+		words = 4
+	case how < 3 || words == 0:
+		n := min(s.size(), transport.MinFrame)
+		if how > 3 && (h.Op == wire.Tag || h.Op == wire.Active) {
+			n = int(min(h.B, uint64(n)))
+		}
+		payload = make([]byte, n)
+	}
+	for range words {
+		payload = binary.LittleEndian.AppendUint64(payload, s.number())
+	}
+	p, placed := s.peer, s.next()%2 == 0
+	p.inPoll(func() {
+		if placed && h.Op&transport.Bulk != 0 && len(payload) > 0 {
+			if place := p.Place(h, len(payload)); place != nil {
+				payload = place[:copy(place, payload)]
+			}
+		}
+		p.Receive(h, payload)
+	})
+}
+
+// call does something that the application or the link might. None of it blocks.
+func (s *script) call() {
+	p := s.peer
+	start := func(r Request) { s.requests = append(s.requests, r) }
+	match := Match{Tag: uint64(s.next() % 2), Ignore: oneOf[uint64](s, 0, 0xff), From: oneOf(s, nil, p.Endpoint)}
+	flags := oneOf(s, 0, 0, choose.Sync, choose.FreeSoon, choose.More)
+	switch s.next() % 14 {
+	case 0, 1:
+		start(s.StartRecv(match, s.layout()))
+	case 2, 3:
+		start(p.StartSend(1, s.layout(), flags))
+	case 4:
+		start(s.remote.StartPut(s.size(), s.layout(), flags))
+	case 5:
+		start(s.remote.StartGet(s.size(), s.layout(), flags))
+	case 6:
+		start(s.remote.StartFetch(0, 8, cpu.Add, 1, s.buffer(8)))
+	case 7:
+		if c, ok := s.TryClaim(match); ok {
+			s.claims = append(s.claims, c)
+		}
+	case 8:
+		if len(s.claims) > 0 {
+			start(oneOf(s, s.claims...).StartRecv(s.layout()))
+		}
+	case 9:
+		if len(s.requests) > 0 {
+			if r := oneOf(s, s.requests...); !r.Ready() {
+				p.inPoll(func() { s.cancel(r.op, context.Canceled) })
+			}
+		}
+	case 10:
+		p.Fence()
+	case 11:
+		kind := oneOf(s, opOpen, opFlush)
+		p.inPoll(func() {
+			if o := p.begin(kind, layout.Buffer{}, 0); !o.done {
+				p.submit(o)
+				start(o.request())
+			}
+		})
+	case 12:
+		p.inPoll(func() {
+			p.fake.full = s.next()%2 == 0
+			p.fake.copyErr = oneOf(s, nil, nil, transport.ErrRevoked, transport.ErrDenied, errors.New("gone"))
+			p.Writable()
+		})
+	default:
+		p.inPoll(func() { p.fake.complete(nil) })
+	}
+}
