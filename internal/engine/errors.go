@@ -10,13 +10,14 @@ import (
 )
 
 var (
-	errEnded     = errors.New("weft: wait: the request has already ended")
-	errWaited    = errors.New("weft: wait: another goroutine is waiting for this request")
-	errNoneLeft  = errors.New("weft: wait: no request is left")
-	errConsumed  = errors.New("the message has already been read or discarded")
-	errAdmitting = errors.New("the endpoint cannot be used until Admit has returned")
-	errForeign   = errors.New("Match.From is an endpoint of another worker")
-	errShutdown  = errors.New("the stream is closed for writing")
+	errEnded       = errors.New("weft: wait: the request has already ended")
+	errWaited      = errors.New("weft: wait: another goroutine is waiting for this request")
+	errNoneLeft    = errors.New("weft: wait: no request is left")
+	errConsumed    = errors.New("the message has already been read or discarded")
+	errAdmitting   = errors.New("the endpoint cannot be used until Admit has returned")
+	errForeign     = errors.New("Match.From is an endpoint of another worker")
+	errNoCondition = errors.New("the condition is nil")
+	errShutdown    = errors.New("the stream is closed for writing")
 
 	errPeerClosed   = fmt.Errorf("the peer closed the endpoint: %w", io.EOF)
 	errPeerGaveUp   = fmt.Errorf("%w: %w", transport.ErrCanceled, errPeerClosed)

@@ -79,17 +79,21 @@ func (e *Endpoint) prefetchSoon(m *message) {
 	if f := m.offer; f.fetch != nil || f.answered || f.waiting.listed() || int64(m.size) > e.w.settings.MaxBuffered+smallSend {
 		return
 	}
-	e.unfetched.push(&m.offer.waiting, m)
-	if !e.prefetchWaiting() {
+	q := &e.unfetched
+	if m.size > smallSend {
+		q = &e.unfetchedLarge
+	}
+	q.push(&m.offer.waiting, m)
+	if !e.prefetchWaiting(q) {
 		e.starve()
 	}
 }
 
 // prefetchWaiting starts as many prefetches as there is room for, and reports
 // whether that was all.
-func (e *Endpoint) prefetchWaiting() bool {
-	for m := e.unfetched.first(); m != nil; m = e.unfetched.first() {
-		if !e.account.TryHold(heldFor(m.size)) {
+func (e *Endpoint) prefetchWaiting(q *list[message]) bool {
+	for m := q.first(); m != nil; m = q.first() {
+		if !e.account.TryHold(m.heldIfFetched()) {
 			return false
 		}
 		e.holding++
@@ -244,6 +248,6 @@ func (e *Endpoint) forgetOffer(m *message) {
 	f.waiting.remove()
 	delete(e.incoming, f.id)
 	if f.held {
-		e.unhold(heldFor(m.size))
+		e.unhold(m.heldIfFetched())
 	}
 }

@@ -205,7 +205,7 @@ func (w *Worker) relieveStarved() {
 
 // relieve uses room that has come free: for offers that wait, and then as credit.
 func (e *Endpoint) relieve() {
-	if !e.starving.listed() || !e.prefetchWaiting() {
+	if !e.starving.listed() || !e.prefetchWaiting(&e.unfetched) {
 		return
 	}
 	if e.refusedNeed {
@@ -215,8 +215,10 @@ func (e *Endpoint) relieve() {
 		}
 		e.grant(n, 0, 0)
 	}
-	e.starving.remove()
-	e.w.relieveStarved()
+	if e.prefetchWaiting(&e.unfetchedLarge) {
+		e.starving.remove()
+		e.w.relieveStarved()
+	}
 }
 
 func (e *Endpoint) recall() {

@@ -19,6 +19,7 @@ type offers struct {
 	incoming       map[uint64]*message
 	incomingWeight int
 	unfetched      list[message] // to be fetched unmatched, when there is room
+	unfetchedLarge list[message] // likewise, but no small message waits for these
 	cannotRead     bool
 }
 
@@ -129,10 +130,9 @@ func (e *Endpoint) onFinish(h transport.Header) {
 	delete(e.outgoing, h.A)
 	o.lent = false
 	switch {
+	case o.ending: // its Withdraw is on the way, and drops even a message that is whole
 	case wire.Result(h.Aux) != wire.OK:
 		e.w.finish(o, transport.ErrCanceled)
-	case o.ending: // it was being cancelled, but finished first
-		o.err = nil
 	default:
 		e.sent(o)
 	}

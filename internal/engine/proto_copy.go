@@ -96,7 +96,7 @@ func (e *Endpoint) stepCopy(o *op) int {
 	case err == nil:
 		e.copied(o, len(dst))
 	case errors.Is(err, transport.ErrRevoked):
-		e.loseOffer(o.msg, transport.ErrCanceled)
+		e.awaitWithdrawal(o)
 	case errors.Is(err, transport.ErrDenied):
 		e.cannotRead = true
 		e.logDenied(err)
@@ -106,6 +106,11 @@ func (e *Endpoint) stepCopy(o *op) int {
 	}
 	return len(dst)
 }
+
+// awaitWithdrawal stops a copy whose ticket is revoked. What follows on the link
+// tells a cancelled send from an endpoint that has ended, which must not fail a
+// receive from any.
+func (e *Endpoint) awaitWithdrawal(o *op) { o.queue.remove() }
 
 // copied records that the receiver has copied n more bytes.
 func (e *Endpoint) copied(o *op, n int) {

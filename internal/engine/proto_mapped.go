@@ -18,7 +18,7 @@ import (
 const memoryByte = 0.04
 
 func costMapped(c costing) (choose.Line, bool) {
-	line := choose.Line{Min: 1, Max: math.MaxInt, Overhead: 3*c.trip() + 4*c.Frame, PerByte: memoryByte}
+	line := choose.Line{Min: 1, Max: math.MaxInt, Overhead: 2*c.trip() + 4*c.Frame, PerByte: memoryByte}
 	return line, c.caps.PeerMap && c.key.Local() == choose.Shared && c.key.Class() == layout.Contiguous
 }
 
@@ -89,7 +89,7 @@ func (e *Endpoint) stepMapped(o *op) int {
 	if stands {
 		e.copied(o, n)
 	} else {
-		e.loseOffer(o.msg, transport.ErrCanceled)
+		e.awaitWithdrawal(o)
 	}
 	return n
 }

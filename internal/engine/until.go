@@ -62,6 +62,9 @@ func (w *Worker) pollLoosely(lend *op) (worked bool) {
 
 // Wait serves the transports, and runs handlers, until ok is true.
 func (r *Region) Wait(ctx context.Context, ok func() bool) error {
+	if ok == nil {
+		return describe("wait for region", nil, errNoCondition)
+	}
 	w := r.w
 	var b backoff
 	for {

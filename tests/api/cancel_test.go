@@ -287,3 +287,24 @@ func TestCancelGetsAtRandomMoments(t *testing.T) {
 		testbed.CheckPoison(t, resting)
 	})
 }
+
+// The receiver's library fetches these without a receive, so a cancellation
+// races with its acknowledgement.
+func TestSendThatBeatsItsCancellationIsDelivered(t *testing.T) {
+	t.Setenv("WEFT_PROTOCOL", "eager-get")
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
+		a, b := testbed.Pair(t, tr)
+		rng := testbed.Rand(24)
+		for i := range tr.Scale(400) {
+			send := startPattern(a, 1, 20*kib, i, weft.FreeSoon)
+			testbed.Pause(testbed.Spread(rng, 200*time.Microsecond))
+			_, err := send.Wait(ended)
+			settle(a, b)
+			if m, ok := b.W.TryClaim(anyMessage); ok {
+				testbed.CheckPattern(t, b.Read(m), i)
+			} else if err == nil {
+				t.Fatalf("message %d was lost although its send returned nil", i)
+			}
+		}
+	})
+}

@@ -313,3 +313,36 @@ func TestAcceptedEndpointsOutliveTheListener(t *testing.T) {
 		exercise(a, b)
 	})
 }
+
+func TestReceiveFromAnyOutlivesASenderThatEndsMidTransfer(t *testing.T) {
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
+		server := testbed.Listen(t, tr)
+		next, _ := server.Connect()
+		rng := testbed.Rand(25)
+		buf, heap := make([]byte, 4*large), make([]byte, 4*large)
+		for round := range tr.Scale(16) {
+			a, b := server.Connect()
+			data := heap
+			if round%2 == 0 {
+				data = a.Alloc(len(heap), 0).Bytes()
+			}
+			var status weft.Status
+			received := background(b, func() (err error) {
+				status, err = b.W.Recv(b.Ctx, anyMessage, buf)
+				return err
+			})
+			a.E.StartSend(1, weft.Bytes(data))
+			testbed.Pause(time.Duration(rng.Int64N(int64(glance / 5))))
+			if round%4 < 2 {
+				a.E.Abort()
+			}
+			check(t, a.W.Close())
+			b.Await(b.E.Done())
+			next.Send(2, nil)
+			check(t, received())
+			if status.Tag == 1 {
+				b.Claim(anyMessage).Discard()
+			}
+		}
+	})
+}

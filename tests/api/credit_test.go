@@ -125,10 +125,12 @@ func TestNothingElseQueuesBehindUnmatchedMessages(t *testing.T) {
 		if _, ok := b.W.TryClaim(last); ok {
 			t.Fatal("the receiver holds more offers than the stated limit")
 		}
-		for i := range reqs {
-			status, err := b.W.Recv(b.Ctx, anyMessage, nil)
-			check(t, err)
-			equal(t, "tag", status.Tag, weft.Tag(i))
+		recvs := make([]weft.Request, len(reqs))
+		for i := range recvs {
+			recvs[i] = b.W.StartRecv(anyMessage, weft.Bytes(nil))
+		}
+		for i, r := range recvs {
+			equal(t, "tag", b.Wait(r).Tag, weft.Tag(i))
 		}
 		check(t, weft.WaitAll(a.Ctx, reqs...))
 	})
@@ -178,5 +180,23 @@ func TestEveryWayOfConsumingReturnsCredit(t *testing.T) {
 			want(t, errOf(b.E.Recv(b.Ctx, 1, nil)), weft.ErrTruncated)
 		}
 		eventually(t, "nothing is buffered", func() bool { return buffered(b) == 0 })
+	})
+}
+
+func TestSmallSendsPassALargeOneThatWaitsForRoom(t *testing.T) {
+	t.Setenv("WEFT_PROTOCOL", "eager-get")
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
+		tr.MaxBuffered = 256 * kib
+		a, b := testbed.Pair(t, tr)
+		startPattern(a, 2, 256*kib, 0, weft.FreeSoon)
+		reqs := make([]weft.Request, 100)
+		for i := range reqs {
+			reqs[i] = startPattern(a, 1, 4*kib, i)
+		}
+		settle(a, b)
+		for i := range len(reqs) - 5 {
+			b.Expect(1, 4*kib, i)
+		}
+		check(t, weft.WaitAll(a.Ctx, reqs...))
 	})
 }

@@ -82,6 +82,17 @@ func (w *fenceWatcher) inOrder(signal string, fenced bool) bool {
 	return <-verdict
 }
 
+// canOvertake reports whether a signal takes another way than a put that needs
+// its owner's library. Elsewhere the two share a queue, or the put is over too
+// soon for the owner to be sure of catching it halfway.
+func canOvertake(tr transport, data, flag testbed.Memory, signal string) bool {
+	message := signal == "message" || signal == "active"
+	if tr.Link == testbed.Shm.Link {
+		return data == testbed.Registered && (message || flag == testbed.Allocated)
+	}
+	return message && tr.Name != testbed.RC.Name
+}
+
 // Wherever the signal can overtake the put, the test also shows that it does so
 // without the fence.
 func TestFenceOrdersALargePut(t *testing.T) {
@@ -97,11 +108,9 @@ func TestFenceOrdersALargePut(t *testing.T) {
 						t.Errorf("%s, flag in %s memory: the signal passed the fence", signal, flagMemory)
 					}
 				}
-				overtook := false
-				for try := 0; try < 10 && !overtook; try++ {
-					overtook = !w.inOrder(signal, false)
+				if canOvertake(tr, memory, flagMemory, signal) {
+					eventually(t, signal+" overtakes a put that has no fence", func() bool { return !w.inOrder(signal, false) })
 				}
-				t.Logf("%s, flag in %s memory: overtook %v", signal, flagMemory, overtook)
 			}
 		}
 	})

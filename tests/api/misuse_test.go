@@ -279,3 +279,27 @@ func everyCall(s side, key []byte) []func() error {
 		},
 	}
 }
+
+// An endpoint has no link until Admit returns.
+func TestCallsInsideAdmit(t *testing.T) {
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
+		var s side
+		cfg := tr.Config()
+		cfg.Admit = func(e *weft.Endpoint) (any, error) {
+			e.Fence()
+			for name, err := range map[string]error{
+				"Send":       e.Send(s.Ctx, 1, nil),
+				"large Send": e.Send(s.Ctx, 1, make([]byte, large)),
+				"SendActive": e.SendActive(s.Ctx, 1, nil, nil),
+				"Flush":      e.Flush(s.Ctx),
+				"Open":       errOf(e.Open(s.Ctx, s.Alloc(8, weft.RemoteAll).Key())),
+			} {
+				wantError(s, name, err)
+			}
+			return nil, e.Err()
+		}
+		server := testbed.ListenWith(t, tr, cfg)
+		s = server.Side
+		exercise(server.Connect())
+	})
+}
