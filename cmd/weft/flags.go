@@ -123,7 +123,16 @@ func protocolFlag() *namesFlag { return oneOf(engine.ProtocolNames()...) }
 
 // addTo declares the flag, with its names in the help and in shell completion.
 func (f *namesFlag) addTo(cmd *cobra.Command, name, usage string) {
-	cmd.Flags().Var(f, name, usage+": "+strings.Join(f.known, ", "))
+	const perLine = 5
+	var lines []string
+	for names := range slices.Chunk(f.known, perLine) {
+		lines = append(lines, strings.Join(names, ", "))
+	}
+	separator := ": "
+	if len(lines) > 1 {
+		separator = ":\n"
+	}
+	cmd.Flags().Var(f, name, usage+separator+strings.Join(lines, ",\n"))
 	complete := cobra.FixedCompletions(f.known, cobra.ShellCompDirectiveNoFileComp)
 	_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails only for a flag that does not exist.
 }

@@ -18,7 +18,7 @@ const brief = 2 * time.Millisecond
 
 func TestMain(m *testing.M) {
 	child.Main()
-	os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1") //nolint:errcheck // The name is valid.
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	os.Exit(m.Run())
 }
 
