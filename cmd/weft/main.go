@@ -44,7 +44,7 @@ Exit status: 0 on success, 1 on failure, 2 for bad usage, 128+N after signal N.`
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("weft {{.Version}}\n")
-	root.AddCommand(newInfoCommand(), newPerfCommand(), newRunCommand())
+	root.AddCommand(newInfoCommand(), newPerfCommand(), newRunCommand(), newTuneCommand())
 	return root
 }
 

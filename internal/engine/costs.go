@@ -184,17 +184,44 @@ func (w *Worker) newRoute(caps transport.Caps) *route {
 // maxEager is about the longest message that goes eagerly.
 func (r *route) maxEager() int { return max(r.eagerUpTo, smallSend) }
 
-func (w *Worker) buildTable(caps *transport.Caps, k choose.Key) choose.Table {
-	var lines []choose.Line
+// estimates returns the built-in cost of each protocol that can serve k.
+func estimates(caps *transport.Caps, k choose.Key, prefer protocol) (lines []choose.Line) {
 	message := k.Operation() == choose.Send || k.Operation() == choose.Active
 	for p := protoEmpty; p < protocolCount; p++ {
 		if p.carriesMessages() != message {
 			continue
 		}
-		if line, able := protocols[p].cost(costing{caps.Costs, caps, k}); able {
+		c := costing{caps.Costs, caps, k}
+		if line, able := protocols[p].cost(c); able {
+			if p != prefer {
+				line.Min = max(line.Min, c.contestFrom(p))
+			}
 			line.Protocol = uint8(p)
-			lines = append(lines, w.profile.Adjust(caps.Name, protocols[p].name, k, line)...)
+			lines = append(lines, line)
 		}
+	}
+	return lines
+}
+
+// contestFrom returns the least size at which p may compete. Shorter contiguous
+// data takes the short path, which looks at no table, so the tables must agree
+// with it whatever a profile says.
+func (c costing) contestFrom(p protocol) int {
+	switch {
+	case c.key.Class() != layout.Contiguous || !c.unsynced(), p == protoEmpty, p == protoShort:
+		return 0
+	case p == protoEagerBuffered:
+		return min(c.caps.MaxShort, smallSend) + 1
+	case p.carriesMessages(), p == protoPutInPlace:
+		return smallSend + 1
+	}
+	return 0
+}
+
+func (w *Worker) buildTable(caps *transport.Caps, k choose.Key) choose.Table {
+	var lines []choose.Line
+	for _, line := range estimates(caps, k, w.prefer) {
+		lines = append(lines, w.profile.Adjust(caps.Name, protocols[line.Protocol].name, k, line)...)
 	}
 	return choose.Build(lines, func(p uint8) bool { return protocol(p) == w.prefer })
 }

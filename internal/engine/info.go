@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -33,6 +36,19 @@ func (w *Worker) Ranges(caps transport.Caps) []Range {
 		}
 	}
 	return ranges
+}
+
+// Rivals names the protocols that compete for size bytes under k, the cheapest
+// by the built-in costs first.
+func Rivals(caps transport.Caps, k choose.Key, size int) (names []string) {
+	lines := estimates(&caps, k, noProtocol)
+	slices.SortStableFunc(lines, func(a, b choose.Line) int { return cmp.Compare(a.Cost(size), b.Cost(size)) })
+	for _, line := range lines {
+		if line.Min <= size && size <= line.Max {
+			names = append(names, protocols[line.Protocol].name)
+		}
+	}
+	return names
 }
 
 func shownKeys(caps *transport.Caps) (keys []choose.Key) {
