@@ -19,5 +19,5 @@ const (
 	Load
 )
 
-// CacheLine is the step of [Prefetch] and [PrefetchWrite].
+// CacheLine is the step of [PrefetchWrite] and [Stream].
 const CacheLine = 64

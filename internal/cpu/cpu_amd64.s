@@ -5,16 +5,6 @@ TEXT ·Pause(SB), NOSPLIT, $0-0
 	PAUSE
 	RET
 
-TEXT ·Prefetch(SB), NOSPLIT, $0-16
-	MOVQ p+0(FP), AX
-	MOVQ n+8(FP), CX
-next:
-	PREFETCHT0 (AX)
-	ADDQ $const_CacheLine, AX
-	SUBQ $const_CacheLine, CX
-	JGT  next
-	RET
-
 TEXT ·PrefetchWrite(SB), NOSPLIT, $0-16
 	MOVQ p+0(FP), AX
 	MOVQ n+8(FP), CX

@@ -18,16 +18,6 @@ TEXT ·LoadFence(SB), NOSPLIT, $0-0
 	DMB $0x1 // OSHLD
 	RET
 
-TEXT ·Prefetch(SB), NOSPLIT, $0-16
-	MOVD p+0(FP), R0
-	MOVD n+8(FP), R1
-next:
-	PRFM (R0), PLDL1KEEP
-	ADD  $const_CacheLine, R0
-	SUBS $const_CacheLine, R1
-	BGT  next
-	RET
-
 TEXT ·PrefetchWrite(SB), NOSPLIT, $0-16
 	MOVD p+0(FP), R0
 	MOVD n+8(FP), R1

@@ -15,13 +15,8 @@ func Pause()
 //go:noescape
 func Atomic(p unsafe.Pointer, size int, op Op, v, compare uint64) (old uint64)
 
-// Prefetch asks for the cache lines at p, p+CacheLine and so on below p+n, where
-// n is positive. It never faults.
-//
-//go:noescape
-func Prefetch(p unsafe.Pointer, n int)
-
-// PrefetchWrite is [Prefetch] for lines that are about to be written.
+// PrefetchWrite asks to own the cache lines at p, p+CacheLine and so on below
+// p+n, where n is positive. It never faults.
 //
 //go:noescape
 func PrefetchWrite(p unsafe.Pointer, n int)

@@ -24,9 +24,6 @@ func StoreFence() { Fence() }
 // LoadFence orders earlier loads before later loads and stores.
 func LoadFence() { Fence() }
 
-// Prefetch does nothing on this architecture.
-func Prefetch(unsafe.Pointer, int) {}
-
 // PrefetchWrite does nothing on this architecture.
 func PrefetchWrite(unsafe.Pointer, int) {}
 

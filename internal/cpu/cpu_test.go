@@ -113,7 +113,6 @@ func TestRaceAnnotations(t *testing.T) {
 func TestHintsNeitherFaultNorAllocate(t *testing.T) {
 	allocs := testing.AllocsPerRun(100, func() {
 		Fence()
-		Prefetch(nil, 256)
 		PrefetchWrite(nil, 256)
 	})
 	if allocs != 0 {
