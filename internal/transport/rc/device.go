@@ -64,6 +64,7 @@ type Limits struct {
 	Receives    int // as in Sizes
 	Inline      int // most inline data in a Send or Write
 	MaxMessage  int // most bytes of one request
+	GetAlign    int // what the remote address of a Read must be a multiple of, if anything
 
 	Atomics bool // 8-byte atomics; the engine finds out the byte order of their replies
 

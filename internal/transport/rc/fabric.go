@@ -168,7 +168,7 @@ func (lim Limits) Caps() transport.Caps {
 		Batches:     true,
 		MaxBounce:   maxFrame,
 		MaxTransfer: min(lim.MaxMessage, 1<<30),
-		GetAlign:    1,
+		GetAlign:    max(lim.GetAlign, 1),
 		Atomics:     lim.Atomics,
 		Costs: transport.Costs{
 			Latency:      lim.Latency,
