@@ -132,16 +132,23 @@ func (a *array) address(w *window, i int) unsafe.Pointer { return unsafe.Add(w.b
 
 // window checks an access to the n elements from i on, and returns the way to them.
 func (a *array) window(rank, i, n int) (*window, error) {
-	if a != nil && uint(rank) < uint(len(a.windows)) && a.holds(i, n) && !a.freed.Load() && a.pe.ctx.Err() == nil {
-		if w := a.windows[rank].Load(); w != nil {
-			return w, nil
-		}
+	if w := a.opened(rank, i, n); w != nil && a.pe.ctx.Err() == nil {
+		return w, nil
 	}
 	if err := a.check(rank, i, n); err != nil {
 		return nil, err
 	}
 	w, err := a.pe.open(a.segment, rank)
 	return w, a.blame(rank, err)
+}
+
+// opened is the part of window that inlines. It gives nil unless the window is
+// open and the access is good, and leaves it to the caller to see that the job goes on.
+func (a *array) opened(rank, i, n int) *window {
+	if a != nil && uint(rank) < uint(len(a.windows)) && a.holds(i, n) && !a.freed.Load() {
+		return a.windows[rank].Load()
+	}
+	return nil
 }
 
 func (a *array) holds(i, n int) bool { return uint(i) <= uint(a.n) && uint(n) <= uint(a.n-i) }

@@ -2,12 +2,14 @@ package shmem
 
 import (
 	"cmp"
+	"math/bits"
 	"sync/atomic"
 	"time"
 	"unsafe" // a bell lies in mapped memory
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/poll"
 )
 
 // A bell is a word in shared memory by which a waiter asks for a message, since
@@ -54,6 +56,10 @@ func (b *bell) gone() bool {
 type waiter struct {
 	region *weft.Region // only for its Wait
 	slow   atomic.Bool  // the last wait was long, so the next may park early
+
+	// crowded says that the job is processes on one host that outnumber their
+	// cores. Whoever is awaited then needs a core, and no transport needs polling.
+	crowded bool
 }
 
 func (w *waiter) open(worker *weft.Worker) (err error) {
@@ -62,8 +68,37 @@ func (w *waiter) open(worker *weft.Worker) (err error) {
 	return err
 }
 
-// await serves the transports until ok is true. Whoever makes it so rings b.
+// gaugeCrowd sets crowded from the masks of all PEs' cores, which differ if they are pinned.
+func (pe *PE) gaugeCrowd(cores []uint64) error {
+	if pe.host.Size() < pe.size {
+		return nil
+	}
+	err := Reduce(pe.world, cores, BitOr)
+	n := 0
+	for _, word := range cores {
+		n += bits.OnesCount64(word)
+	}
+	pe.waiter.crowded = n > 0 && n < pe.size
+	return err
+}
+
+// await returns when ok is true. Whoever makes it so rings b.
 func (pe *PE) await(b *bell, ok func() bool) error {
+	const briefly = 32
+	for range briefly {
+		if ok() {
+			return nil
+		}
+		if !pe.waiter.crowded {
+			cpu.Pause()
+		} else if poll.YieldThread(); pe.ctx.Err() != nil {
+			break
+		}
+	}
+	return pe.serveUntil(b, ok)
+}
+
+func (pe *PE) serveUntil(b *bell, ok func() bool) error {
 	w := &pe.waiter
 	start, slow := time.Now(), w.slow.Load()
 	err := w.region.Wait(pe.ctx, func() bool {

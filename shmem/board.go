@@ -77,6 +77,9 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 	// all that this PE stored in any mapping before.
 	cpu.StoreRelease64(&mine.count, count)
 
+	// Nobody looks at the other slot now, so taking it for the next exchange overlaps with the wait.
+	cpu.PrefetchWrite(unsafe.Pointer(b.slots[^count&1][b.me]), 1)
+
 	next := 0
 	arrived := func() bool {
 		for ; next < len(slots); next++ {
@@ -92,13 +95,8 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 		}
 		return true
 	}
-	for spins := 0; !arrived(); spins++ {
-		if spins == boardSpins {
-			if err := b.team.pe.await(&b.bells[b.me], arrived); err != nil {
-				return d, err
-			}
-		}
-		cpu.Pause()
+	if err := b.team.pe.await(&b.bells[b.me], arrived); err != nil {
+		return d, err
 	}
 	// Only the leader has a link to everybody, so the others wake it to wake the rest.
 	if b.me != 0 {
@@ -110,8 +108,6 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 	}
 	return d, nil
 }
-
-const boardSpins = 32
 
 // part returns the slot of a member in the last exchange.
 func (b *board) part(i int) []byte { return b.slots[b.count&1][i].payload[:] }

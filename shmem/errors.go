@@ -41,5 +41,14 @@ func named(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("shmem: %s: %w", name, err)
+	return &callError{name, err}
 }
+
+// A callError is simple enough for named to inline.
+type callError struct {
+	name string
+	err  error
+}
+
+func (e *callError) Error() string { return "shmem: " + e.name + ": " + e.err.Error() }
+func (e *callError) Unwrap() error { return e.err }

@@ -37,7 +37,7 @@ func Init(ctx context.Context, cfg weft.Config) (*PE, error) {
 	if err != nil {
 		return nil, named("Init", err)
 	}
-	pe, err := join(ctx, cfg, launcher, whereabouts(), os.Exit)
+	pe, err := join(ctx, cfg, launcher, whereabouts(), usableCores(), os.Exit)
 	return pe, named("Init", err)
 }
 
@@ -68,7 +68,8 @@ type plan struct {
 // planVersion changes with anything that PEs must agree on: tags, layouts and algorithms.
 const planVersion = 1
 
-func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place string, exit func(int)) (*PE, error) {
+// join is Init for a PE that runs in the given place, on the given cores if it is a process.
+func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place string, cores []uint64, exit func(int)) (*PE, error) {
 	pe := &PE{rank: launcher.Rank, size: launcher.Size, launcher: launcher, exit: exit, peers: make([]peer, launcher.Size)}
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
 	for _, step := range []func() error{
@@ -85,6 +86,9 @@ func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place stri
 	err := pe.watchTree()
 	if err == nil {
 		err = pe.formTeams()
+	}
+	if err == nil {
+		err = pe.gaugeCrowd(cores)
 	}
 	if err != nil {
 		pe.fail(pe.rank, err.Error())

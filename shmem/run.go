@@ -67,7 +67,7 @@ func (j *localJob) play(ctx context.Context, rank int) {
 	var pe *PE
 	launcher, err := j.server.Connect(ctx, rank)
 	if err == nil {
-		pe, err = join(ctx, j.cfg, launcher, "", func(int) { runtime.Goexit() })
+		pe, err = join(ctx, j.cfg, launcher, "", nil, func(int) { runtime.Goexit() })
 	}
 	if err != nil {
 		j.report(rank, named("Run", err))

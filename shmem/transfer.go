@@ -10,6 +10,19 @@ import (
 // Put copies src to a rank's copy, from index i on. When it returns src may be
 // reused, but the data may not have arrived: see [PE.Fence] and [PE.Quiet].
 func (a Array[T]) Put(rank, i int, src []T) error {
+	// For one element, every call saved is a large part of the time.
+	if w := a.a.opened(rank, i, 1); w != nil && w.base != nil && len(src) == 1 && w.bell().Load() == bellQuiet {
+		p, v := (*T)(a.a.address(w, i)), src[0]
+		if a.a.pe.ctx.Err() == nil {
+			cpu.RaceRelease()
+			*p = v
+			return nil
+		}
+	}
+	return a.putAny(rank, i, src)
+}
+
+func (a Array[T]) putAny(rank, i int, src []T) error {
 	w, err := a.a.window(rank, i, len(src))
 	switch {
 	case err != nil:
@@ -17,11 +30,7 @@ func (a Array[T]) Put(rank, i int, src []T) error {
 		err = a.a.put(w, rank, i, bytesOf(src))
 	default:
 		cpu.RaceRelease()
-		if len(src) == 1 {
-			*(*T)(a.a.address(w, i)) = src[0]
-		} else {
-			copy(a.through(w, i, len(src)), src)
-		}
+		copy(a.through(w, i, len(src)), src)
 		err = a.a.changed(w, rank)
 	}
 	if err != nil {

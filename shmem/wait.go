@@ -52,9 +52,7 @@ func waitAny[T weft.Integer](a *array, i, n int, ok func(int, T) bool) (at int, 
 		}
 		return a.freed.Load()
 	}
-	if !found() {
-		err = a.pe.await(w.bell(), found)
-	}
+	err = a.pe.await(w.bell(), found)
 	if err == nil && (a.freed.Load() || w.bell().gone()) {
 		err = a.blame(rank, errRevoked)
 	}

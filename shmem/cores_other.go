@@ -1,0 +1,5 @@
+//go:build !linux
+
+package shmem
+
+func usableCores() []uint64 { return nil }
