@@ -59,8 +59,10 @@ func (e *Endpoint) Close() error {
 func (e *Endpoint) Abort() {
 	e.w.lock()
 	defer e.w.unlock()
-	e.endHere()
-	e.Fail(transport.ErrClosed)
+	// A peer that has closed is still owed the acknowledgement that its Close waits for.
+	if e.endHere(); !e.peerClosed {
+		e.Fail(transport.ErrClosed)
+	}
 }
 
 func (e *Endpoint) endHere() {

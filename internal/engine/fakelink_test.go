@@ -195,6 +195,7 @@ func (b *bench) close() {
 	}
 	for _, p := range b.peers {
 		p.Abort()
+		p.inPoll(func() { p.Fail(transport.ErrPeerLost) }) // one that said Bye lingers
 	}
 	b.lock()
 	if held, lent := b.pool.Held(), b.pool.Lent(); held != 0 || lent != 0 {

@@ -192,16 +192,41 @@ func TestFrozenOwner(t *testing.T) {
 	})
 }
 
-func TestFrozenStreamKeepsDeadlines(t *testing.T) {
+func TestFrozenPeerHoldsNoOtherCall(t *testing.T) {
 	testbed.ForEachAcross(t, func(t *testing.T, tr testbed.Transport) {
-		s, peer := stayer.Start(t, tr)
+		server := testbed.Listen(t, tr)
+		side, peer := server.Spawn(player, testbed.Args(follow, "short"))
+		s := newSession(side, lead)
+		listener := greeter.Launch(t, tr, anyPort, rig.Options{})
+		addr := listener.Hear()
 		peer.Freeze()
-		defer peer.Resume()
-		conn, buf := s.E.Conn(), make([]byte, 4*large)
+		listener.Freeze()
+
+		for name, call := range map[string]func(context.Context) error{
+			"Dial":  func(ctx context.Context) error { _, err := s.W.Dial(ctx, addr); return err },
+			"Open":  func(ctx context.Context) error { _, err := s.E.Open(ctx, s.keys[0]); return err },
+			"Load":  func(ctx context.Context) error { _, err := weft.Load[uint64](ctx, s.remotes[1], 0); return err },
+			"Claim": func(ctx context.Context) error { _, err := s.W.Claim(ctx, weft.Match{From: s.E}); return err },
+			"Flush": func(ctx context.Context) error { return cmp.Or(s.E.Send(s.Ctx, 1000, nil), s.E.Flush(ctx)) },
+			"Wait":  func(ctx context.Context) error { return s.regions[0].Wait(ctx, func() bool { return false }) },
+		} {
+			ctx, cancel := context.WithTimeout(s.Ctx, 5*time.Millisecond)
+			if err := outcome(t, begin(func() error { return call(ctx) })); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("%s returned %v", name, err)
+			}
+			cancel()
+		}
+		conn := s.E.Conn()
 		for _, call := range []func([]byte) (int, error){conn.Read, conn.Write} {
 			testbed.Check(t, conn.SetDeadline(time.Now().Add(5*time.Millisecond)))
-			testbed.Want(t, outcome(t, begin(func() error { _, err := call(buf); return err })), os.ErrDeadlineExceeded)
+			testbed.Want(t, outcome(t, begin(func() error { _, err := call(s.buf); return err })), os.ErrDeadlineExceeded)
 		}
+		if tr.Name != testbed.RC.Name { // where the peer has a second to confirm
+			for _, r := range s.regions {
+				testbed.Check(t, outcome(t, begin(r.Close)))
+			}
+		}
+		testbed.Check(t, outcome(t, begin(func() error { s.E.Abort(); return nil })))
 	})
 }
 

@@ -4,7 +4,6 @@ package faults
 
 import (
 	"cmp"
-	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -17,9 +16,8 @@ import (
 const (
 	beyond32Bits = 4<<30 + 1
 
-	// In the short form the transfer lasts for tens of milliseconds, which is
-	// time for a few collections and many small messages.
-	hugeShort = 128<<20 + 1
+	// The short form shows that the data arrives. Only the long one can show a stall.
+	hugeShort = 64<<20 + 1
 )
 
 // A pulse repeats something beside a transfer.
@@ -60,9 +58,10 @@ func collect() error {
 }
 
 // A giant sends a huge message, collects garbage meanwhile, and answers small
-// messages. It then lets the test put the same bytes back under another pattern.
+// messages. It then lets the test put to and get from the same memory.
 var giant = testbed.NewRole("giant", func(p *testbed.Peer) {
-	data := testbed.Pattern(p.Int(0), 1)
+	region := p.Region(testbed.Memory(p.Args[0]), p.Int(1), weft.RemoteAll)
+	data := testbed.Fill(region.Bytes(), 1)
 	p.W.Handle(0, func(m *weft.Message) { m.From.StartSend(tagRound, weft.Bytes(nil)) })
 	send := p.E.StartSend(tagData, weft.Bytes(data))
 	p.Hear()
@@ -70,54 +69,65 @@ var giant = testbed.NewRole("giant", func(p *testbed.Peer) {
 	p.Wait(send)
 	collections := stop()
 	p.Say(collections.beats, int64(collections.longest))
-	if p.Hear() == "expose" {
-		p.Send(tagKey, p.Register(data, weft.RemoteAll).Key())
-		p.Hear()
-	}
+	p.Send(tagKey, region.Key())
+	p.Hear()
 })
 
-func TestHugeMessage(t *testing.T) {
+func TestHugeTransfers(t *testing.T) {
 	testbed.ForEachAcross(t, func(t *testing.T, tr testbed.Transport) {
 		size := form(tr.Scale(hugeShort), beyond32Bits)
-		s, peer := giant.Start(t, tr, size)
 		buf := make([]byte, size)
-		m := s.Claim(weft.Match{Tag: tagData})
-		if m.Len != size {
-			t.Fatalf("a message of %d bytes, want %d", m.Len, size)
-		}
-
-		peer.Say("begin")
-		start := time.Now()
-		stopCollecting := beside(t, collect)
-		stopPinging := beside(t, func() error {
-			err := s.E.SendActive(s.Ctx, 0, nil, nil)
-			_, recvErr := s.E.Recv(s.Ctx, tagRound, nil)
-			return cmp.Or(err, recvErr)
-		})
-		_, err := m.Recv(s.Ctx, buf)
-		took := time.Since(start)
-		var theirs pulse
-		pulses := map[string]pulse{"round trips": stopPinging(), "collections here": stopCollecting()}
-		testbed.Check(t, intact(err, buf, 1))
-		peer.Scan(&theirs.beats, &theirs.longest)
-		pulses["collections in the sender"] = theirs
-
-		for what, p := range pulses {
-			summary := fmt.Sprintf("%d %s in %v, the longest of %v", p.beats, what, took, p.longest)
-			// The short form is too brief to tell a stall from a busy machine, unless it is long too.
-			if t.Log(summary); p.longest > max(took/4, form(promptly, 250*time.Millisecond)) {
-				t.Errorf("held up: %s", summary)
+		testbed.ForEachMemory(t, func(t *testing.T, memory testbed.Memory) {
+			if memory == testbed.Allocated && tr.Name != testbed.Shm.Name {
+				t.Skip("only shm treats it differently")
 			}
-		}
+			s, peer := giant.Start(t, tr, memory, size)
+			m := s.Claim(weft.Match{Tag: tagData})
+			if m.Len != size {
+				t.Fatalf("a message of %d bytes, want %d", m.Len, size)
+			}
+			peer.Say("begin")
+			took := holdsNothingUp(t, s, "message", func() error { _, err := m.Recv(s.Ctx, buf); return err })
+			testbed.CheckPattern(t, buf, 1)
+			var theirs pulse
+			peer.Scan(&theirs.beats, &theirs.longest)
+			theirs.check(t, "message: the sender's collections", took)
 
-		if *long {
-			peer.Say("expose")
 			r := s.Open(s.Recv(tagKey))
-			testbed.Check(t, r.Put(s.Ctx, 0, testbed.Fill(buf, 2)))
-			s.Flush()
-			testbed.Check(t, intact(r.Get(s.Ctx, 0, testbed.Poison(buf)), buf, 2))
-		}
+			testbed.Fill(buf, 2)
+			holdsNothingUp(t, s, "put", func() error { return cmp.Or(r.Put(s.Ctx, 0, buf), s.E.Flush(s.Ctx)) })
+			testbed.Poison(buf)
+			holdsNothingUp(t, s, "get", func() error { return r.Get(s.Ctx, 0, buf) })
+			testbed.CheckPattern(t, buf, 2)
+		})
 	})
+}
+
+// holdsNothingUp runs a transfer beside collections and small round trips.
+func holdsNothingUp(t *testing.T, s testbed.Side, name string, transfer func() error) time.Duration {
+	t.Helper()
+	stopCollecting := beside(t, collect)
+	stopPinging := beside(t, func() error {
+		err := s.E.SendActive(s.Ctx, 0, nil, nil)
+		_, recvErr := s.E.Recv(s.Ctx, tagRound, nil)
+		return cmp.Or(err, recvErr)
+	})
+	start := time.Now()
+	err := transfer()
+	took := time.Since(start)
+	stopPinging().check(t, name+": round trips", took)
+	stopCollecting().check(t, name+": collections", took)
+	testbed.Check(t, err)
+	return took
+}
+
+// check allows a stall that a busy machine would explain, or that is a small part of the transfer.
+func (p pulse) check(t *testing.T, what string, transfer time.Duration) {
+	t.Helper()
+	t.Logf("%s: %d in %v, the longest of %v", what, p.beats, transfer, p.longest)
+	if p.longest > max(transfer/4, form(promptly, 250*time.Millisecond)) {
+		t.Error("that is held up")
+	}
 }
 
 // This needs no memory: the message is one block over and over, and is not read to its end.

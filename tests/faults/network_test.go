@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/testbed"
 	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
 )
 
 // A network is two hosts and a cable, which exist for one test.
@@ -63,6 +64,25 @@ func TestSilentLink(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Only the RDMA path fails, and the control connection stays open.
+func TestSilentFabric(t *testing.T) {
+	testbed.ForEach(t, []testbed.Transport{testbed.SimNIC}, func(t *testing.T, tr testbed.Transport) {
+		fabric := testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Delayed})
+		tr.PeerTimeout = timeout
+		at := seat{tr: tr}
+		busy, idle := startPlayers(t, anyPort, everything, at, at), startDuo(t, idler, anyPort, at, at)
+		busy.advance(1 + testbed.Rand(6).IntN(len(activities)))
+		start := time.Now()
+		fabric.Cut(true)
+		busy.expect("lost")
+		idle.expect("lost")
+		// A device gives up by itself, and may do so sooner.
+		if took := time.Since(start); took > timeout+promptly {
+			t.Errorf("lost the peers after %v, with a PeerTimeout of %v", took, timeout)
+		}
+	})
 }
 
 func TestLossyLink(t *testing.T) {

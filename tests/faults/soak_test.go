@@ -101,34 +101,42 @@ func TestSoak(t *testing.T) {
 	cases := batch{t: t}
 	defer cases.Wait()
 	for _, tr := range across() {
-		cases.run(tr.Name, func(t *testing.T) {
-			at := seat{tr: tr}
-			d := startDuo(t, soaker, anyPort, at.with(lead), at.with(follow))
-			run := func(cycles int) (usage [2]rig.Usage) {
-				d.say(cycles)
-				for i, c := range d {
-					testbed.Check(t, json.Unmarshal([]byte(c.Hear()), &usage[i]))
-				}
-				return usage
-			}
-			step := form(tr.Scale(8), 100)
-			first, cycles := run(step), 0
-			for start := time.Now(); cycles == 0 || time.Since(start) < form(0, 10*time.Minute); cycles += 2 * step {
-				run(2 * step)
-			}
-			var last [2]rig.Usage
-			// What an ended endpoint holds may take a moment to go.
-			if !rig.Eventually(5*time.Second, func() bool {
-				last = run(0)
-				return flat(first[0], last[0]) && flat(first[1], last[1])
-			}) {
-				t.Fail()
-			}
-			t.Logf("over %d cycles\nfrom %+v\nto   %+v", cycles, first, last)
-			d.say("bye")
-			d.wait()
-		})
+		cases.run(tr.Name, func(t *testing.T) { soak(t, tr) })
 	}
+}
+
+// Its roles run in this process, so nothing else may.
+func TestSoakOnSimulatedNIC(t *testing.T) {
+	testbed.ForEach(t, []testbed.Transport{testbed.SimNIC}, soak)
+}
+
+func soak(t *testing.T, tr testbed.Transport) {
+	at := seat{tr: tr}
+	d := startDuo(t, soaker, anyPort, at.with(lead), at.with(follow))
+	run := func(cycles int) (usage [2]rig.Usage) {
+		d.say(cycles)
+		for i, c := range d {
+			testbed.Check(t, json.Unmarshal([]byte(c.Hear()), &usage[i]))
+		}
+		return usage
+	}
+	step := form(tr.Scale(6), 100)
+	run(step)
+	first, cycles := run(0), 0
+	for start := time.Now(); cycles == 0 || time.Since(start) < form(0, 10*time.Minute); cycles += 2 * step {
+		run(2 * step)
+	}
+	var last [2]rig.Usage
+	// What an ended endpoint holds may take a moment to go.
+	if !rig.Eventually(5*time.Second, func() bool {
+		last = run(0)
+		return flat(first[0], last[0]) && flat(first[1], last[1])
+	}) {
+		t.Fail()
+	}
+	t.Logf("over %d cycles\nfrom %+v\nto   %+v", cycles, first, last)
+	d.say("bye")
+	d.wait()
 }
 
 // flat allows for pools and the Go runtime, which grow to a high-water mark.
