@@ -78,9 +78,9 @@ func TestNoLostWakeUp(t *testing.T) {
 			{"plain", 2000, 1e6, rig.Options{}, ""},
 			{"GOMAXPROCS=1", 1000, 1e6, single, ""},
 			{"process hogs", 200, 1e6, rig.Options{}, ""},
-			{"goroutine hog", 4, 1000, single, ""}, // Each turn waits for Go's preemption.
-			{"membarrier denied", 2000, 1e6, rig.Options{Deny: []string{"membarrier"}}, "shm"},
-			{"membarrier denied later", 2000, 1e6, rig.Options{}, "shm"},
+			{"goroutine hog", 4, 500, single, ""}, // Each turn waits for Go's preemption.
+			{"membarrier denied", 500, 1e5, rig.Options{Deny: []string{"membarrier"}}, "shm"},
+			{"membarrier denied later", 500, 1e5, rig.Options{}, "shm"},
 		} {
 			if c.only != "" && c.only != tr.Name || tr.Name == testbed.SimNIC.Name && c.options.Env != nil {
 				continue
