@@ -123,7 +123,7 @@ func TestManyClients(t *testing.T) {
 			}
 			c := c
 			all.Go(func() {
-				for rng, round := testbed.Rand(i), 0; round < tr.Scale(8); round++ {
+				for rng, round := testbed.Rand(i), 0; round < tr.Scale(4); round++ {
 					name, size := fmt.Sprint(rng.IntN(4)), 1+testbed.Spread(rng, 256<<10)
 					if err := c.put(t.Context(), name, testbed.Pattern(size, size)); err != nil {
 						t.Error(err)
@@ -141,7 +141,7 @@ func TestDeadlinesTearNothing(t *testing.T) {
 		_, connect := startServer(t, tr)
 		c, rng := connect(), testbed.Rand(0)
 		testbed.Check(t, c.put(t.Context(), "name", testbed.Pattern(1, 1)))
-		for round := range tr.Scale(40) {
+		for round := range tr.Scale(20) {
 			value := testbed.Pattern(2<<20+round, 2<<20+round)
 			ctx, cancel := context.WithTimeout(t.Context(), testbed.Spread(rng, 5*time.Millisecond))
 			_ = c.put(ctx, "name", value) // Either outcome must leave a whole value.

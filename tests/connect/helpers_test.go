@@ -186,5 +186,5 @@ func record(t testing.TB, client, server *node, talk func(dialled, accepted test
 
 // spellings returns the ways in which a log or a packet might show b.
 func spellings(b []byte) []string {
-	return []string{string(b), fmt.Sprintf("%x", b), strings.Trim(fmt.Sprint(b), "[]"), strings.Trim(fmt.Sprintf("%q", b), `"`)}
+	return []string{string(b), fmt.Sprintf("%x", b), strings.Trim(fmt.Sprintf("%d", b), "[]"), strings.Trim(fmt.Sprintf("%q", b), `"`)}
 }

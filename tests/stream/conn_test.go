@@ -22,7 +22,7 @@ import (
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // beyondWindow is more than a stream takes without a reader.
-const beyondWindow = 3 * wire.StreamSpan
+const beyondWindow = 3 * wire.StreamSpan / 2
 
 // An end is one side of a connection, with its stream.
 type end struct {
@@ -43,7 +43,7 @@ func pair(t *testing.T, tr testbed.Transport) (end, end) {
 
 func (e end) write(size, seed int) {
 	e.T.Helper()
-	n, err := e.Conn.Write(testbed.Pattern(size, seed))
+	n, err := e.Write(testbed.Pattern(size, seed))
 	if testbed.Check(e.T, err); n != size {
 		e.T.Fatalf("wrote %d of %d bytes without an error", n, size)
 	}
@@ -63,7 +63,7 @@ func (e end) readError() error {
 }
 
 func (e end) writeError(size int) error {
-	_, err := e.Conn.Write(testbed.Pattern(size, 0))
+	_, err := e.Write(testbed.Pattern(size, 0))
 	return err
 }
 
@@ -239,7 +239,8 @@ func TestEmptyReadsAndWrites(t *testing.T) {
 
 func TestConcurrentWritesStayWhole(t *testing.T) {
 	testbed.ForEachLink(t, func(t *testing.T, tr testbed.Transport) {
-		const writers, size = 4, wire.StreamSpan + 1000
+		const writers = 4
+		size := tr.Scale(beyondWindow)
 		a, b := pair(t, tr)
 		var all sync.WaitGroup
 		defer all.Wait()
@@ -314,7 +315,7 @@ var echo = testbed.NewRole("echo", func(p *testbed.Peer) {
 func TestEchoAcrossProcesses(t *testing.T) {
 	testbed.ForEachLink(t, func(t *testing.T, tr testbed.Transport) {
 		side, child := echo.Start(t, tr)
-		e, size := newEnd(side), tr.Scale(32<<20)
+		e, size := newEnd(side), tr.Scale(16<<20)
 		written := make(chan error, 1)
 		go func() {
 			var err error

@@ -23,7 +23,7 @@ type site struct {
 	t     *testing.T
 	ctx   context.Context
 	proto string
-	link  string
+	tr    testbed.Transport
 	mux   *http.ServeMux
 	dials atomic.Int32
 }
@@ -34,7 +34,7 @@ func forEachSite(t *testing.T, f func(*testing.T, *site)) {
 		for name, proto := range map[string]string{"http1": "HTTP/1.1", "http2": "HTTP/2.0"} {
 			t.Run(name, func(t *testing.T) {
 				client := testbed.NewSide(t, tr.Config())
-				s := &site{t: t, ctx: client.Ctx, proto: proto, link: tr.Link, mux: http.NewServeMux()}
+				s := &site{t: t, ctx: client.Ctx, proto: proto, tr: tr, mux: http.NewServeMux()}
 				s.Server = &httptest.Server{Listener: listen(t, tr), Config: &http.Server{Handler: s.mux}, EnableHTTP2: name == "http2"}
 				if s.EnableHTTP2 {
 					s.StartTLS()
@@ -83,7 +83,7 @@ func (s *site) checkEcho(size, seed int) {
 func TestHTTPRequests(t *testing.T) {
 	forEachSite(t, func(t *testing.T, s *site) {
 		s.mux.HandleFunc("/echo", echoBody)
-		for _, size := range []int{0, 1, 5000, beyondWindow} {
+		for _, size := range []int{0, 1, 5000, s.tr.Scale(4 << 20)} {
 			s.checkEcho(size, size)
 		}
 		if n := s.dials.Load(); n != 1 {
@@ -92,7 +92,7 @@ func TestHTTPRequests(t *testing.T) {
 		var all sync.WaitGroup
 		for client := range 8 {
 			all.Go(func() {
-				for rng, i := testbed.Rand(client), 0; i < 10; i++ {
+				for rng, i := testbed.Rand(client), 0; i < s.tr.Scale(10); i++ {
 					s.checkEcho(testbed.Spread(rng, 256<<10), client)
 				}
 			})
@@ -107,7 +107,7 @@ func TestHTTPHandlerFindsItsEndpoint(t *testing.T) {
 			e := weft.EndpointOf(r.Context().Value(http.LocalAddrContextKey).(net.Addr))
 			fmt.Fprint(w, e.Transport(), " ", e.RemoteAddr().String() == r.RemoteAddr)
 		})
-		if got, err := s.post(s.ctx, "/", nil); err != nil || string(got) != s.link+" true" {
+		if got, err := s.post(s.ctx, "/", nil); err != nil || string(got) != s.tr.Link+" true" {
 			t.Errorf("got %q, %v", got, err)
 		}
 	})
@@ -146,7 +146,7 @@ func TestHTTPShutdownFinishesRequests(t *testing.T) {
 			<-stopping
 			echoBody(w, r)
 		})
-		s.checkEcho(beyondWindow, 1)
+		s.checkEcho(s.tr.Scale(4<<20), 1)
 		select {
 		case err := <-stopped:
 			testbed.Check(t, err)
