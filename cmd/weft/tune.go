@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/tune"
 )
@@ -53,6 +54,9 @@ func (o *tuneOptions) run(cmd *cobra.Command) error {
 	}
 	if settings.Profile == "" {
 		return fmt.Errorf("there is no configuration directory to keep a profile in; set %s", config.EnvProfile)
+	}
+	if err := choose.CheckSave(settings.Profile); err != nil {
+		return err
 	}
 	start, progress := time.Now(), newProgress(cmd.ErrOrStderr())
 	found, err := tune.Run(cmd.Context(), tune.Options{

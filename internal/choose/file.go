@@ -126,18 +126,33 @@ func (p *Profile) encode() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-func replaceFile(path string, data []byte) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+// CheckSave returns the error that Save would meet in making a file for path.
+func CheckSave(path string) error {
+	f, _, err := createBeside(path)
+	if err != nil {
+		return fmt.Errorf("save profile %s: %w", path, err)
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return errors.New("it exists and is not a regular file")
+	return errors.Join(f.Close(), os.Remove(f.Name()))
+}
+
+// createBeside makes an empty file that can be renamed to what path leads to.
+func createBeside(path string) (f *os.File, target string, err error) {
+	if target, err = filepath.EvalSymlinks(path); err != nil {
+		target = path
 	}
-	dir := filepath.Dir(path)
+	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
+		return nil, "", errors.New("it exists and is not a regular file")
+	}
+	dir := filepath.Dir(target)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
+		return nil, "", err
 	}
-	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+"-*")
+	f, err = os.CreateTemp(dir, "."+filepath.Base(target)+"-*")
+	return f, target, err
+}
+
+func replaceFile(path string, data []byte) error {
+	f, path, err := createBeside(path)
 	if err != nil {
 		return err
 	}
