@@ -29,10 +29,22 @@ func LoadFence() {}
 
 // StoreRelease32 stores v after every earlier load and store. Neither the
 // processor nor the compiler reorders stores, so a plain one will do.
-func StoreRelease32(p *uint32, v uint32) { *p = v }
+func StoreRelease32(p *uint32, v uint32) {
+	if Race { // which must see the ordering
+		atomic.StoreUint32(p, v)
+		return
+	}
+	*p = v
+}
 
 // StoreRelease64 is [StoreRelease32] for an aligned 8-byte word.
-func StoreRelease64(p *uint64, v uint64) { *p = v }
+func StoreRelease64(p *uint64, v uint64) {
+	if Race {
+		atomic.StoreUint64(p, v)
+		return
+	}
+	*p = v
+}
 
 // CanStream reports whether [Stream] differs from copy.
 const CanStream = true

@@ -16,6 +16,7 @@ const (
 	maxSpinRounds = 256
 	syscallRounds = 8  // what a poll with a system call counts as
 	workRounds    = 16 // and one that had work
+	pollBurst     = minSpinRounds
 	sharedYield   = 3 * time.Microsecond
 
 	// spinTime is how long a waiter stays idle before it sleeps.
@@ -39,8 +40,17 @@ type pace struct {
 // A backoff is one waiter's patience.
 type backoff struct {
 	rounds    int
+	burst     int // polls in one go
 	idleSince time.Duration
 	courteous bool // it has just handed work to other goroutines, as a stream's reader does
+}
+
+// burstOf returns how many idle polls the waiter may make before it looks around.
+func (w *Worker) burstOf(b *backoff) int {
+	if w.chores || w.roused || b.courteous && b.idleSince == 0 {
+		return 1
+	}
+	return max(1, b.burst)
 }
 
 // spinOn follows a poll, and reports whether to poll again without a rest.
@@ -53,7 +63,7 @@ func (w *Worker) spinOn(b *backoff, worked bool) bool {
 	case w.set.Costly():
 		b.rounds += syscallRounds
 	default:
-		b.rounds++
+		b.rounds += max(1, b.burst)
 		cpu.Pause()
 	}
 	return b.rounds < w.spinRounds && !w.set.Mu.Wanted()

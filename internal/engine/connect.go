@@ -148,7 +148,7 @@ func (l *Listener) Close() error {
 		return describe("close listener", nil, transport.ErrClosed)
 	}
 	for _, e := range l.queue {
-		if e.err == nil && !e.used {
+		if e.err == nil && !e.used && e.arrivals == 0 && !e.partial.arriving() {
 			e.sayBye()
 		}
 	}

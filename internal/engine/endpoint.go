@@ -36,7 +36,7 @@ type Endpoint struct {
 	stream stream
 	closing
 
-	used    bool     // a message or an Open has arrived
+	used    bool     // an offer or an Open has arrived
 	live    list[op] // every op that end must cancel, but for posted receives
 	member  node[Endpoint]
 	choices choose.Cache

@@ -55,7 +55,7 @@ func (e *Endpoint) onOffer(h transport.Header, payload []byte) {
 	f.id, f.source, f.flags, f.sync = h.B, source, h.Aux, h.Aux&wire.OfferSync != 0
 	f.header = e.w.buffers.Get(len(header))
 	copy(f.header, header)
-	m.offer, m.active = f, active
+	m.offer, m.active, e.used = f, active, true
 	if e.incoming == nil {
 		e.incoming = make(map[uint64]*message)
 	}

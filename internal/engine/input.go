@@ -12,9 +12,13 @@ import (
 func (e *Endpoint) Receive(h transport.Header, payload []byte) (more bool) {
 	cpu.RaceAcquire()
 	e.heard = true
-	if h.Op == wire.Tag && e.err == nil {
-		e.onTag(h.A, h.B, payload)
-	} else {
+	switch whole := h.B == uint64(len(payload)); {
+	case e.err != nil:
+		e.dispatch(h, payload)
+	case h.Op == wire.Tag && whole && e.receiveNow(h.A, payload):
+	case h.Op == wire.Active:
+		e.onActive(h, payload)
+	default:
 		e.dispatch(h, payload)
 	}
 	return !e.w.halt
@@ -34,8 +38,8 @@ func (e *Endpoint) dispatch(h transport.Header, payload []byte) {
 		return
 	}
 	switch h.Op {
-	case wire.Active:
-		e.onActive(h, payload)
+	case wire.Tag:
+		e.onTag(h.A, h.B, payload)
 	case wire.More:
 		e.onMore(h.B, payload)
 	case wire.Abandon:

@@ -25,10 +25,22 @@ type message struct {
 	handling bool // a handler may be reading the header, so release must not free it
 	released bool
 	kept     bool
+
+	inline [inlineBytes]byte // holds data, if that fits
 }
 
+// inlineBytes fills a message up to one of the allocator's sizes.
+const inlineBytes = 24
+
 // heldFor is the memory that a message with n bytes takes.
-func heldFor(n int) int64 { return int64(memory.Rounded(n)) + int64(unsafe.Sizeof(message{})) }
+func heldFor(n int) int64 {
+	if n <= inlineBytes {
+		n = 0
+	} else {
+		n = memory.Rounded(n)
+	}
+	return int64(n) + int64(unsafe.Sizeof(message{}))
+}
 
 // heldIfFetched is the memory of an offered message that is fetched early. That
 // includes the offer, which no longer counts towards its sender's limit.
@@ -53,7 +65,11 @@ func (e *Endpoint) newMessage(tag uint64, size int) *message {
 // sender has paid for.
 func (e *Endpoint) bufferMessage(tag uint64, header, size int) *message {
 	m := e.newMessage(tag, size)
-	m.data, m.header = e.w.buffers.Get(header+size), uint16(header)
+	if m.header = uint16(header); header+size <= inlineBytes {
+		m.data = m.inline[:header+size]
+	} else {
+		m.data = e.w.buffers.Get(header + size)
+	}
 	e.hold(heldFor(header + size))
 	return m
 }
@@ -84,13 +100,10 @@ func (m *message) unqueue() (wasQueued bool) {
 
 // release ends a message that is in no queue and has no transfer under way.
 func (m *message) release() {
-	e := m.ep
 	m.gen++
 	m.released = true
-	if f := m.offer; f == nil {
-		e.unhold(heldFor(len(m.data)))
-	} else {
-		e.forgetOffer(m)
+	if m.offer != nil {
+		m.ep.forgetOffer(m)
 	}
 	if !m.handling {
 		m.free()
@@ -99,9 +112,11 @@ func (m *message) release() {
 
 func (m *message) free() {
 	w := m.ep.w
-	w.buffers.Put(m.data)
 	if m.offer != nil {
+		w.buffers.Put(m.data)
 		w.freeOffer(m.offer)
+	} else if m.ep.unhold(heldFor(len(m.data))); len(m.data) > inlineBytes {
+		w.buffers.Put(m.data)
 	}
 	m.ep, m.offer, m.data, m.header = nil, nil, nil, 0
 	m.active, m.released, m.kept = false, false, false
@@ -142,6 +157,16 @@ func (w *Worker) dropMessages() {
 	}
 }
 
+// copyShort is copy to a dst that is long enough. For a word or two it makes no call.
+func copyShort(dst, src []byte) {
+	if n := len(src) - 8; uint(n) <= 8 {
+		*(*[8]byte)(dst) = [8]byte(src)
+		*(*[8]byte)(dst[n:]) = [8]byte(src[n:])
+	} else {
+		copy(dst, src)
+	}
+}
+
 // Claimed is a message that the application holds. It can be read once.
 type Claimed struct {
 	m   *message
@@ -169,10 +194,15 @@ func (c Claimed) Recv(ctx context.Context, buf []byte) (Status, error) {
 	w.lock()
 	if m := c.m; m.gen == c.gen && m.offer == nil && m.size <= len(buf) && !c.ep.closedHere {
 		st := c.Status()
-		copy(buf, m.data[m.header:])
-		m.release()
+		copyShort(buf, m.data[m.header:])
 		c.ep.route.countReceived(st.Len)
-		w.unlock()
+		if m.handling { // the rest of release waits until the handler has answered
+			m.gen, m.released = m.gen+1, true
+			w.set.Mu.Unlock()
+		} else {
+			m.release()
+			w.unlock()
+		}
 		return st, nil
 	}
 	return w.run(ctx, c.start(layout.Bytes(buf)))

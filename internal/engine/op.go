@@ -48,13 +48,14 @@ type op struct {
 	w       *Worker // these two never change
 	instant bool
 
-	kind     opKind
-	done     bool
-	waited   bool // a call owns it, and will free it
-	patient  bool // its waiter gains from other receives completing in the same poll
-	observed bool // complete has more to do than set done
-	tracked  bool // transfer is in use
-	gen      uint64
+	kind      opKind
+	done      bool
+	waited    bool // a call owns it, and will free it
+	patient   bool // its waiter gains from other receives completing in the same poll
+	observed  bool // complete has more to do than set done
+	tracked   bool // transfer is in use
+	gen       uint64
+	nextSpare *op
 
 	ep   *Endpoint // the peer; for a receive from any, the one that matched
 	tag  uint64    // or an active message's id
@@ -115,28 +116,35 @@ type span struct{ off, end int }
 const maxSpare = 1024
 
 func (w *Worker) newOp(kind opKind, e *Endpoint) *op {
-	var o *op
-	if last := len(w.spareOps) - 1; last >= 0 {
-		o, w.spareOps = w.spareOps[last], w.spareOps[:last]
-	} else {
+	o := w.spareOps
+	if o == nil {
 		o = &op{w: w}
 		o.entry.Value = o
+	} else {
+		w.spareOps = o.nextSpare
+		w.spareOpCount--
 	}
-	o.kind, o.ep = kind, e
+	o.kind, o.ep, o.tag, o.size = kind, e, 0, 0
 	return o
 }
 
 // freeOp ends every Request for o, which is done.
 func (w *Worker) freeOp(o *op) {
-	o.gen++
-	o.done, o.waited, o.patient = false, false, false
-	o.ep, o.match.From, o.err, o.tag, o.size = nil, nil, nil, 0, 0
-	o.buf.Reset(layout.Buffer{})
+	o.ep, o.match.From, o.err = nil, nil, nil
 	if o.tracked {
 		o.tracked, o.transfer = false, transfer{}
 	}
-	if len(w.spareOps) < maxSpare {
-		w.spareOps = append(w.spareOps, o)
+	w.freePlainOp(o)
+}
+
+// freePlainOp is freeOp for an op that succeeded in one step.
+func (w *Worker) freePlainOp(o *op) {
+	o.gen++
+	o.done, o.waited, o.patient = false, false, false
+	o.buf.Reset(layout.Buffer{})
+	if w.spareOpCount < maxSpare {
+		o.nextSpare, w.spareOps = w.spareOps, o
+		w.spareOpCount++
 	}
 }
 

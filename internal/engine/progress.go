@@ -44,9 +44,12 @@ func (p *progress) init() {
 }
 
 // step polls once, and reports whether there was work.
-func (w *Worker) step() bool {
+func (w *Worker) step() bool { return w.stepFor(&backoff{}) }
+
+// stepFor is step for a waiter, which may poll several times while it is idle.
+func (w *Worker) stepFor(b *backoff) bool {
 	w.halt = false
-	worked := w.set.Poll()
+	worked := w.set.Spin(w.burstOf(b))
 	if w.chores {
 		worked = w.service() || worked
 	}

@@ -30,9 +30,12 @@ func (w *Worker) StartRecv(m Match, buf layout.Buffer) Request {
 			return Failed(describe("receive", m.From, err))
 		}
 	}
-	w.lock()
+	w.set.Mu.Lock()
 	r := w.startReceive(opRecv, m, buf).request()
-	w.unlock()
+	if w.chores {
+		w.attend()
+	}
+	w.set.Mu.Unlock()
 	return r
 }
 
@@ -87,18 +90,24 @@ func (w *Worker) findMessage(m Match) *message {
 
 func (w *Worker) startReceive(kind opKind, m Match, buf layout.Buffer) *op {
 	o := w.newOp(kind, m.From)
-	if m.From != nil && m.From.w != w {
-		o.err, o.done = errForeign, true
-		return o
-	}
-	if !w.unexpected.Empty() {
-		// The link may hold word that an offer has been withdrawn.
-		if msg := w.findMessage(m); msg != nil && msg.offer != nil && !msg.stands() {
-			w.glance()
+	o.match = m
+	o.buf.Reset(buf)
+	var from *match.Source[*op]
+	if e := m.From; e != nil {
+		if from = &e.asPosted; e.w != w {
+			o.err, o.done = errForeign, true
+			return o
 		}
 	}
-	o.match, o.place = m, w.posted.Next()
-	o.buf.Reset(buf)
+	if w.unexpected.Empty() && !w.closed && (from == nil || m.From.err == nil) {
+		o.place = w.posted.Add(&o.entry, m.Tag, m.Ignore, from)
+		return o
+	}
+	// The link may hold word that an offer has been withdrawn.
+	if msg := w.findMessage(m); msg != nil && msg.offer != nil && !msg.stands() {
+		w.glance()
+	}
+	o.place = w.posted.Next()
 	w.place(o)
 	return o
 }
@@ -171,7 +180,6 @@ func (w *Worker) withdrawReceive(o *op) {
 // arrive matches or queues a message that is whole, or an offer.
 func (e *Endpoint) arrive(m *message) {
 	w := e.w
-	e.used = true
 	if m.active {
 		e.enqueueActive(m)
 	} else if found := w.posted.Find(m.entry.Tag, &e.asPosted); found != nil {

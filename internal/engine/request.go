@@ -73,14 +73,26 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 		w.unlock()
 		return Status{}, errWaited
 	}
-	o.patient = o.kind == opRecv
+	if !o.done {
+		o.waited, o.patient = true, o.kind == opRecv
+		w.giveUp(o, ctx.Err())
+	}
 	return w.run(ctx, o)
 }
 
 // run waits for o, frees it and unlocks.
 func (w *Worker) run(ctx context.Context, o *op) (Status, error) {
 	if !o.done {
-		w.await(ctx, o)
+		o.waited = true
+		if end := w.spin(ctx, o); !o.done {
+			w.giveUp(o, w.waitOn(ctx, o, end))
+		}
+	}
+	if o.err == nil && !o.tracked && !w.chores {
+		st := Status{o.tag, o.size, o.ep}
+		w.freePlainOp(o)
+		w.set.Mu.Unlock()
+		return st, nil
 	}
 	st, err := w.result(o)
 	w.unlock()
@@ -198,14 +210,14 @@ func firstReady(ctx context.Context, workers []*Worker, reqs []Request) (int, er
 	if !left {
 		return -1, errNoneLeft
 	}
-	var b backoff
+	b := backoff{burst: pollBurst / len(workers)}
 	for {
 		tired := false
 		for _, w := range workers {
 			w.lock()
 			i, worked := w.readyIn(reqs), false
 			if i < 0 {
-				worked = w.pollLoosely(nil)
+				worked = w.pollLoosely(nil, &b)
 				i = w.readyIn(reqs)
 			}
 			if i < 0 && !w.spinOn(&b, worked) {
@@ -221,7 +233,7 @@ func firstReady(ctx context.Context, workers []*Worker, reqs []Request) (int, er
 		}
 		if tired {
 			sleepOnAny(ctx, workers, reqs)
-			b = backoff{}
+			b.idleSince = 0
 		}
 	}
 }

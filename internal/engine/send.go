@@ -23,7 +23,7 @@ func (e *Endpoint) Send(ctx context.Context, tag uint64, data []byte) error {
 	w := e.w
 	w.lock()
 	if e.sendNow(tag, data, 0) {
-		w.unlock()
+		w.set.Mu.Unlock()
 		return nil
 	}
 	_, err := w.run(ctx, e.startSend(opSend, tag, nil, layout.Bytes(data), 0))
@@ -35,9 +35,10 @@ func (e *Endpoint) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 	e.w.lock()
 	if data, ok := buf.Contiguous(); ok && flags&choose.Sync == 0 && e.sendNow(tag, data, flags) {
 		r = e.instantRequest(tag, len(data))
-	} else {
-		r = e.startSend(opSend, tag, nil, buf, flags).request()
+		e.w.set.Mu.Unlock()
+		return r
 	}
+	r = e.startSend(opSend, tag, nil, buf, flags).request()
 	e.w.unlock()
 	return r
 }
@@ -70,7 +71,7 @@ func (e *Endpoint) SendActive(ctx context.Context, id uint16, header, data []byt
 	w := e.w
 	w.lock()
 	if e.sendActiveNow(id, header, data, 0) {
-		w.unlock()
+		w.set.Mu.Unlock()
 		return nil
 	}
 	_, err := w.run(ctx, e.startSend(opActive, uint64(id), header, layout.Bytes(data), 0))
@@ -97,7 +98,7 @@ func (e *Endpoint) sendActiveNow(id uint16, header, data []byte, flags choose.Fl
 	}
 	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
 	if len(header) == 0 {
-		if !e.send(h, data) {
+		if cpu.RaceRelease(); !e.link.Send(h, data) {
 			return false
 		}
 	} else {

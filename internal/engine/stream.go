@@ -78,7 +78,6 @@ func (e *Endpoint) onStream(data []byte) {
 		e.broke("it wrote past its stream's window or end")
 		return
 	}
-	e.used = true
 	e.arrivals += uint64(len(data))
 	e.route.counts.streamReceived += uint64(len(data))
 	for o := s.readers.first(); o != nil && len(data) > 0; o = s.readers.first() {

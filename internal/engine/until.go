@@ -42,19 +42,19 @@ func withoutBell(all []*bell, b *bell) []*bell {
 // pollLoosely polls once without keeping the poller's role, for a waiter whose
 // condition is checked without the lock. With lend, the caller will run a
 // handler that becomes ready.
-func (w *Worker) pollLoosely(lend *op) (worked bool) {
+func (w *Worker) pollLoosely(lend *op, b *backoff) (worked bool) {
 	if w.poller != 0 && (lend == nil || w.awaited.kind != opLend) {
 		return false
 	}
 	w.turn++
 	if lend != nil {
-		w.lentTurn = w.turn
+		w.lentTurn, lend.done = w.turn, false
 	}
 	w.poller, w.awaited = 0, lend
 	if !w.corked.empty() {
 		w.uncork()
 	}
-	worked = w.step()
+	worked = w.stepFor(b)
 	w.awaited = nil
 	w.alert()
 	return worked
@@ -81,8 +81,11 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 			w.unlock()
 			return describe("wait for region", nil, transport.ErrClosed)
 		}
-		worked := w.ready.empty() && w.pollLoosely(&w.lender)
-		worked = w.runHandler() || worked
+		worked := w.ready.empty() && w.pollLoosely(&w.lender, &b)
+		if w.runHandler() {
+			// The condition is likely to wait for handlers, not for mapped stores.
+			worked, b.burst = true, pollBurst
+		}
 		tired := !w.spinOn(&b, worked) && w.rest(&b, worked)
 		w.unlock()
 		if tired {

@@ -25,28 +25,39 @@ type observers struct {
 // await returns when o is done, having cancelled it if ctx ended first.
 func (w *Worker) await(ctx context.Context, o *op) {
 	o.waited = true
-	err := w.wait(ctx, o)
-	if err == nil {
-		return
+	w.giveUp(o, w.wait(ctx, o))
+}
+
+// giveUp cancels o if its wait ended with an error, and returns when it is done.
+func (w *Worker) giveUp(o *op, err error) {
+	if err != nil {
+		w.glance() // an operation that has finished reports success
+		w.cancel(o, err)
+		_ = w.wait(context.Background(), o)
 	}
-	w.glance() // an operation that has finished reports success
-	w.cancel(o, err)
-	_ = w.wait(context.Background(), o)
 }
 
 // wait polls, and then sleeps, until o is done or ctx ends. The newest waiter
 // takes the poller's role, since its reply is likely to come first.
 func (w *Worker) wait(ctx context.Context, o *op) error {
+	if o.done {
+		return nil
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return w.waitOn(ctx, o, w.spin(ctx, o))
+}
+
+// waitOn is the rest of wait, after a spin.
+func (w *Worker) waitOn(ctx context.Context, o *op, end spinEnd) error {
 	for reliefs := 0; !o.done; reliefs++ {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		follow := true
-		if reliefs == 0 || w.poller == 0 {
-			follow = w.spin(ctx, o) == displaced
-		}
-		if !o.done && ctx.Err() == nil {
-			w.sleep(ctx, o, follow && reliefs < maxReliefs)
+		w.sleep(ctx, o, end == displaced && reliefs < maxReliefs)
+		if end = displaced; !o.done && w.poller == 0 && ctx.Err() == nil {
+			end = w.spin(ctx, o)
 		}
 	}
 	return nil
@@ -70,9 +81,14 @@ func (w *Worker) spin(ctx context.Context, o *op) spinEnd {
 	if !w.ready.empty() {
 		w.chores = true
 	}
-	b := backoff{courteous: o.kind == opRead}
+	b := backoff{burst: pollBurst, courteous: o.kind == opRead}
 	for {
-		worked := w.step()
+		// This is stepFor, without the call.
+		w.halt = false
+		worked := w.set.Spin(w.burstOf(&b))
+		if w.chores {
+			worked = w.service() || worked
+		}
 		if o.done || worked && ctx.Err() != nil {
 			break
 		}

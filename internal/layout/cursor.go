@@ -11,7 +11,7 @@ type Cursor struct {
 }
 
 // Reset points c at b. Reset(Buffer{}) lets go of the memory.
-func (c *Cursor) Reset(b Buffer) { *c = Cursor{buf: b} }
+func (c *Cursor) Reset(b Buffer) { c.buf, c.part, c.start = b, 0, 0 }
 
 // Buffer returns what c points at.
 func (c *Cursor) Buffer() Buffer { return c.buf }

@@ -44,6 +44,15 @@ type link[T any] struct{ prev, next *Entry[T] }
 
 type list[T any] struct{ head, tail *Entry[T] }
 
+func (l *list[T]) append(c chain, e *Entry[T]) {
+	if t := l.tail; t != nil {
+		e.links[c].prev, t.links[c].next = t, e
+	} else {
+		l.head = e
+	}
+	l.tail = e
+}
+
 // push adds e in the order of seq, which is nearly always at the tail.
 func (l *list[T]) push(c chain, e *Entry[T]) {
 	prev, before := l.tail, &l.tail

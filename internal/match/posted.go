@@ -1,24 +1,46 @@
 package match
 
 // Posted holds receives in the order they were started. The zero value is empty.
+//
+// Most messages take the oldest receive, so receives are sorted into the tables
+// only once a message has had to look further.
 type Posted[T any] struct {
+	fresh  list[T] // not sorted yet, and later than all that are
+	seq    uint64
+	sorted uint64 // receives up to this one are not in fresh
+	count  int
+	inSort int // how many of those there are
+
 	exact    table[T] // one tag, any source
 	directed table[T] // one tag, one source
 	masked   list[T]  // several tags, any source; those for one source are in its list
-	seq      uint64
-	count    int
 }
 
 // Add queues a receive for the tags that equal tag outside ignore, from one
-// source or, if from is nil, any.
-func (p *Posted[T]) Add(e *Entry[T], tag, ignore uint64, from *Source[T]) {
-	p.AddAt(p.Next(), e, tag, ignore, from)
+// source or, if from is nil, any. It returns the receive's place in the order.
+func (p *Posted[T]) Add(e *Entry[T], tag, ignore uint64, from *Source[T]) (place uint64) {
+	p.seq++
+	p.count++
+	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, p.seq
+	p.fresh.append(byArrival, e)
+	return e.seq
 }
 
-// Next returns the place in the order of a receive that starts now.
+// Next returns the place of a receive that starts now and is not queued.
 func (p *Posted[T]) Next() uint64 {
 	p.seq++
 	return p.seq
+}
+
+// AddAt is Add for a receive that has a place already.
+func (p *Posted[T]) AddAt(place uint64, e *Entry[T], tag, ignore uint64, from *Source[T]) {
+	p.count++
+	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, place
+	if place > p.sorted {
+		p.fresh.push(byArrival, e)
+	} else {
+		p.sort(e)
+	}
 }
 
 // Newest reports whether no receive has started since the one with this place.
@@ -27,25 +49,41 @@ func (p *Posted[T]) Newest(place uint64) bool { return place == p.seq }
 // Len returns the number of queued receives.
 func (p *Posted[T]) Len() int { return p.count }
 
-// AddAt is Add with a place from Next. It walks past the later receives in its list.
-func (p *Posted[T]) AddAt(place uint64, e *Entry[T], tag, ignore uint64, from *Source[T]) {
-	p.count++
-	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, place
+func (p *Posted[T]) sort(e *Entry[T]) {
+	p.inSort++
 	switch {
-	case from == nil && ignore == 0:
+	case e.from == nil && e.ignore == 0:
 		p.exact.add(byTag, e)
-	case from == nil:
+	case e.from == nil:
 		p.masked.push(byArrival, e)
-	case ignore == 0:
-		from.count++
+	case e.ignore == 0:
+		e.from.count++
 		p.directed.add(byTagAndSource, e)
 	default:
-		from.list.push(byArrival, e)
+		e.from.list.push(byArrival, e)
 	}
+}
+
+func (p *Posted[T]) sortAll() {
+	for e := p.fresh.head; e != nil; e = p.fresh.head {
+		p.fresh.remove(byArrival, e)
+		p.sort(e)
+	}
+	p.sorted = p.seq
 }
 
 // Remove takes a queued receive out.
 func (p *Posted[T]) Remove(e *Entry[T]) {
+	if p.count--; e.seq > p.sorted {
+		p.fresh.remove(byArrival, e)
+	} else {
+		p.unsort(e)
+	}
+	e.seq = 0
+}
+
+func (p *Posted[T]) unsort(e *Entry[T]) {
+	p.inSort--
 	switch {
 	case e.from == nil && e.ignore == 0:
 		p.exact.remove(byTag, e)
@@ -57,12 +95,49 @@ func (p *Posted[T]) Remove(e *Entry[T]) {
 	default:
 		e.from.list.remove(byArrival, e)
 	}
+}
+
+func (e *Entry[T]) takes(tag uint64, from *Source[T]) bool {
+	return (e.Tag^tag)&^e.ignore == 0 && (e.from == from || e.from == nil)
+}
+
+// Oldest is Find for the usual case, and small enough to inline. It returns nil
+// where Find would have to search.
+func (p *Posted[T]) Oldest(tag uint64, from *Source[T]) *Entry[T] {
+	if e := p.fresh.head; e != nil && p.inSort == 0 && e.takes(tag, from) {
+		return e
+	}
+	return nil
+}
+
+// RemoveOldest is Remove for what Oldest has just returned.
+func (p *Posted[T]) RemoveOldest() {
+	e := p.fresh.head
+	next := e.links[byArrival].next
+	if p.fresh.head = next; next == nil {
+		p.fresh.tail = nil
+	} else {
+		next.links[byArrival].prev, e.links[byArrival].next = nil, nil
+	}
 	e.seq = 0
 	p.count--
 }
 
 // Find returns the earliest receive that takes a message, or nil.
 func (p *Posted[T]) Find(tag uint64, from *Source[T]) *Entry[T] {
+	if p.inSort > 0 {
+		if e := p.findSorted(tag, from); e != nil {
+			return e
+		}
+	}
+	if e := p.fresh.head; e == nil || e.takes(tag, from) {
+		return e
+	}
+	p.sortAll()
+	return p.findSorted(tag, from)
+}
+
+func (p *Posted[T]) findSorted(tag uint64, from *Source[T]) *Entry[T] {
 	var best *Entry[T]
 	if from.count > 0 {
 		best = p.directed.oneSource(tag, from)
@@ -93,6 +168,7 @@ func earlierMasked[T any](e *Entry[T], tag uint64, best *Entry[T]) *Entry[T] {
 // Naming returns the receives for exactly this source or, if it is nil, for any.
 func (p *Posted[T]) Naming(from *Source[T]) []T {
 	var found []T
+	p.sortAll()
 	collect := func(l list[T], c chain) {
 		for e := l.head; e != nil; e = e.links[c].next {
 			if e.from == from {

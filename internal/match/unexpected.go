@@ -19,8 +19,8 @@ func (u *Unexpected[T]) Empty() bool { return u.all.head == nil }
 func (u *Unexpected[T]) Add(e *Entry[T], tag uint64, from *Source[T]) {
 	u.seq++
 	e.Tag, e.from, e.seq = tag, from, u.seq
-	u.all.push(byArrival, e)
-	from.list.push(bySource, e)
+	u.all.append(byArrival, e)
+	from.list.append(bySource, e)
 }
 
 // Remove takes a queued message out.

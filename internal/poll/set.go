@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/cpu"
 )
 
 // A Source is a link, or a device that serves several.
@@ -212,6 +214,26 @@ func (s *Set) Poll() bool {
 		}
 	}
 	return worked
+}
+
+// Spin is Poll, made up to n times while there is no work and the lock is not
+// wanted. It repeats only for a lone source in memory, where the loop's own
+// cost is much of the latency.
+func (s *Set) Spin(n int) bool {
+	if s.due -= n; len(s.hot) != 1 || s.hot[0].cost != Memory || s.due < 0 || s.anyWoken.Load() {
+		s.due += n
+		return s.Poll()
+	}
+	h := s.hot[0]
+	for left := n; !h.src.Poll(); {
+		if left--; left <= 0 || s.Mu.Wanted() {
+			return false
+		}
+		cpu.Pause()
+	}
+	s.due += n - 1
+	h.worked = s.round
+	return true
 }
 
 func (s *Set) stale(h *Handle) bool {
