@@ -18,6 +18,7 @@ const (
 	RDMAGID          = "gid"
 	RDMAServiceLevel = "service-level"
 	RDMATrafficClass = "traffic-class"
+	RDMATimeout      = "timeout"
 	RDMASendQueue    = "send-queue"
 	RDMACompletions  = "completions"
 	RDMAReceives     = "receives"
@@ -31,6 +32,7 @@ var rdmaRanges = map[string]struct{ least, most int64 }{
 	RDMAGID:          {0, 255},
 	RDMAServiceLevel: {0, 15},
 	RDMATrafficClass: {0, 255},
+	RDMATimeout:      {1, 31},
 	RDMASendQueue:    {4, 1 << 14},
 	RDMACompletions:  {4, 1 << 20},
 	RDMAReceives:     {4, 1 << 15},

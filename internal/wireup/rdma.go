@@ -53,6 +53,7 @@ func openDevice(name string, s config.Settings, sizes rc.Sizes) (rc.Device, stri
 		Sizes:        sizes,
 		ServiceLevel: uint8(s.RDMA[config.RDMAServiceLevel]),
 		TrafficClass: uint8(s.RDMA[config.RDMATrafficClass]),
+		Timeout:      uint8(s.RDMA[config.RDMATimeout]),
 		ThreadDomain: name == nameMLX5,
 	}
 	for _, port := range ports {

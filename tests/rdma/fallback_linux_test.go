@@ -124,7 +124,7 @@ func TestLockedMemoryTooLow(t *testing.T) {
 	})
 }
 
-const beyondLimit = 6 << 20
+const beyondLimit = 1536 << 10
 
 // limited has room to lock its buffers, but not what it sends, receives or exposes.
 var limited = testbed.NewBareRole("limited", func(p *testbed.Peer) {
@@ -135,6 +135,7 @@ var limited = testbed.NewBareRole("limited", func(p *testbed.Peer) {
 	roundTrip(p.Side, p.Open(p.Recv(tagKey)), beyondLimit, 3)
 	_, err := p.W.Alloc(beyondLimit, deviceAtomics)
 	p.Say(err)
+	p.Say(counter(p.W, "registration_failures") >= 3)
 	p.Recv(tagDone)
 })
 
@@ -147,6 +148,7 @@ func TestTransfersBeyondTheLockedMemoryLimit(t *testing.T) {
 		if refusal := child.Hear(); !strings.Contains(refusal, "ulimit -l") {
 			t.Errorf("DeviceAtomics on memory that cannot be locked: %s", refusal)
 		}
+		child.Expect("true") // registrations did fail
 		s.Send(tagDone, nil)
 		child.Wait()
 	})

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -25,6 +26,24 @@ func TestSmallestSettings(t *testing.T) {
 		if got := s.W.Info().Settings["WEFT_RDMA"]; !strings.Contains(got, "read-bytes=1024") {
 			t.Errorf("Info shows %q", got)
 		}
+	})
+}
+
+// Soft-RoCE's first GID is link-local IPv6, and the one chosen by default is IPv4.
+func TestAnotherGID(t *testing.T) {
+	if os.Getenv("SOFTROCE_OUT") == "" {
+		t.Skip("knows the addresses of scripts/softroce-vm")
+	}
+	onRealDevice(t, func(t *testing.T, tr testbed.Transport) {
+		byDefault := testbed.Listen(t, tr)
+		t.Setenv("WEFT_RDMA", "gid=0,traffic-class=106,service-level=3,timeout=16")
+		s := testbed.NewSide(t, tr.Config())
+		const want = "this side uses RoCE v2 over IPv6 and the peer RoCE v2 over IPv4"
+		if _, err := s.W.Dial(s.Ctx, byDefault.L.Addr().String()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		s, _ = testbed.Listen(t, tr).Spawn(host, hostArgs(testbed.Allocated, 8, weft.RemoteAll))
+		echo(s, 50_000)
 	})
 }
 
@@ -56,7 +75,7 @@ func TestCountersReachStats(t *testing.T) {
 			}
 		}
 		posts, signaled := counter(a.W, "rc_posts"), counter(a.W, "rc_signaled_posts")
-		t.Logf("%d posts, %d signalled; the receiver: %v", posts, signaled, b.W.Stats().Counters)
+		t.Logf("%d posts, %d signalled", posts, signaled)
 		if posts < messages || signaled < posts/70 || signaled > posts/50 {
 			t.Error("want about one signalled post in 64")
 		}

@@ -139,7 +139,7 @@ func (f *Fabric) Close() {
 	if f.handle != nil {
 		f.handle.Remove()
 	}
-	f.buffers.close()
+	f.release()
 	f.dev.Close()
 	f.dev, f.err = nil, transport.ErrClosed
 }

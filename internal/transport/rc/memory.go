@@ -60,7 +60,7 @@ func (b *buffers) open(dev Device, lim Limits, fragments int) (err error) {
 	return b.repost(dev)
 }
 
-func (b *buffers) close() {
+func (b *buffers) release() {
 	if b.probe != nil {
 		b.probe.Close()
 	}

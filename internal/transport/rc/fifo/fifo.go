@@ -1,7 +1,7 @@
 // Package fifo is a queue that stops allocating once it has been at its longest.
 package fifo
 
-// A Queue's zero value is empty.
+// A Queue is empty as its zero value.
 type Queue[T any] struct {
 	items   []T // a ring whose length is a power of two
 	head, n int

@@ -330,7 +330,7 @@ func (e *end) injectFault() {
 	case n == 1 && e.w.opt.Wrap == nil: // a wire has no such failure
 		e.pair.failRing = true
 	default:
-		e.pair.QueuePair.Break()
+		e.pair.Break()
 	}
 }
 

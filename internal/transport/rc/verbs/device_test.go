@@ -20,21 +20,20 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
 )
 
-// opener opens the best port. Without one the test is skipped, unless rc was asked for.
-func opener(t *testing.T, gid int) func(rc.Sizes) (rc.Device, error) {
+// best opens the best port. Without one the test is skipped, unless rc was asked for.
+func best(t *testing.T) func(rc.Sizes) (rc.Device, error) {
 	ports, err := verbs.Ports()
 	if err == nil {
-		ports, err = verbs.Choose(ports, nil, gid)
+		ports, err = verbs.Choose(ports, nil, verbs.AnyGID)
 	}
 	if err != nil && strings.Contains(os.Getenv("WEFTTEST_TRANSPORTS"), "rc") {
 		t.Fatal(err)
 	} else if err != nil {
 		t.Skip(err)
 	}
-	return func(s rc.Sizes) (rc.Device, error) { return verbs.Open(ports[0], verbs.Options{Sizes: s}) }
+	// Several tests wait for the device to give a peer up.
+	return func(s rc.Sizes) (rc.Device, error) { return verbs.Open(ports[0], verbs.Options{Sizes: s, Timeout: 15}) }
 }
-
-func best(t *testing.T) func(rc.Sizes) (rc.Device, error) { return opener(t, verbs.AnyGID) }
 
 func TestConformance(t *testing.T) { rctest.Conform(t, rc.Defaults(), best) }
 

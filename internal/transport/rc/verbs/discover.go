@@ -27,7 +27,7 @@ var load = sync.OnceValue(func() error {
 	if reason := C.weft_load(); reason != nil {
 		return &rc.Unusable{
 			Reason: "cannot load libibverbs: " + C.GoString(reason),
-			Fix:    "install rdma-core 32 or later (on Debian and Ubuntu, libibverbs1 and ibverbs-providers)",
+			Fix:    "install rdma-core 32 or later; on Debian and Ubuntu, libibverbs1 and ibverbs-providers",
 		}
 	}
 	return nil
@@ -63,7 +63,7 @@ func noDevice() error {
 	if nodes, _ := os.ReadDir("/dev/infiniband"); len(nodes) == 0 {
 		u.Fix = "load ib_uverbs or, in a container, pass /dev/infiniband in"
 	} else {
-		u.Fix = "install its provider (on Debian and Ubuntu, ibverbs-providers)"
+		u.Fix = "install its provider; on Debian and Ubuntu, ibverbs-providers"
 	}
 	return u
 }

@@ -76,6 +76,7 @@ type Options struct {
 
 	ServiceLevel uint8
 	TrafficClass uint8
+	Timeout      uint8 // a packet is sent again after 4.096 µs << Timeout; zero for the default
 
 	// ThreadDomain gives the queue pairs a doorbell register of their own, if the adapter can.
 	ThreadDomain bool

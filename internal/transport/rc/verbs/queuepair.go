@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// A packet is sent 7 times, 4.096 µs << 16 apart, so a silent adapter is given
-	// up after about 2 s. Soft-RoCE would take a count of 7 for "never".
-	ackTimeout = 16
-	retries    = 6
+	// A packet is sent 7 times. Soft-RoCE would take a count of 7 for "never".
+	retries = 6
+	// About 0.5 s between tries: a lost packet is sent again before a cancellation gives up its peer.
+	defaultTimeout = 17
 
 	// A message that finds no receive buffer is sent again every 0.64 ms, for ever.
 	notReadyTimer   = 12
@@ -93,7 +93,8 @@ func (q *QueuePair) Connect(address []byte) error {
 		qp_state:      C.IBV_QPS_RTS,
 		sq_psn:        C.uint32_t(q.end.packet),
 		max_rd_atomic: C.uint8_t(min(d.initiates, peer.reads)),
-		timeout:       ackTimeout, retry_cnt: retries, rnr_retry: notReadyRetries,
+		timeout:       C.uint8_t(cmp.Or(d.opt.Timeout, defaultTimeout)),
+		retry_cnt:     retries, rnr_retry: notReadyRetries,
 	}
 	err = errno(C.weft_modify_qp(q.qp, &send, C.IBV_QP_STATE|C.IBV_QP_SQ_PSN|C.IBV_QP_MAX_QP_RD_ATOMIC|
 		C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY))
