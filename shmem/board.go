@@ -12,9 +12,9 @@ import (
 // every member fills a slot and waits for all the others' slots. That is one step
 // however many they are, so PEs that outnumber the cores each need one turn.
 //
-//	| a bell for each member | slot 0 of member 0 | slot 1 | slot 0 of member 1 | ...
+//	| a bell for each member | the slots of member 0 | those of member 1 | ...
 //
-// Exchanges use the two slots in turn. A member can start the next exchange while
+// Exchanges use a member's slots in turn. A member can start the next exchange while
 // others still read this one's, but cannot finish it until they have started it too.
 type board struct {
 	team  *Team
@@ -26,12 +26,18 @@ type board struct {
 	links  []*weft.Endpoint // by index: the leader has one to each member, and they to it
 
 	bells []bell
-	slots [2][]*slot
+	slots [turns][]*slot
 	count uint64 // exchanges so far
 }
 
-// slotSize is the most bytes that a member passes in one exchange.
-const slotSize = 64<<10 - 32
+const (
+	// slotSize is the most bytes that a member passes in one exchange.
+	slotSize = 32<<10 - 32
+
+	// Two slots a member would be correct. With more, nobody is still reading the
+	// next one, so its cache line can be fetched while this exchange waits.
+	turns = 4
+)
 
 type slot struct {
 	count uint64 // of the exchange that it holds; published last
@@ -43,7 +49,7 @@ type slot struct {
 
 func bellBytes(members int) int { return (members*bellSize + grain - 1) &^ (grain - 1) }
 
-func boardBytes(members int) int { return bellBytes(members) + 2*members*sizeOf[slot]() }
+func boardBytes(members int) int { return bellBytes(members) + turns*members*sizeOf[slot]() }
 
 // lay divides the memory of a board that was made for the given ranks, and
 // drops those of them that turned out not to share it.
@@ -58,7 +64,9 @@ func (b *board) lay(memory []byte, shares func(rank int) bool) {
 			b.me = n
 		}
 		b.ranks[n], b.links[n] = rank, b.links[i]
-		b.slots[0], b.slots[1] = append(b.slots[0], &slots[2*n]), append(b.slots[1], &slots[2*n+1])
+		for turn := range turns {
+			b.slots[turn] = append(b.slots[turn], &slots[n*turns+turn])
+		}
 		n++
 	}
 	b.ranks, b.links = b.ranks[:n], b.links[:n]
@@ -69,7 +77,7 @@ func (b *board) lay(memory []byte, shares func(rank int) bool) {
 // discord unless all passed the same.
 func (b *board) exchange(d digest, payload []byte) (digest, error) {
 	b.count++
-	count, slots := b.count, b.slots[b.count&1]
+	count, slots := b.count, b.slots[b.count%turns]
 	mine := slots[b.me]
 	copy(mine.payload[:], payload)
 	mine.digest = d
@@ -77,8 +85,7 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 	// all that this PE stored in any mapping before.
 	cpu.StoreRelease64(&mine.count, count)
 
-	// Nobody looks at the other slot now, so taking it for the next exchange overlaps with the wait.
-	cpu.PrefetchWrite(unsafe.Pointer(b.slots[^count&1][b.me]), 1)
+	cpu.PrefetchWrite(unsafe.Pointer(b.slots[(count+1)%turns][b.me]), 1)
 
 	next := 0
 	arrived := func() bool {
@@ -110,13 +117,30 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 }
 
 // part returns the slot of a member in the last exchange.
-func (b *board) part(i int) []byte { return b.slots[b.count&1][i].payload[:] }
+func (b *board) part(i int) []byte { return b.slots[b.count%turns][i].payload[:] }
 
-// fold combines into dst what the first n members passed at off, always in their order.
+// total combines all payloads into dst, in the same order on every member. It
+// takes this one's from mine, since its slot has moved to the readers' caches.
+func (b *board) total(dst, mine []byte, combine combiner) {
+	for i := range b.ranks {
+		src := mine
+		if i != b.me {
+			src = b.part(i)[:len(dst)]
+		}
+		if i == 0 {
+			copy(dst, src)
+		} else {
+			combine(dst, src)
+		}
+	}
+}
+
+// fold combines into dst what the other members below n passed at off.
 func (b *board) fold(dst []byte, off, n int, combine combiner) {
-	copy(dst, b.part(0)[off:])
-	for i := 1; i < n; i++ {
-		combine(dst, b.part(i)[off:][:len(dst)])
+	for i := range n {
+		if i != b.me {
+			combine(dst, b.part(i)[off:][:len(dst)])
+		}
 	}
 }
 

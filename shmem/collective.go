@@ -123,7 +123,7 @@ func (t *Team) scan(c call, data []byte, combine combiner) error {
 	if t.flat() && len(data) <= t.small {
 		_, err := t.meet(c, nil, data, nil)
 		if err == nil {
-			t.board.fold(data, 0, t.rank+1, combine)
+			t.board.fold(data, 0, t.rank, combine)
 		}
 		return err
 	}

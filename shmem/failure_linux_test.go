@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -100,13 +101,33 @@ func TestEveryPELearnsWhichOneWasKilled(t *testing.T) {
 				if len(times["killed"]) != 1 || len(times["failed"]) != size-1 {
 					t.Fatalf("not every PE failed:\n%s", out)
 				}
-				for _, at := range times["failed"] {
-					if delay := time.Duration(at - times["killed"][0]); delay > 2*time.Second {
-						t.Errorf("a PE failed only after %v", delay)
-					}
+				delay := time.Duration(slices.Max(times["failed"]) - times["killed"][0])
+				if t.Logf("the last PE failed after %v", delay); delay > 2*time.Second {
+					t.Fail()
 				}
 			})
 		}
+	}
+}
+
+var frozen = declare("frozen", func(pe *shmem.PE) {
+	const victim = 1
+	pid := []int{os.Getpid()}
+	must(shmem.Broadcast(pe.World(), victim, pid))
+	must(pe.Barrier())
+	if pe.Rank() == victim {
+		must(unix.Kill(pid[0], unix.SIGSTOP))
+		time.Sleep(time.Hour)
+	}
+	fails(pe.Barrier(), weft.ErrPeerLost, "lost rank 1:")
+	fmt.Println("noticed")
+	_ = unix.Kill(pid[0], unix.SIGKILL) // Another PE may have been first.
+	os.Exit(0)
+})
+
+func TestFrozenPEIsLostAfterThePeerTimeout(t *testing.T) {
+	if out, _ := launchJob(t, over("shm"), 3, frozen, "WEFT_PEER_TIMEOUT=2s"); strings.Count(out, "noticed") != 2 {
+		t.Fatal(out)
 	}
 }
 

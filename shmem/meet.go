@@ -111,7 +111,7 @@ func (t *Team) meet(c call, problem error, payload []byte, combine combiner) (re
 	} else if d, err = b.exchange(d, payload); err != nil {
 		return nil, err
 	} else if d != (digest{}) && len(result) > 0 {
-		b.fold(result, 0, len(b.ranks), combine)
+		b.total(result, payload, combine)
 	}
 	if len(t.leaders.ranks) > 1 {
 		if d, err = t.meetHosts(d, result, combine); err != nil {

@@ -380,7 +380,7 @@ func addCells(dst, src []cell) {
 // collectives tries lengths on both sides of each change of algorithm.
 func collectives(t *shmem.Team) {
 	rng, me, size := testbed.Rand(3), t.Rank(), t.Size()
-	for _, n := range []int{0, 1, 5, 170, 171, 5459, 12_000 + rng.IntN(1000)} {
+	for _, n := range []int{0, 1, 5, 170, 171, 2728, 12_000 + rng.IntN(1000)} {
 		what := func(name string) string { return name + " of " + strconv.Itoa(n) }
 		root, data := rng.IntN(size), cells(n, me)
 		must(shmem.Broadcast(t, root, data))
