@@ -101,7 +101,7 @@ func (rec record) plot(path string) error {
 	var ratios []report.Ratio
 	for _, r := range rec.Rows {
 		switch {
-		case r.Error != "" || r.Peer == "":
+		case r.Error != "" || r.Group == scalingGroup: // There weft has no peer but itself.
 		case r.Curve != "":
 			i := slices.IndexFunc(charts, func(c *report.Chart) bool { return c.Title == r.Curve })
 			if i < 0 {

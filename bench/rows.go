@@ -142,6 +142,7 @@ type runner func(context.Context) (perf.Result, error)
 // start connects two weft processes, which last as long as the row.
 func (w work) start(ctx context.Context, l *lab) (runner, error) {
 	setup := perf.Setup{Transport: w.transport, Protocol: w.protocol, CPUProfile: l.profile}
+	l.profile = "" // A peer that is weft too would overwrite it.
 	if !w.unpinned {
 		driver, responder := l.cores(false)
 		setup.CPUs = []int{driver, responder}

@@ -45,11 +45,11 @@ func goroutinesRow(base work, n int) row {
 }
 
 func bulkRow(base work) row {
+	base.Pause, base.Duration = 200*time.Microsecond, 400*time.Millisecond
 	loaded := base
 	loaded.Bulk = 16 * mib
-	loaded.Duration = 300 * time.Millisecond // Slow answers need longer to give a percentile.
 	return row{
-		name: base.name() + "/p99-beside-bulk", peer: "no bulk transfer", unit: nanos,
+		name: base.name() + "/p99-beside-bulk", peer: "no bulk transfer", unit: nanos, runs: 5,
 		prepare: versus(loaded, base, func(r perf.Result) float64 { return r.P99Nanos }),
 	}
 }

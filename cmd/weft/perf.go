@@ -24,6 +24,7 @@ type perfOptions struct {
 
 	sizes    sizesFlag
 	duration durationFlag
+	pause    durationFlag
 	bulk     sizeFlag
 	cpus     cpusFlag
 	spec     perf.Spec  // holds the flags that need no parsing
@@ -72,6 +73,7 @@ Tests:` + tests.String(),
 	f.IntVar(&o.spec.Goroutines, "goroutines", 1, "run this many goroutines a side, on one endpoint")
 	f.IntVar(&o.spec.IdleEndpoints, "idle-endpoints", 0, fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))
 	f.Var(&o.bulk, "bulk", "meanwhile send messages of this size on the same endpoint")
+	f.Var(&o.pause, "pause", "wait this long between the round trips of latency")
 	f.Var(&o.cpus, "cpus", "pin the two processes to these cores, such as 0,1")
 	f.StringVar(&o.listen, "listen", "", "serve \"weft perf --connect\" at this `host:port` until interrupted")
 	f.StringVar(&o.setup.Connect, "connect", "", "measure against \"weft perf --listen\" at this `host:port`")
@@ -120,7 +122,7 @@ func (o *perfOptions) serve(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usagef("--listen takes no test; name %s where you run --connect", args[0])
 	}
-	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "goroutines", "idle-endpoints", "bulk", "json", "plot"} {
+	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "goroutines", "idle-endpoints", "bulk", "pause", "json", "plot"} {
 		if cmd.Flags().Changed(name) {
 			return usagef("--listen takes no --%s; give that on the other side", name)
 		}
@@ -147,6 +149,7 @@ func (o *perfOptions) specs(args []string) ([]perf.Spec, error) {
 	}
 	spec := o.spec
 	spec.Duration, spec.Bulk, spec.Memory = time.Duration(o.duration), int(o.bulk), perf.Memory(o.memory.String())
+	spec.Pause = time.Duration(o.pause)
 	var specs []perf.Spec
 	for _, spec.Test = range tests {
 		sizes := []int{spec.Test.DefaultSize()}
@@ -170,6 +173,8 @@ func (o *perfOptions) tests(args []string) (tests []perf.Test, err error) {
 	case len(args) > 0:
 		err = addItems(&tests, strings.Join(args, ","), perf.ParseTest)
 		return tests, err
+	case o.pause > 0:
+		return []perf.Test{perf.Latency}, nil
 	case o.sizes != nil || o.plot != "":
 		return []perf.Test{perf.Latency, perf.Bandwidth}, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -137,10 +138,12 @@ func (d *driver) sendBulk(buf []byte) (more bool, err error) {
 	return true, err
 }
 
-// time takes the mean from rounds that read no clock between their ends, and
-// the percentiles from a further round that reads it for each operation.
 func (d *driver) time(work workload, result *Result) error {
-	timing, err := Measure(d.spec.Duration, d.round)
+	measure := d.backToBack
+	if d.spec.Pause > 0 {
+		measure = d.paced
+	}
+	timing, times, err := measure(work)
 	if err != nil {
 		return err
 	}
@@ -155,25 +158,60 @@ func (d *driver) time(work workload, result *Result) error {
 	result.BytesPerSecond = result.OpsPerSecond * float64(d.spec.Size)
 	result.AllocationsPerOp = float64(d.allocations) / float64(d.operations) / legs
 	result.Protocols = d.protocols
-	if !work.timed {
-		return nil
+	if work.timed {
+		result.P50Nanos = percentile(times, 0.5) / legs
+		result.P99Nanos = percentile(times, 0.99) / legs
+		result.P999Nanos = percentile(times, 0.999) / legs
+	}
+	return nil
+}
+
+// backToBack takes the mean from rounds that read no clock between their ends,
+// and the sorted times of single operations from a further round.
+func (d *driver) backToBack(work workload) (Timing, []float64, error) {
+	round := func(n int) (time.Duration, error) { return d.round(work.drive, n) }
+	timing, err := Measure(d.spec.Duration, round)
+	if err != nil || !work.timed {
+		return timing, nil, err
 	}
 	// Three operations give one interval even where the first and last go untimed.
 	n := int(min(max(timing.Operations/3, 3), maxSamples))
 	clock := newStopwatch(n)
 	d.lanes[0].clock = clock
-	if _, err := d.round(n); err != nil {
-		return err
+	if _, err := round(n); err != nil {
+		return timing, nil, err
 	}
-	times := clock.intervals(!work.roundTrip)
-	result.P50Nanos = percentile(times, 0.5) / legs
-	result.P99Nanos = percentile(times, 0.99) / legs
-	result.P999Nanos = percentile(times, 0.999) / legs
-	return nil
+	return timing, clock.intervals(!work.roundTrip), nil
+}
+
+// paced times each operation alone, after a pause that does not count.
+func (d *driver) paced(work workload) (total Timing, times []float64, err error) {
+	one := func(l *lane, ctx context.Context, n int) error {
+		for range n {
+			if err := d.sleep(d.spec.Pause); err != nil {
+				return err
+			}
+			start := time.Now()
+			if err := work.drive(l, ctx, 1); err != nil {
+				return err
+			}
+			took := max(time.Since(start), 1)
+			total, times = Timing{total.Operations + 1, total.Elapsed + took}, append(times, float64(took))
+		}
+		return nil
+	}
+	_, err = Measure(d.spec.Duration, func(n int) (time.Duration, error) {
+		if d.operations == 1 {
+			total, times = Timing{}, nil // The first pays for whatever is set up on first use.
+		}
+		return d.round(one, n)
+	})
+	slices.Sort(times)
+	return total, times, err
 }
 
 // round times n operations on each lane, until the responder has finished too.
-func (d *driver) round(n int) (time.Duration, error) {
+func (d *driver) round(work half, n int) (time.Duration, error) {
 	if err := sendControl(d.ctx, d.ep, tagControl, order{Round: n}); err != nil {
 		return 0, err
 	}
@@ -181,7 +219,6 @@ func (d *driver) round(n int) (time.Duration, error) {
 		return 0, err
 	}
 	before, allocated := d.worker.Stats(), allocations()
-	work := d.spec.Test.workload().drive
 	start := time.Now()
 	err := d.runLanes(work, n)
 	if err == nil {

@@ -94,8 +94,11 @@ func TestLoadBesideTheTest(t *testing.T) {
 				t.Errorf("got %d idle endpoints, want %d", r.IdleEndpoints, n)
 			}
 		}
-		r, err := p.Run(t.Context(), Spec{Test: Latency, Size: 8, Verify: true, Bulk: 200_000})
-		if err != nil || r.BulkBytesPerSecond <= 0 {
+		r, err := p.Run(t.Context(), Spec{Test: Latency, Size: 8, Verify: true, Bulk: 200_000, Pause: time.Millisecond})
+		if paused := time.Duration(r.Operations/2) * time.Millisecond; paused > 2*DefaultDuration {
+			t.Errorf("%d messages leave no room for their pauses", r.Operations)
+		}
+		if err != nil || r.BulkBytesPerSecond <= 0 || r.P99Nanos <= 0 {
 			t.Errorf("the bulk transfer did not move: %+v, %v", r, err)
 		}
 	})
@@ -120,6 +123,7 @@ func TestBadSpecsLeaveThePairUsable(t *testing.T) {
 		"takes one goroutine":  {Test: ActiveLatency, Goroutines: 2},
 		"-1 idle endpoints":    {Test: Rate, IdleEndpoints: -1},
 		"at most 8GiB in all":  {Test: Rate, Size: 1 << 30, Goroutines: 9},
+		"takes a pause":        {Test: Rate, Pause: 1},
 		"beside a bulk":        {Test: Idle, Bulk: 1},
 	} {
 		if _, err := p.Run(t.Context(), spec); err == nil || !strings.Contains(err.Error(), want) {

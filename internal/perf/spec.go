@@ -78,6 +78,10 @@ type Spec struct {
 	Goroutines    int  // on each side, all on one endpoint
 	IdleEndpoints int  // further endpoints between the two workers
 	Bulk          int  // if positive, messages of this size flow on the endpoint meanwhile
+
+	// Pause, if positive, is the least time between the round trips of Latency.
+	// Without one they crowd out other work, and few of them ever meet it.
+	Pause time.Duration
 }
 
 // A Result holds the figures of one run. Its JSON is the command's output: add
@@ -212,6 +216,8 @@ func (s Spec) resolve() (Spec, error) {
 		return s, fmt.Errorf("cannot use %d buffers of %d bytes; want at most %s in all", s.Goroutines, s.Size, limit)
 	case s.Bulk < 0 || int64(s.Bulk) > maxBufferBytes:
 		return s, fmt.Errorf("cannot send bulk messages of %d bytes; want at most %s", s.Bulk, limit)
+	case s.Pause != 0 && (s.Pause < 0 || s.Test != Latency || s.Goroutines > 1):
+		return s, errors.New("only latency with one goroutine takes a pause, which must be positive")
 	case s.Bulk > 0 && s.Test == Idle:
 		return s, errors.New("idle cannot run beside a bulk transfer")
 	}

@@ -138,7 +138,8 @@ func SaveRatios(path, title string, ratios []Ratio) error {
 	p.NominalY(names...)
 	p.Y.Min, p.Y.Max = -3.5, float64(len(ratios)) // Leaves room for the legend.
 	p.X.Min, p.X.Max = min(p.X.Min, 1), max(p.X.Max, 1)
-	logAxis(&p.X, 2, 12, func(v float64) string { return Number(v) + "×" })
+	p.Y.Padding, p.Legend.Padding = 16, 3
+	logAxis(&p.X, 2, 8, func(v float64) string { return Number(v) + "×" })
 	return save(path, [][]*plot.Plot{{p}}, vg.Length(len(ratios)+9)*14)
 }
 
@@ -195,5 +196,7 @@ func save(path string, plots [][]*plot.Plot, height vg.Length) error {
 	if _, err := svg.WriteTo(&b); err != nil {
 		return err
 	}
-	return os.WriteFile(path, b.Bytes(), 0o666)
+	// Text was placed by this font's widths, which the next two share.
+	text := bytes.ReplaceAll(b.Bytes(), []byte("font-family:Liberation Sans"), []byte("font-family:Liberation Sans,Arial,Helvetica,sans-serif"))
+	return os.WriteFile(path, text, 0o666)
 }
