@@ -144,6 +144,7 @@ type route struct {
 	caps         transport.Caps
 	tables       *choose.Tables
 	eagerUpTo    int
+	packed       []byte // see packAside
 }
 
 // pipelineFragment lets a receiver that shares memory copy one frame out while
@@ -203,12 +204,12 @@ func estimates(caps *transport.Caps, k choose.Key, prefer protocol) (lines []cho
 	return lines
 }
 
-// contestFrom returns the least size at which p may compete. Shorter contiguous
-// data takes the short path, which looks at no table, so the tables must agree
-// with it whatever a profile says.
+// contestFrom returns the least size at which p may compete. Shorter data takes
+// the short path, which looks at no table, so the tables must agree with it
+// whatever a profile says.
 func (c costing) contestFrom(p protocol) int {
 	switch {
-	case c.key.Class() != layout.Contiguous || !c.unsynced(), p == protoEmpty, p == protoShort:
+	case !c.unsynced(), p == protoEmpty, p == protoShort:
 		return 0
 	case p == protoEagerBuffered:
 		return min(c.caps.MaxShort, smallSend) + 1

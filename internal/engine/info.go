@@ -32,6 +32,7 @@ func (w *Worker) Ranges(caps transport.Caps) []Range {
 	var ranges []Range
 	for _, k := range shownKeys(&caps) {
 		for _, line := range w.buildTable(&caps, k).Ranges() {
+			line.Overhead = max(line.Overhead, 0) // a measured cost may rise faster than the size
 			ranges = append(ranges, Range{k, protocols[line.Protocol].name, line})
 		}
 	}

@@ -218,7 +218,11 @@ func (e *Endpoint) emit(h transport.Header, o *op, inPlace bool) int {
 func (e *Endpoint) emitBuffered(h transport.Header, prefix []byte, o *op, n int) int {
 	if len(prefix) == 0 {
 		// The link may know a faster way to copy one run.
-		if run := o.buf.Piece(o.off, n); len(run) == n {
+		run := o.buf.Piece(o.off, n)
+		if len(run) < n && n >= packAsideFrom && e.route.caps.PeerMap {
+			run = e.route.packAside(&o.buf, o.off, n)
+		}
+		if len(run) == n {
 			if !e.send(h, run) {
 				return blocked
 			}

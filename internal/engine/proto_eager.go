@@ -6,7 +6,6 @@ package engine
 import (
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/credit"
-	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -16,8 +15,8 @@ func costEmpty(c costing) (choose.Line, bool) {
 }
 
 func costShort(c costing) (choose.Line, bool) {
-	line := choose.Line{Min: 1, Max: min(c.caps.MaxShort, smallSend), Overhead: c.trip(), PerByte: c.Byte}
-	return line, c.unsynced() && c.key.Class() == layout.Contiguous
+	line := choose.Line{Min: 1, Max: min(c.caps.MaxShort, smallSend), Overhead: c.trip() + c.packing(), PerByte: c.Byte}
+	return line, c.unsynced()
 }
 
 func costEagerBuffered(c costing) (choose.Line, bool) {
@@ -59,7 +58,8 @@ func (e *Endpoint) startEager(o *op, inPlace bool) int {
 		h = transport.Header{Op: wire.Active, Aux: uint16(o.tag), A: uint64(len(header)), B: uint64(o.size)}
 	}
 	n := min(o.size, e.route.fragment-len(header))
-	if inPlace {
+	// A link that gathers can also read More frames straight to their place.
+	if inPlace || n < o.size && e.route.caps.MaxGather > 0 {
 		n = 0
 	}
 	return e.emitBuffered(h, header, o, n)

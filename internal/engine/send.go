@@ -38,7 +38,11 @@ func (e *Endpoint) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 		e.w.set.Mu.Unlock()
 		return r
 	}
-	r = e.startSend(opSend, tag, nil, buf, flags).request()
+	if e.sendPackedNow(tag, buf, flags) {
+		r = e.instantRequest(tag, buf.Len())
+	} else {
+		r = e.startSend(opSend, tag, nil, buf, flags).request()
+	}
 	e.w.unlock()
 	return r
 }

@@ -65,6 +65,9 @@ func plan(names []string, sizes []int) ([]*contest, error) {
 }
 
 func contestsOn(caps transport.Caps, sizes []int) (contests []*contest) {
+	if caps.MaxShort < sizes[len(sizes)-1] { // another limit at which a curve must have a point
+		sizes = slices.Compact(slices.Sorted(slices.Values(append([]int{max(caps.MaxShort, 1)}, sizes...))))
+	}
 	memories := [][]choose.Memory{{choose.Heap, choose.Registered, choose.Shared}}
 	if caps.PeerMap {
 		memories = [][]choose.Memory{{choose.Heap, choose.Registered}, {choose.Shared}}

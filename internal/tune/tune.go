@@ -8,6 +8,7 @@
 package tune
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -83,7 +84,7 @@ func (c *contest) runHeats(ctx context.Context, pairs *pairs, pass int) error {
 			if err != nil {
 				return fmt.Errorf("measure %s on %s: %w", r.rivals[i], c.transport, err)
 			}
-			heat[i] = result.MeanNanos
+			heat[i] = cmp.Or(result.P50Nanos, result.MeanNanos) // a median leaves out the waking up
 		}
 		r.heats = append(r.heats, heat)
 	}
@@ -91,7 +92,7 @@ func (c *contest) runHeats(ctx context.Context, pairs *pairs, pass int) error {
 }
 
 // runTime is long enough for a few operations, and for a stream to get going.
-func runTime(size int) time.Duration { return 2*time.Millisecond + time.Duration(size)*time.Nanosecond }
+func runTime(size int) time.Duration { return 3*time.Millisecond + time.Duration(size)*time.Nanosecond }
 
 type pairKey struct{ transport, protocol string }
 
