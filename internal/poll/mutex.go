@@ -12,13 +12,21 @@ import (
 // Unlocking it is a plain store, which halves its cost beside a [sync.Mutex].
 type Mutex struct {
 	locked   uint32
-	sleeping atomic.Uint32 // the goroutine at the front waits for bell
+	sleeping atomic.Uint32 // the state of the goroutine at the front
 	wanted   atomic.Int32
 
 	front sync.Mutex // admits one contender at a time to sleep, and guards these
 	bell  chan struct{}
 	timer *time.Timer
 }
+
+// The states of the goroutine at the front.
+const (
+	awake    = iota
+	asleep   // it waits for bell
+	starving // likewise, and for the lock to be handed to it
+	handed
+)
 
 const (
 	// lockSpins covers the time that a spinning holder takes to notice and let go.
@@ -28,6 +36,9 @@ const (
 	// it wakes after backstop in any case.
 	lastSpins = 8
 	backstop  = time.Millisecond
+	// A holder that locks again at once wins every race with a sleeper. After
+	// this long at the front, the sleeper has the lock handed to it.
+	maxUnfair = time.Millisecond
 )
 
 // Lock takes the lock.
@@ -40,18 +51,26 @@ func (m *Mutex) Lock() {
 // Unlock releases the lock.
 func (m *Mutex) Unlock() {
 	cpu.StoreRelease32(&m.locked, 0) // pairs with the next holder's compare-and-swap
-	if m.sleeping.Load() != 0 {
+	if m.sleeping.Load() != awake {
 		m.ring()
 	}
 }
 
 //go:noinline
 func (m *Mutex) ring() {
-	if m.sleeping.Swap(0) != 0 {
-		select {
-		case m.bell <- struct{}{}:
-		default:
+	if !m.sleeping.CompareAndSwap(asleep, awake) {
+		// If the lock has a new holder already, that one hands it over.
+		if m.sleeping.Load() != starving || !atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
+			return
 		}
+		if !m.sleeping.CompareAndSwap(starving, handed) {
+			m.Unlock()
+			return
+		}
+	}
+	select {
+	case m.bell <- struct{}{}:
+	default:
 	}
 }
 
@@ -77,8 +96,13 @@ func (m *Mutex) contend() {
 	if m.bell == nil {
 		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(backstop)
 	}
-	for !m.spin(lastSpins) {
-		m.sleeping.Store(1)
+	for since := time.Now(); m.sleeping.Load() != handed && !m.spin(lastSpins); {
+		if state := m.sleeping.Load(); state < starving {
+			if state = asleep; time.Since(since) > maxUnfair {
+				state = starving
+			}
+			m.sleeping.Store(state)
+		}
 		if m.spin(lastSpins) {
 			break
 		}
@@ -88,7 +112,7 @@ func (m *Mutex) contend() {
 		case <-m.timer.C:
 		}
 	}
-	m.sleeping.Store(0)
+	m.sleeping.Store(awake)
 	m.timer.Stop()
 }
 

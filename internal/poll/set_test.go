@@ -264,3 +264,23 @@ func TestMutex(t *testing.T) {
 		t.Errorf("count %d; still wanted: %v", count, mu.Wanted())
 	}
 }
+
+func TestMutexIsHandedToAStarvingWaiter(t *testing.T) {
+	var m Mutex
+	served := false
+	m.Lock()
+	go func() {
+		m.Lock()
+		served = true
+		m.Unlock()
+	}()
+	for turns := 0; !served; turns++ {
+		if turns == 1000 {
+			t.Fatal("a holder that locks again at once keeps the lock for ever")
+		}
+		time.Sleep(time.Millisecond)
+		m.Unlock()
+		m.Lock()
+	}
+	m.Unlock()
+}
