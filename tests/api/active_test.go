@@ -66,7 +66,6 @@ func TestHandlersRunInOrder(t *testing.T) {
 var rpcServer = testbed.NewRole("rpc-server", func(p *testbed.Peer) {
 	p.W.Handle(1, func(m *weft.Message) {
 		equal(p.T, "sender", m.From, p.E)
-		// The client's handler may be stuck in the same call, so this one must not block.
 		m.From.StartActive(2, m.Header, weft.Bytes(p.Read(m)))
 	})
 	p.W.Handle(3, func(m *weft.Message) { p.Send(weft.Tag(wordAt(m.Header)), p.Read(m)) })
@@ -76,7 +75,7 @@ var rpcServer = testbed.NewRole("rpc-server", func(p *testbed.Peer) {
 func TestHandlersReply(t *testing.T) {
 	const callers = 8
 	testbed.ForEachLink(t, func(t *testing.T, tr transport) {
-		s, _ := rpcServer.Start(t, tr)
+		s, child := rpcServer.Start(t, tr)
 		var replies [callers]chan []byte
 		for i := range replies {
 			replies[i] = make(chan []byte)
@@ -92,7 +91,6 @@ func TestHandlersReply(t *testing.T) {
 						s.Expect(weft.Tag(caller), size, i)
 						continue
 					}
-					// This goroutine may be lent to the handler, which would then wait for it.
 					sent := background(s, func() error { return s.E.SendActive(s.Ctx, 1, word(caller), data) })
 					select {
 					case reply := <-replies[caller]:
@@ -107,6 +105,8 @@ func TestHandlersReply(t *testing.T) {
 			})
 		}
 		wg.Wait()
+		check(t, s.E.Close())
+		child.Wait()
 	})
 }
 

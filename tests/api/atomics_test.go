@@ -180,9 +180,14 @@ func forEachMix(t *testing.T, f func(t *testing.T, tr transport, memory testbed.
 				region := server.Region(memory, 128, weft.RemoteAll)
 				var sides []side
 				for i, link := range []transport{testbed.Shm, tr, testbed.Shm, tr} {
-					r.Launch(t, link, server.L.Addr().String(), testbed.Args(append([]any{i}, args...)...))
+					child := r.Launch(t, link, server.L.Addr().String(), testbed.Args(append([]any{i}, args...)...))
 					s := server.Accept()
 					t.Cleanup(s.E.Abort)
+					t.Cleanup(func() {
+						if !t.Failed() {
+							child.Wait()
+						}
+					})
 					s.Send(tagControl, region.Key())
 					s.Recv(tagControl)
 					sides = append(sides, s)

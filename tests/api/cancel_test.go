@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
 )
 
 func TestEndedContextFailsACallWithoutEffect(t *testing.T) {
@@ -228,6 +229,7 @@ var exposer = testbed.NewRole("exposer", func(p *testbed.Peer) {
 })
 
 func TestCancelDoesNotWaitForAFrozenPeer(t *testing.T) {
+	rig.NeedLinux(t)
 	testbed.ForEach(t, []transport{testbed.Shm, testbed.TCP, testbed.TLS}, func(t *testing.T, tr transport) {
 		s, child := exposer.Start(t, tr)
 		key := s.Recv(tagControl)

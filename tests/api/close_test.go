@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
 )
 
 // leaver sends small messages, closes its endpoint or its worker, and exits.
@@ -291,18 +292,23 @@ func TestPeerKilledMidTransfer(t *testing.T) {
 }
 
 func TestCloseReportsAPeerThatDoesNotConfirm(t *testing.T) {
-	// The wait is the same above every link, and takes five seconds.
-	testbed.ForEach(t, []transport{testbed.Shm}, func(t *testing.T, tr transport) {
+	rig.NeedLinux(t)
+	t.Parallel()
+	var wg sync.WaitGroup
+	for _, tr := range testbed.Selected(testbed.Shm, testbed.TCP, testbed.TLS) {
 		s, child := echo.Start(t, tr)
 		roundTrip(s, 1, 8)
 		child.Freeze()
 		s.Send(1, nil)
-		began := time.Now()
-		err := background(s, s.E.Close)()
-		if waited := time.Since(began); err == nil || waited < 4*time.Second {
-			t.Fatalf("Close gave %v after %v", err, waited)
-		}
-	})
+		wg.Go(func() {
+			began := time.Now()
+			err := background(s, s.E.Close)()
+			if waited := time.Since(began); err == nil || waited < 4*time.Second {
+				t.Errorf("%s: Close gave %v after %v", tr.Name, err, waited)
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func TestAcceptedEndpointsOutliveTheListener(t *testing.T) {

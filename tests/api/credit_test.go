@@ -47,6 +47,18 @@ var flooder = testbed.NewRole("flooder", func(p *testbed.Peer) {
 	check(p.T, weft.WaitAll(p.Ctx, reqs...))
 })
 
+// expectAll receives the flooder's first n messages, from the last to the first.
+func expectAll(s side, n, size int) {
+	bufs, reqs := make([]byte, n*size), make([]weft.Request, n)
+	for i := n - 1; i >= 0; i-- {
+		reqs[i] = s.W.StartRecv(from(s, weft.Tag(i)), weft.Bytes(bufs[i*size:][:size]))
+	}
+	check(s.T, weft.WaitAll(s.Ctx, reqs...))
+	for i := range n {
+		testbed.CheckPattern(s.T, bufs[i*size:][:size], 1)
+	}
+}
+
 func TestMaxBufferedHolds(t *testing.T) {
 	const senders, n = 3, 500
 	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
@@ -55,8 +67,9 @@ func TestMaxBufferedHolds(t *testing.T) {
 		sizes := [senders]int{4 * kib, 10 * kib, 40 * kib} // 27 MiB in all
 		before := rig.Measure().Heap
 		var sides [senders]side
+		var children [senders]*rig.Child
 		for i, size := range sizes {
-			sides[i], _ = server.Spawn(flooder, testbed.Args(n, size))
+			sides[i], children[i] = server.Spawn(flooder, testbed.Args(n, size))
 			sides[i].Recv(tagControl)
 		}
 		if got, limit := buffered(server.Side), tr.MaxBuffered+senders*ownCredit; got > limit {
@@ -74,9 +87,8 @@ func TestMaxBufferedHolds(t *testing.T) {
 		exercise(a, b)
 
 		for i, s := range sides {
-			for tag := range n {
-				s.Expect(weft.Tag(tag), sizes[i], 1)
-			}
+			expectAll(s, n, sizes[i])
+			children[i].Wait()
 		}
 		equal(t, "buffered bytes", buffered(server.Side), 0)
 	})
@@ -85,31 +97,21 @@ func TestMaxBufferedHolds(t *testing.T) {
 func TestLastOfManyMessagesCanBeTakenFirst(t *testing.T) {
 	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
 		tr.MaxBuffered = 256 * kib
-		n := tr.Scale(100_000)
+		n := many(tr, 100_000)
 		s, child := flooder.Start(t, tr, n, 100)
 		s.Recv(tagControl)
-		bufs, reqs := make([]byte, 100*n), make([]weft.Request, n)
 		s.Expect(weft.Tag(n-1), 100, 1)
-		for i := n - 2; i >= 0; i-- {
-			reqs[i] = s.W.StartRecv(from(s, weft.Tag(i)), weft.Bytes(bufs[100*i:][:100]))
-		}
-		check(t, weft.WaitAll(s.Ctx, reqs...))
-		for i := range n - 1 {
-			testbed.CheckPattern(t, bufs[100*i:][:100], 1)
-		}
+		expectAll(s, n-1, 100)
 		child.Wait()
 	})
 }
 
 func TestNothingElseQueuesBehindUnmatchedMessages(t *testing.T) {
-	testbed.ForEach(t, []transport{testbed.Shm, testbed.TCP, testbed.SimNIC}, func(t *testing.T, tr transport) {
-		if rig.Race && tr != testbed.TCP {
-			t.Skip("too slow under the race detector to repeat on every link")
-		}
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
 		tr.MaxBuffered = 64 * kib
 		a, b := testbed.Pair(t, tr)
 		region := b.Region(testbed.Registered, 8, weft.RemoteAll)
-		reqs := make([]weft.Request, maxOffers+3000)
+		reqs := make([]weft.Request, many(tr, maxOffers+3000))
 		for i := range reqs {
 			reqs[i] = a.E.StartSend(weft.Tag(i), weft.Bytes(nil), weft.More)
 		}
@@ -122,8 +124,9 @@ func TestNothingElseQueuesBehindUnmatchedMessages(t *testing.T) {
 		settle(b, a)
 
 		last := weft.Match{Tag: weft.Tag(len(reqs) - 1)}
-		if _, ok := b.W.TryClaim(last); ok {
-			t.Fatal("the receiver holds more offers than the stated limit")
+		if len(reqs) > maxOffers {
+			_, ok := b.W.TryClaim(last)
+			equal(t, "whether the receiver holds more offers than the stated limit", ok, false)
 		}
 		recvs := make([]weft.Request, len(reqs))
 		for i := range recvs {

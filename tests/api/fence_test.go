@@ -49,23 +49,23 @@ type fenceWatcher struct {
 	round      int
 }
 
-// peek reads a byte that a put may be writing, which is the point of the test.
+// endsWith looks at memory that a put may be writing, which is the point of the test.
 //
 //go:norace
-func peek(b []byte, i int) byte { return b[i] }
+func endsWith(b, suffix []byte) bool {
+	for i, want := range suffix {
+		if b[len(b)-len(suffix)+i] != want {
+			return false
+		}
+	}
+	return true
+}
 
 // inOrder plays one round, and reports whether the data was there before the signal.
 func (w *fenceWatcher) inOrder(signal string, fenced bool) bool {
 	w.round++
-	data := w.data.Bytes()
-	arrived := func() bool {
-		for i, b := range word(w.round) {
-			if peek(data, len(data)-8+i) != b {
-				return false
-			}
-		}
-		return true
-	}
+	stamp := word(w.round)
+	arrived := func() bool { return endsWith(w.data.Bytes(), stamp) }
 	verdict := make(chan bool, 1)
 	w.W.Handle(1, func(*weft.Message) { verdict <- arrived() })
 	w.child.Say(w.round, signal, fenced)
@@ -74,7 +74,7 @@ func (w *fenceWatcher) inOrder(signal string, fenced bool) bool {
 		w.Recv(1)
 		verdict <- arrived()
 	case "put", "atomic":
-		check(w.T, w.flag.Wait(w.Ctx, func() bool { return loadWord(w.flag.Bytes()) == w.round }))
+		check(w.T, w.flag.Wait(w.Ctx, func() bool { return endsWith(w.flag.Bytes(), stamp) }))
 		verdict <- arrived()
 	}
 	w.child.Expect("flushed")

@@ -177,6 +177,15 @@ func forEachRegion(t *testing.T, f func(*testing.T, transport, testbed.Memory)) 
 	})
 }
 
+// many is for counts that strain the engine rather than a link, and so are
+// needed in full on only one.
+func many(tr transport, n int) int {
+	if *long || tr.Name == testbed.Shm.Name && !rig.Race {
+		return n
+	}
+	return tr.Scale(n / 10)
+}
+
 func word(v int) []byte { return binary.NativeEndian.AppendUint64(nil, uint64(v)) }
 
 func wordAt(b []byte) int { return int(binary.NativeEndian.Uint64(b)) }

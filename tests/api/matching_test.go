@@ -137,7 +137,7 @@ func TestMatchingAgreesWithTwoLists(t *testing.T) {
 func TestHundredThousandPostedReceives(t *testing.T) {
 	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
 		a, b := testbed.Pair(t, tr)
-		n := tr.Scale(100_000)
+		n := many(tr, 100_000)
 		buf, reqs := make([]byte, 8*n), make([]weft.Request, n)
 		for i := range n {
 			reqs[i] = b.W.StartRecv(weft.Match{Tag: weft.Tag(i)}, weft.Bytes(buf[8*i:][:8]))

@@ -113,6 +113,7 @@ var mixedSender = testbed.NewRole("mixed-sender", func(p *testbed.Peer) {
 		}
 		p.Send(tagControl, nil)
 		check(p.T, weft.WaitAll(p.Ctx, reqs...))
+		p.Say("sent")
 	}
 })
 
@@ -145,7 +146,9 @@ func TestOrderAcrossSizes(t *testing.T) {
 			testbed.CheckPattern(t, bufs[i][:size], i)
 			testbed.CheckPoison(t, bufs[i][size:])
 		}
-		s.Recv(tagControl)
+		for range 3 {
+			child.Expect("sent")
+		}
 	})
 }
 

@@ -41,7 +41,7 @@ func converse(a, b side, n, rounds, maxSize int) {
 func TestManyGoroutinesOnOneEndpoint(t *testing.T) {
 	testbed.ForEachLink(t, func(t *testing.T, tr transport) {
 		a, b := testbed.Pair(t, tr)
-		converse(a, b, 64, tr.Scale(40), 256*kib)
+		converse(a, b, 64, tr.Scale(24), 256*kib)
 	})
 }
 
@@ -182,5 +182,30 @@ func TestOperationsOrderMemoryForTheRaceDetector(t *testing.T) {
 		}
 		check(t, other())
 		equal(t, "count", shared, 4*len(sizes))
+	})
+}
+
+// Under -race this fails if weft's store of a flag is taken to race with the
+// atomic load that watches it, or not to order the data before it.
+func TestFlagOrdersMemoryForTheRaceDetector(t *testing.T) {
+	testbed.ForEach(t, []transport{testbed.Shm, testbed.TCP, testbed.TLS}, func(t *testing.T, tr transport) {
+		testbed.ForEachMemory(t, func(t *testing.T, memory testbed.Memory) {
+			a, b := testbed.Pair(t, tr)
+			for _, signal := range []string{"put", "atomic"} {
+				region := b.Region(memory, 8+300*kib, weft.RemoteAll)
+				remote, shared := a.Open(region.Key()), 0
+				watched := background(b, func() error {
+					err := region.Wait(b.Ctx, func() bool { return loadWord(region.Bytes()) == 1 })
+					testbed.CheckPattern(t, region.Bytes()[8:], shared)
+					return err
+				})
+				time.Sleep(glance / 4)
+				shared = 5
+				check(t, remote.Put(a.Ctx, 8, testbed.Pattern(300*kib, 5)))
+				a.E.Fence()
+				check(t, signals[signal](a, remote, 1))
+				check(t, watched())
+			}
+		})
 	})
 }

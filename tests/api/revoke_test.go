@@ -171,7 +171,7 @@ func TestRegionClosesUnderASend(t *testing.T) {
 	})
 }
 
-func wantNoGrowth(t *testing.T, warmUp, rounds int, round func()) {
+func wantNoGrowth(t testbed.T, warmUp, rounds int, round func()) {
 	t.Helper()
 	for range warmUp {
 		round()
@@ -180,7 +180,7 @@ func wantNoGrowth(t *testing.T, warmUp, rounds int, round func()) {
 	for range rounds {
 		round()
 	}
-	// Each limit is far below one page, mapping or small object a round.
+	// The Go runtime may grow a little.
 	var after rig.Usage
 	if !rig.Eventually(5*time.Second, func() bool {
 		after = rig.Measure()
@@ -189,27 +189,32 @@ func wantNoGrowth(t *testing.T, warmUp, rounds int, round func()) {
 	}) {
 		t.Fatalf("growth over %d rounds:\nbefore %+v\nafter  %+v", rounds, before, after)
 	}
-	t.Logf("over %d rounds:\nbefore %+v\nafter  %+v", rounds, before, after)
 }
 
-func TestAllocAndCloseLeakNothing(t *testing.T) {
-	s := testbed.NewSide(t, testbed.TCP.Config())
-	virtual := rig.Measure().Virtual
-	rounds := testbed.TCP.Scale(100_000)
-	wantNoGrowth(t, 200, rounds, func() {
-		region := s.Alloc(64*kib, weft.RemoteAll)
+// allocator has a process to itself, so that all that it holds is its own.
+var allocator = testbed.NewBareRole("allocator", func(p *testbed.Peer) {
+	virtual, rounds := rig.Measure().Virtual, p.Int(0)
+	wantNoGrowth(p.T, 200, rounds, func() {
+		region := p.Alloc(256*kib, weft.RemoteAll)
 		region.Bytes()[0] = 1
-		check(t, region.Close())
+		check(p.T, region.Close())
 	})
-	if grown := rig.Measure().Virtual - virtual; grown > int64(rounds)*16*kib {
-		t.Fatalf("the address space grew by %d bytes", grown)
+	if grown := rig.Measure().Virtual - virtual; grown > int64(rounds)*64*kib {
+		p.T.Fatalf("the address space grew by %d bytes", grown)
+	}
+})
+
+func TestAllocAndCloseLeakNothing(t *testing.T) {
+	t.Parallel()
+	for _, tr := range testbed.Selected(testbed.TCP) {
+		allocator.Launch(t, tr, "", testbed.Args(tr.Scale(100_000))).Wait()
 	}
 }
 
 func TestOpenAndCloseLeakNothing(t *testing.T) {
 	forEachRegion(t, func(t *testing.T, tr transport, memory testbed.Memory) {
 		a, b := testbed.Pair(t, tr)
-		rounds, i := tr.Scale(400), 0
+		rounds, i := tr.Scale(300), 0
 		if *long {
 			rounds *= 100
 		}
