@@ -19,10 +19,10 @@ func (w *Worker) Handle(id uint16, h func(*Message)) {
 		w.w.Handle(id, nil)
 		return
 	}
-	w.w.Handle(id, func(c engine.Claimed) {
-		st := status(c.Status())
-		m := &st.From.message
-		m.Status, m.Header, m.c = st, c.Header(), c
+	w.w.Handle(id, func(c engine.Claimed, id uint16, size int, header []byte) {
+		from := public(c.From())
+		m := &from.message
+		m.Status, m.Header, m.c = Status{Tag(id), size, from}, header, c
 		h(m)
 	})
 }

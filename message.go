@@ -3,7 +3,6 @@ package weft
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"github.com/weft-hpc/weft/internal/engine"
 )
@@ -22,19 +21,7 @@ type Message struct {
 // Recv reads the message and returns how many bytes it stored. A longer message
 // fills buf and gives [ErrTruncated].
 func (m *Message) Recv(ctx context.Context, buf []byte) (int, error) {
-	st, err := m.c.Recv(ctx, buf)
-	if err != nil {
-		return stored(buf, err), err
-	}
-	return st.Len, nil
-}
-
-// stored returns how much of buf holds a message whose receive gave an error.
-func stored(buf []byte, err error) int {
-	if errors.Is(err, ErrTruncated) {
-		return len(buf)
-	}
-	return 0
+	return m.c.Recv(ctx, buf)
 }
 
 // StartRecv starts to read the message.

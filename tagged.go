@@ -53,7 +53,7 @@ func (e *Endpoint) Send(ctx context.Context, tag Tag, data []byte) error {
 func (e *Endpoint) Recv(ctx context.Context, tag Tag, buf []byte) (int, error) {
 	st, err := e.e.Worker().Recv(ctx, engine.Match{Tag: uint64(tag), From: e.e}, buf)
 	if err != nil {
-		return stored(buf, err), err
+		return engine.Stored(st, buf, err)
 	}
 	return st.Len, nil
 }

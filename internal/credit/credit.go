@@ -52,7 +52,7 @@ func (p *Pool) Open() Account { return Account{pool: p, open: Own, window: Own} 
 // Spend charges a message that arrived, or credit that was given back. It
 // reports false if the sender did not have that much.
 func (a *Account) Spend(n int64) bool {
-	if n < 0 || n > a.open {
+	if uint64(n) > uint64(a.open) {
 		return false
 	}
 	a.open -= n
@@ -60,7 +60,7 @@ func (a *Account) Spend(n int64) bool {
 }
 
 // Due reports whether the sender has used enough for a Grant.
-func (a *Account) Due() bool { return a.open <= a.window/2 }
+func (a *Account) Due() bool { return 2*a.open <= a.window }
 
 // Hold records memory taken by a message that was paid for.
 func (a *Account) Hold(n int64) {

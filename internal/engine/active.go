@@ -1,9 +1,15 @@
 package engine
 
-import "context"
+import (
+	"context"
 
-// A Handler is given each active message with its id.
-type Handler func(Claimed)
+	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// A Handler is given each active message with its id. The header is valid until it returns.
+type Handler func(c Claimed, id uint16, size int, header []byte)
 
 // handlers runs a worker's handlers. They run on goroutines started for the
 // purpose, and inside Region.Wait, but never inside a call that waits for an
@@ -12,16 +18,19 @@ type handlers struct {
 	byHandlerID []Handler
 	unhandled   list[message]  // their ids have no handler
 	ready       list[Endpoint] // have messages and no running handler
-	running     list[Endpoint]
-	summoned    bool // a goroutine has been started and has not run yet
+	blocking    list[Endpoint] // have offers in their inbox
+	summoned    bool           // a goroutine has been started and has not run yet
 	serveFunc   func()
 	lender      op // what a Region.Wait awaits
 }
 
 // inbox holds an endpoint's active messages.
 type inbox struct {
+	next         *message // from the short path; it comes before messages
 	messages     list[message]
-	turn         node[Endpoint] // in ready or running
+	turn         node[Endpoint] // in ready
+	scheduled    bool           // it is in ready, or its handler is running
+	blocks       node[Endpoint] // in blocking
 	queuedOffers int
 	handled      uint64
 	handledSeen  uint64 // by the watchdog
@@ -45,16 +54,52 @@ func (w *Worker) Handle(id uint16, h Handler) {
 		m := n.value
 		if n = n.prev; m.entry.Tag == uint64(id) {
 			m.queue.remove()
+			m.ep.queueNext()
 			m.ep.inbox.messages.pushFront(&m.queue, m)
 			m.ep.schedule()
 		}
 	}
 }
 
+// receiveActive is Receive for an Active frame. Its own code is the short path:
+// a whole message whose handler can run next, and which therefore takes no part
+// of MaxBuffered unless it stays.
+func (e *Endpoint) receiveActive(h transport.Header, payload []byte) (more bool) {
+	w, n := e.w, len(payload)
+	m := w.spareMsgs
+	if m == nil || e.scheduled || h.A > wire.MaxHeader || h.A > uint64(n) || h.B != uint64(n)-h.A ||
+		e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
+		return e.receiveSlowly(h, payload)
+	}
+	w.spareMsgCount--
+	w.spareMsgs, m.ep, e.next = m.nextSpare, e, m
+	m.entry.Tag, m.size, m.header, m.active = uint64(h.Aux), int(h.B), uint16(h.A), true
+	e.arrivals++
+	if n <= inlineBytes {
+		m.data = m.inline[:n]
+	} else {
+		m.data = w.buffers.Get(n)
+	}
+	copyShort(m.data, payload)
+	e.schedule()
+	return !w.halt
+}
+
+// queueNext puts a message from the short path where the others are.
+func (e *Endpoint) queueNext() {
+	if m := e.next; m != nil {
+		e.next = nil
+		m.hold()
+		e.inbox.messages.pushFront(&m.queue, m)
+	}
+}
+
 func (e *Endpoint) enqueueActive(m *message) {
 	e.inbox.messages.push(&m.queue, m)
 	if m.offer != nil {
-		e.queuedOffers++
+		if e.queuedOffers++; e.queuedOffers == 1 {
+			e.w.blocking.push(&e.blocks, e)
+		}
 		e.w.alert() // for unstallHandlers
 	}
 	e.schedule()
@@ -62,16 +107,19 @@ func (e *Endpoint) enqueueActive(m *message) {
 
 func (e *Endpoint) dequeuedActive(m *message) {
 	if m.offer != nil {
-		e.queuedOffers--
+		if e.queuedOffers--; e.queuedOffers == 0 {
+			e.blocks.remove()
+		}
 	}
 }
 
 // schedule has somebody run the endpoint's next handler.
 func (e *Endpoint) schedule() {
 	w := e.w
-	if e.inbox.turn.listed() {
+	if e.scheduled {
 		return
 	}
+	e.scheduled = true
 	w.ready.push(&e.inbox.turn, e)
 	if o := w.awaited; o != nil && o.kind == opLend {
 		o.done = true
@@ -91,9 +139,11 @@ func (w *Worker) summon() {
 }
 
 func (w *Worker) serve() {
+	var running Claimed
+	defer running.exited()
 	w.lock()
 	w.summoned = false
-	for w.runHandler() || w.awaitHandler() {
+	for w.runHandler(&running) || w.awaitHandler() {
 	}
 	w.unlock()
 }
@@ -110,43 +160,61 @@ func (w *Worker) awaitHandler() bool {
 	return !w.ready.empty()
 }
 
-// runHandler runs one handler, without the lock, if any is ready.
-func (w *Worker) runHandler() bool {
+// runHandler runs one handler, without the lock, if any is ready. The caller
+// must have deferred running.exited.
+func (w *Worker) runHandler(running *Claimed) bool {
 	e := w.ready.first()
 	if e == nil {
 		return false
 	}
 	e.inbox.turn.remove()
-	m, h := e.nextActive()
-	if m == nil {
+	m := e.next
+	var h Handler
+	if m != nil {
+		h = w.handlerOf(m)
+	}
+	if h != nil {
+		e.next = nil
+	} else if m, h = e.nextActive(); m == nil {
+		e.scheduled = false
 		return true
 	}
-	w.running.push(&e.inbox.turn, e)
-	m.handling = true
-	c := m.claimed()
+	m.handling, *running = true, m.claimed()
 	w.alert() // the watchdog takes over if the handler takes long
+	c, id, size, header := m.claimed(), uint16(m.entry.Tag), m.size, m.headerBytes()
 	w.set.Mu.Unlock()
-	returned := false
-	defer func() {
-		e.handlerEnded(c)
-		if !returned { // by a panic or runtime.Goexit, so no caller will unlock
-			w.chores = true
-			w.unlock()
-		}
-	}()
-	h(c)
-	returned = true
+	h(c, id, size, header)
+	running.handlerEnded()
 	return true
+}
+
+func (w *Worker) handlerOf(m *message) Handler {
+	if id := m.entry.Tag; id < uint64(len(w.byHandlerID)) {
+		return w.byHandlerID[id]
+	}
+	return nil
+}
+
+// exited keeps the endpoint going if its handler ended by runtime.Goexit or a panic.
+func (c *Claimed) exited() {
+	if e := c.ep; c.m != nil {
+		c.handlerEnded()
+		e.w.chores = true
+		e.w.unlock()
+	}
 }
 
 // nextActive takes the next message that has a handler.
 func (e *Endpoint) nextActive() (*message, Handler) {
 	w := e.w
+	if e.queueNext(); w.closed {
+		e.dropMessages()
+	}
 	for m := e.inbox.messages.first(); m != nil; m = e.inbox.messages.first() {
 		m.queue.remove()
-		if id := m.entry.Tag; id < uint64(len(w.byHandlerID)) && w.byHandlerID[id] != nil {
+		if h := w.handlerOf(m); h != nil {
 			e.dequeuedActive(m)
-			return m, w.byHandlerID[id]
+			return m, h
 		}
 		w.unhandled.push(&m.queue, m)
 	}
@@ -154,19 +222,24 @@ func (e *Endpoint) nextActive() (*message, Handler) {
 }
 
 // handlerEnded takes the lock, and keeps it.
-func (e *Endpoint) handlerEnded(c Claimed) {
-	w, m := e.w, c.m
+func (c *Claimed) handlerEnded() {
+	e, m := c.ep, c.m
+	w := e.w
 	w.lock()
-	m.handling = false
+	c.m, m.handling = nil, false
 	switch {
 	case m.released:
 		m.free()
 	case m.gen == c.gen && !m.kept:
 		m.discard()
+	case m.offer == nil && !m.held:
+		m.hold()
+	}
+	if e.account.Due() && e.err == nil {
+		e.topUp()
 	}
 	e.handled++
-	e.inbox.turn.remove()
-	if !e.inbox.messages.empty() {
+	if e.scheduled = !e.inbox.messages.empty(); e.scheduled {
 		w.ready.push(&e.inbox.turn, e)
 	}
 	if w.signalWatchers() {
@@ -178,9 +251,9 @@ func (e *Endpoint) handlerEnded(c Claimed) {
 // blocked, since it may be waiting for their sender, as that is for them. It
 // reports whether it must look again.
 func (w *Worker) unstallHandlers() (again bool) {
-	for n := w.running.head; n != nil; n = n.next {
+	for n := w.blocking.head; n != nil; n = n.next {
 		e := n.value
-		if e.queuedOffers == 0 {
+		if !e.scheduled {
 			continue
 		}
 		if e.handledSeen != e.handled+1 {

@@ -14,10 +14,14 @@ const (
 	// resting lets something else run, and the most while it does not.
 	minSpinRounds = 16
 	maxSpinRounds = 256
-	syscallRounds = 8  // what a poll with a system call counts as
-	workRounds    = 16 // and one that had work
+	syscallRounds = 8 // what a poll with a system call counts as
 	pollBurst     = minSpinRounds
 	sharedYield   = 3 * time.Microsecond
+
+	// A waiter that keeps finding work rests after this many polls, or fewer if
+	// they move bulk data or wake goroutines.
+	maxWorks  = 512
+	heavyWork = 32
 
 	// spinTime is how long a waiter stays idle before it sleeps.
 	spinTime = 100 * time.Microsecond
@@ -40,6 +44,7 @@ type pace struct {
 // A backoff is one waiter's patience.
 type backoff struct {
 	rounds    int
+	works     int
 	burst     int // polls in one go
 	idleSince time.Duration
 	courteous bool // it has just handed work to other goroutines, as a stream's reader does
@@ -57,7 +62,13 @@ func (w *Worker) burstOf(b *backoff) int {
 func (w *Worker) spinOn(b *backoff, worked bool) bool {
 	switch {
 	case worked:
-		b.rounds, b.idleSince = b.rounds+workRounds, 0
+		b.rounds, b.idleSince = 0, 0
+		if b.works++; w.chores || w.roused {
+			b.works += heavyWork
+		}
+		if b.works >= maxWorks {
+			b.rounds, b.works = maxSpinRounds, 0
+		}
 	case w.roused, b.courteous && b.idleSince == 0:
 		b.rounds = maxSpinRounds
 	case w.set.Costly():
@@ -100,7 +111,9 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 	end := w.now()
 	w.lock()
 
-	w.learn(gosched, end-start, end)
+	if gosched || yield {
+		w.learn(gosched, end-start, end)
+	}
 	if worked {
 		return false
 	}

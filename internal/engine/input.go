@@ -4,23 +4,51 @@ import (
 	"fmt"
 
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/credit"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Receive implements [transport.Receiver].
+// Receive implements [transport.Receiver]. Its own code is the short path: a
+// whole message into the plain receive that has waited longest.
 func (e *Endpoint) Receive(h transport.Header, payload []byte) (more bool) {
 	cpu.RaceAcquire()
+	w, n := e.w, len(payload)
 	e.heard = true
-	switch whole := h.B == uint64(len(payload)); {
-	case e.err != nil:
-		e.dispatch(h, payload)
-	case h.Op == wire.Tag && whole && e.receiveNow(h.A, payload):
-	case h.Op == wire.Active:
-		e.onActive(h, payload)
-	default:
-		e.dispatch(h, payload)
+	if h.Op == wire.Active {
+		return e.receiveActive(h, payload)
 	}
+	found := w.posted.Oldest(h.A, &e.asPosted)
+	if h.Op != wire.Tag || h.B != uint64(n) || found == nil {
+		return e.receiveSlowly(h, payload)
+	}
+	o := found.Value
+	// An endpoint that has ended has no credit to spend.
+	if o.kind != opRecv || !o.buf.Holds(n) || e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
+		return e.receiveSlowly(h, payload)
+	}
+	w.posted.RemoveOldest(found)
+	o.ep, o.tag, o.size, o.done, o.clean = e, h.A, n, true, true
+	e.arrivals++
+	e.route.countReceived(n)
+	if a := w.awaited; a != nil && a.done && (!a.patient || w.posted.Len() == 0) {
+		w.haltPoll()
+	}
+	if !o.buf.StoreShort(payload) {
+		dst, _ := o.buf.Buffer().Contiguous()
+		copy(dst, payload)
+	}
+	if o.observed {
+		w.notify(o)
+	}
+	if e.account.Due() {
+		e.topUp()
+	}
+	return !w.halt
+}
+
+func (e *Endpoint) receiveSlowly(h transport.Header, payload []byte) (more bool) {
+	e.dispatch(h, payload)
 	return !e.w.halt
 }
 
@@ -40,6 +68,8 @@ func (e *Endpoint) dispatch(h transport.Header, payload []byte) {
 	switch h.Op {
 	case wire.Tag:
 		e.onTag(h.A, h.B, payload)
+	case wire.Active:
+		e.onActive(h, payload)
 	case wire.More:
 		e.onMore(h.B, payload)
 	case wire.Abandon:

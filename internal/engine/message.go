@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"unsafe" // for the size of a message, which counts against MaxBuffered
 
 	"github.com/weft-hpc/weft/internal/layout"
@@ -12,16 +13,18 @@ import (
 
 // A message has arrived before its receive: whole, or as an offer.
 type message struct {
-	entry  match.Entry[*message] // its Tag is the id of an active message
-	queue  node[message]         // in an inbox, or waiting for a handler
-	ep     *Endpoint
-	offer  *offer
-	data   []byte // the header of an eager active message, and then the data
-	size   int
-	gen    uint32 // counts reads, so that a Claimed works once
-	header uint16 // bytes of data that are header
+	entry     match.Entry[*message] // its Tag is the id of an active message
+	queue     node[message]         // in an inbox, or waiting for a handler
+	ep        *Endpoint
+	offer     *offer
+	nextSpare *message
+	data      []byte // the header of an eager active message, and then the data
+	size      int
+	gen       uint32 // counts reads, so that a Claimed works once
+	header    uint16 // bytes of data that are header
 
 	active   bool
+	held     bool // an eager message counts against MaxBuffered
 	handling bool // a handler may be reading the header, so release must not free it
 	released bool
 	kept     bool
@@ -30,7 +33,7 @@ type message struct {
 }
 
 // inlineBytes fills a message up to one of the allocator's sizes.
-const inlineBytes = 24
+const inlineBytes = 16
 
 // heldFor is the memory that a message with n bytes takes.
 func heldFor(n int) int64 {
@@ -50,12 +53,13 @@ func (m *message) heldIfFetched() int64 {
 
 func (e *Endpoint) newMessage(tag uint64, size int) *message {
 	w := e.w
-	var m *message
-	if last := len(w.spareMsgs) - 1; last >= 0 {
-		m, w.spareMsgs = w.spareMsgs[last], w.spareMsgs[:last]
-	} else {
+	m := w.spareMsgs
+	if m == nil {
 		m = new(message)
 		m.entry.Value = m
+	} else {
+		w.spareMsgs = m.nextSpare
+		w.spareMsgCount--
 	}
 	m.ep, m.entry.Tag, m.size = e, tag, size
 	return m
@@ -70,8 +74,14 @@ func (e *Endpoint) bufferMessage(tag uint64, header, size int) *message {
 	} else {
 		m.data = e.w.buffers.Get(header + size)
 	}
-	e.hold(heldFor(header + size))
+	m.hold()
 	return m
+}
+
+// hold counts an eager message against MaxBuffered.
+func (m *message) hold() {
+	m.held = true
+	m.ep.hold(heldFor(len(m.data)))
 }
 
 func (m *message) headerBytes() []byte {
@@ -112,16 +122,20 @@ func (m *message) release() {
 
 func (m *message) free() {
 	w := m.ep.w
-	if m.offer != nil {
-		w.buffers.Put(m.data)
-		w.freeOffer(m.offer)
-	} else if m.ep.unhold(heldFor(len(m.data))); len(m.data) > inlineBytes {
+	if m.held {
+		m.ep.unhold(heldFor(len(m.data)))
+	}
+	if m.offer != nil || len(m.data) > inlineBytes {
 		w.buffers.Put(m.data)
 	}
+	if m.offer != nil {
+		w.freeOffer(m.offer)
+	}
 	m.ep, m.offer, m.data, m.header = nil, nil, nil, 0
-	m.active, m.released, m.kept = false, false, false
-	if len(w.spareMsgs) < maxSpare {
-		w.spareMsgs = append(w.spareMsgs, m)
+	m.active, m.held, m.released, m.kept = false, false, false, false
+	if w.spareMsgCount < maxSpare {
+		m.nextSpare, w.spareMsgs = w.spareMsgs, m
+		w.spareMsgCount++
 	}
 }
 
@@ -135,6 +149,7 @@ func (m *message) discard() {
 
 // dropMessages drops what has arrived from an endpoint that has ended.
 func (e *Endpoint) dropMessages() {
+	e.queueNext()
 	dropped := append(e.w.unexpected.From(&e.asUnexpected), e.inbox.messages.values()...)
 	for _, m := range append(dropped, e.w.unhandled.values()...) {
 		if m.ep == e {
@@ -151,9 +166,6 @@ func (w *Worker) dropMessages() {
 	}
 	for m := w.unhandled.first(); m != nil; m = w.unhandled.first() {
 		m.ep.dropMessages()
-	}
-	for _, e := range append(w.ready.values(), w.running.values()...) {
-		e.dropMessages()
 	}
 }
 
@@ -179,33 +191,43 @@ func (m *message) claimed() Claimed { return Claimed{m, m.ep, m.gen} }
 // Status may be called only by whoever has just been given c.
 func (c Claimed) Status() Status { return Status{c.m.entry.Tag, c.m.size, c.ep} }
 
-// Header is like Status. The bytes are valid until the handler returns.
-func (c Claimed) Header() []byte { return c.m.headerBytes() }
+// From returns the sender.
+func (c Claimed) From() *Endpoint { return c.ep }
 
-// Recv reads the message into buf.
-func (c Claimed) Recv(ctx context.Context, buf []byte) (Status, error) {
-	if c.m == nil {
-		return Status{}, describe("receive", nil, errConsumed)
+// Recv reads the message into buf, and returns how many bytes it stored. Its own
+// code is the short path, for a handler's message that is whole and fits.
+func (c Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
+	m, e := c.m, c.ep
+	if m == nil {
+		return 0, describe("receive", nil, errConsumed)
 	}
 	if err := ctx.Err(); err != nil {
-		return Status{}, describe("receive", c.ep, err)
+		return 0, describe("receive", e, err)
 	}
-	w := c.ep.w
+	w := e.w
 	w.lock()
-	if m := c.m; m.gen == c.gen && m.offer == nil && m.size <= len(buf) && !c.ep.closedHere {
-		st := c.Status()
-		copyShort(buf, m.data[m.header:])
-		c.ep.route.countReceived(st.Len)
-		if m.handling { // the rest of release waits until the handler has answered
-			m.gen, m.released = m.gen+1, true
-			w.set.Mu.Unlock()
-		} else {
-			m.release()
-			w.unlock()
-		}
-		return st, nil
+	if m.gen != c.gen || !m.handling || m.offer != nil || m.size > len(buf) || e.closedHere {
+		st, err := w.run(ctx, c.start(layout.Bytes(buf)))
+		return Stored(st, buf, err)
 	}
-	return w.run(ctx, c.start(layout.Bytes(buf)))
+	// The rest of release waits until the handler has answered.
+	m.gen, m.released = m.gen+1, true
+	n := m.size
+	e.route.countReceived(n)
+	copyShort(buf, m.data[m.header:])
+	w.set.Mu.Unlock()
+	return n, nil
+}
+
+// Stored turns a receive's outcome into how many bytes of buf hold its message.
+func Stored(st Status, buf []byte, err error) (int, error) {
+	switch {
+	case err == nil:
+		return st.Len, nil
+	case errors.Is(err, transport.ErrTruncated):
+		return len(buf), err
+	}
+	return 0, err
 }
 
 // StartRecv is Recv without waiting. A bad layout leaves the message unread.

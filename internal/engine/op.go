@@ -53,6 +53,7 @@ type op struct {
 	waited    bool // a call owns it, and will free it
 	patient   bool // its waiter gains from other receives completing in the same poll
 	observed  bool // complete has more to do than set done
+	clean     bool // it succeeded on the short path
 	tracked   bool // transfer is in use
 	gen       uint64
 	nextSpare *op
@@ -125,6 +126,7 @@ func (w *Worker) newOp(kind opKind, e *Endpoint) *op {
 		w.spareOpCount--
 	}
 	o.kind, o.ep, o.tag, o.size = kind, e, 0, 0
+	o.buf.Reset(layout.Buffer{})
 	return o
 }
 
@@ -140,8 +142,8 @@ func (w *Worker) freeOp(o *op) {
 // freePlainOp is freeOp for an op that succeeded in one step.
 func (w *Worker) freePlainOp(o *op) {
 	o.gen++
-	o.done, o.waited, o.patient = false, false, false
-	o.buf.Reset(layout.Buffer{})
+	o.done, o.waited, o.patient, o.clean = false, false, false, false
+	o.buf.Forget()
 	if w.spareOpCount < maxSpare {
 		o.nextSpare, w.spareOps = w.spareOps, o
 		w.spareOpCount++

@@ -5,7 +5,6 @@ package engine
 
 import (
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/credit"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -84,42 +83,6 @@ func (e *Endpoint) admitEager(header int, size uint64, got int) bool {
 	return e.charge(header + int(size))
 }
 
-// receiveNow is the short path: a whole message into the plain receive that
-// matches it. It reports false, having done nothing, in any other case.
-func (e *Endpoint) receiveNow(tag uint64, data []byte) bool {
-	w, n := e.w, len(data)
-	found, oldest := w.posted.Oldest(tag, &e.asPosted), true
-	if found == nil {
-		if found, oldest = w.posted.Find(tag, &e.asPosted), false; found == nil {
-			return false
-		}
-	}
-	o := found.Value
-	dst, ok := o.buf.Buffer().Contiguous()
-	if !ok || n > len(dst) || o.kind != opRecv || e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
-		return false
-	}
-	copyShort(dst, data)
-	if oldest {
-		w.posted.RemoveOldest()
-	} else {
-		w.posted.Remove(found)
-	}
-	o.ep, o.tag, o.size, o.done = e, tag, n, true
-	e.arrivals++
-	e.route.countReceived(n)
-	if a := w.awaited; a != nil && a.done && (!a.patient || w.posted.Len() == 0) {
-		w.haltPoll()
-	}
-	if o.observed {
-		w.notify(o)
-	}
-	if e.account.Due() {
-		e.topUp()
-	}
-	return true
-}
-
 func (e *Endpoint) onTag(tag, size uint64, data []byte) {
 	w, n := e.w, int(size)
 	if !e.admitEager(0, size, len(data)) {
@@ -140,6 +103,9 @@ func (e *Endpoint) onTag(tag, size uint64, data []byte) {
 	}
 	e.arrivals++
 	e.received(o)
+	if o == w.awaited && w.posted.Len() == 0 {
+		w.haltPoll()
+	}
 	e.topUp()
 }
 
@@ -148,24 +114,10 @@ func (e *Endpoint) onActive(h transport.Header, payload []byte) {
 		e.broke("an active message's header is too long")
 		return
 	}
-	header := int(h.A)
-	if h.B != uint64(len(payload)-header) || e.partial.arriving() || !e.account.Spend(int64(len(payload)+credit.Overhead)) {
-		if e.admitEager(header, h.B, len(payload)-header) {
-			m := e.bufferMessage(uint64(h.Aux), header, int(h.B))
-			m.active = true
-			e.buffer(m, payload)
-		}
-		return
-	}
-	// The short path, for a message in one frame.
-	m := e.bufferMessage(uint64(h.Aux), header, int(h.B))
-	m.active = true
-	copyShort(m.data, payload)
-	e.arrivals++
-	e.inbox.messages.push(&m.queue, m)
-	e.schedule()
-	if e.account.Due() {
-		e.topUp()
+	if header := int(h.A); e.admitEager(header, h.B, len(payload)-header) {
+		m := e.bufferMessage(uint64(h.Aux), header, int(h.B))
+		m.active = true
+		e.buffer(m, payload)
 	}
 }
 

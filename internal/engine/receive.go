@@ -23,20 +23,37 @@ func (w *Worker) Recv(ctx context.Context, m Match, buf []byte) (Status, error) 
 	return w.run(ctx, w.startReceive(opRecv, m, layout.Bytes(buf)))
 }
 
-// StartRecv is Recv without waiting.
+// StartRecv is Recv without waiting. Its own code is the short path, for when
+// there is nothing to do but post.
 func (w *Worker) StartRecv(m Match, buf layout.Buffer) Request {
-	if _, ok := buf.Contiguous(); !ok {
-		if err := buf.Err(); err != nil {
-			return Failed(describe("receive", m.From, err))
+	w.lock()
+	o := w.spareOps
+	if o == nil || !buf.Plain() || !w.unexpected.Empty() || w.closed {
+		return w.startRecvSlowly(m, buf)
+	}
+	var from *match.Source[*op]
+	if e := m.From; e != nil {
+		if from = &e.asPosted; e.w != w || e.err != nil {
+			return w.startRecvSlowly(m, buf)
 		}
 	}
-	w.set.Mu.Lock()
-	r := w.startReceive(opRecv, m, buf).request()
-	if w.chores {
-		w.attend()
-	}
+	w.spareOpCount--
+	w.spareOps, o.ep, o.match = o.nextSpare, m.From, m
+	o.kind, o.tag, o.size = opRecv, 0, 0
+	o.buf.Reset(buf)
+	o.place = w.posted.Add(&o.entry, m.Tag, m.Ignore, from)
+	r := o.request()
 	w.set.Mu.Unlock()
 	return r
+}
+
+// startRecvSlowly unlocks.
+func (w *Worker) startRecvSlowly(m Match, buf layout.Buffer) Request {
+	defer w.unlock()
+	if err := buf.Err(); err != nil {
+		return Failed(describe("receive", m.From, err))
+	}
+	return w.startReceive(opRecv, m, buf).request()
 }
 
 // Claim takes the next match without reading it.
@@ -90,19 +107,12 @@ func (w *Worker) findMessage(m Match) *message {
 
 func (w *Worker) startReceive(kind opKind, m Match, buf layout.Buffer) *op {
 	o := w.newOp(kind, m.From)
-	o.match = m
-	o.buf.Reset(buf)
-	var from *match.Source[*op]
-	if e := m.From; e != nil {
-		if from = &e.asPosted; e.w != w {
-			o.err, o.done = errForeign, true
-			return o
-		}
-	}
-	if w.unexpected.Empty() && !w.closed && (from == nil || m.From.err == nil) {
-		o.place = w.posted.Add(&o.entry, m.Tag, m.Ignore, from)
+	if m.From != nil && m.From.w != w {
+		o.err, o.done = errForeign, true
 		return o
 	}
+	o.match = m
+	o.buf.Reset(buf)
 	// The link may hold word that an offer has been withdrawn.
 	if msg := w.findMessage(m); msg != nil && msg.offer != nil && !msg.stands() {
 		w.glance()

@@ -42,6 +42,9 @@ func Failed(err error) Request { return Request{op: &op{instant: true, err: err}
 // endInstant needs no lock. A second Wait is caught unless hundreds of other
 // requests have ended since the first.
 func (r Request) endInstant() (Status, error) {
+	if r.op == nil {
+		return Status{}, errEnded
+	}
 	w := r.op.w
 	if w == nil {
 		return Status{}, r.op.err
@@ -57,14 +60,24 @@ func (r Request) endInstant() (Status, error) {
 // Wait ends the request, cancelling it if ctx ends first.
 func (r Request) Wait(ctx context.Context) (Status, error) {
 	o := r.op
-	switch {
-	case o == nil:
-		return Status{}, errEnded
-	case o.instant:
+	if o == nil || o.instant {
 		return r.endInstant()
 	}
 	w := o.w
 	w.lock()
+	if o.gen != r.gen || o.waited || !o.clean {
+		return r.waitSlowly(ctx)
+	}
+	st := Status{o.tag, o.size, o.ep}
+	w.freePlainOp(o)
+	w.set.Mu.Unlock()
+	return st, nil
+}
+
+// waitSlowly unlocks.
+func (r Request) waitSlowly(ctx context.Context) (Status, error) {
+	o := r.op
+	w := o.w
 	switch {
 	case o.gen != r.gen:
 		w.unlock()
@@ -72,8 +85,7 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 	case o.waited:
 		w.unlock()
 		return Status{}, errWaited
-	}
-	if !o.done {
+	case !o.done:
 		o.waited, o.patient = true, o.kind == opRecv
 		w.giveUp(o, ctx.Err())
 	}
@@ -88,7 +100,7 @@ func (w *Worker) run(ctx context.Context, o *op) (Status, error) {
 			w.giveUp(o, w.waitOn(ctx, o, end))
 		}
 	}
-	if o.err == nil && !o.tracked && !w.chores {
+	if o.clean && !w.chores {
 		st := Status{o.tag, o.size, o.ep}
 		w.freePlainOp(o)
 		w.set.Mu.Unlock()

@@ -67,6 +67,8 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 	}
 	w := r.w
 	var b backoff
+	var running Claimed
+	defer running.exited()
 	for {
 		cpu.RaceAcquire()
 		if ok() {
@@ -82,7 +84,7 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 			return describe("wait for region", nil, transport.ErrClosed)
 		}
 		worked := w.ready.empty() && w.pollLoosely(&w.lender, &b)
-		if w.runHandler() {
+		if !w.ready.empty() && w.runHandler(&running) {
 			// The condition is likely to wait for handlers, not for mapped stores.
 			worked, b.burst = true, pollBurst
 		}

@@ -47,14 +47,15 @@ type Worker struct {
 	handlers
 	regions
 
-	buffers      memory.Buffers
-	fragments    fragmentPool
-	spareOps     *op
-	spareOpCount int
-	spareMsgs    []*message
-	spareOffers  []*offer
-	scratch      []byte   // for encoding one payload
-	scratchList  [][]byte // for gathering one frame
+	buffers       memory.Buffers
+	fragments     fragmentPool
+	spareOps      *op
+	spareOpCount  int
+	spareMsgs     *message
+	spareMsgCount int
+	spareOffers   []*offer
+	scratch       []byte   // for encoding one payload
+	scratchList   [][]byte // for gathering one frame
 
 	closed    bool
 	endpoints list[Endpoint] // those that have a link

@@ -1,5 +1,7 @@
 package layout
 
+import "unsafe" // for a copy without bounds checks, whose bounds Holds has checked
+
 // A Cursor reads and writes a Buffer by offset. Any offset works. It remembers
 // its place in a vector, so that moving costs only the parts passed over.
 //
@@ -12,6 +14,25 @@ type Cursor struct {
 
 // Reset points c at b. Reset(Buffer{}) lets go of the memory.
 func (c *Cursor) Reset(b Buffer) { c.buf, c.part, c.start = b, 0, 0 }
+
+// Forget lets go of the memory, for less than Reset costs. Only Reset may follow.
+func (c *Cursor) Forget() { c.buf.base = nil }
+
+// Holds reports whether the Buffer is one run with room for n bytes.
+func (c *Cursor) Holds(n int) bool { return c.buf.stride == 0 && n <= c.buf.size }
+
+// StoreShort stores src, for which Holds is true, at the start if it has 8 to 16
+// bytes, which needs no call. It reports whether it did.
+func (c *Cursor) StoreShort(src []byte) bool {
+	n := len(src) - 8
+	if uint(n) > 8 {
+		return false
+	}
+	from := unsafe.Pointer(unsafe.SliceData(src))
+	*(*[8]byte)(c.buf.base) = *(*[8]byte)(from)
+	*(*[8]byte)(unsafe.Add(c.buf.base, n)) = *(*[8]byte)(unsafe.Add(from, n))
+	return true
+}
 
 // Buffer returns what c points at.
 func (c *Cursor) Buffer() Buffer { return c.buf }

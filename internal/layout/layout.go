@@ -158,6 +158,9 @@ func (b Buffer) Contiguous() ([]byte, bool) {
 	return unsafe.Slice((*byte)(b.base), b.size), true
 }
 
+// Plain reports whether Contiguous would succeed.
+func (b Buffer) Plain() bool { return b.stride == 0 }
+
 // Class returns the shape of a valid layout.
 func (b Buffer) Class() Class {
 	switch {

@@ -5,7 +5,10 @@ package match
 // Most messages take the oldest receive, so receives are sorted into the tables
 // only once a message has had to look further.
 type Posted[T any] struct {
-	fresh  list[T] // not sorted yet, and later than all that are
+	// fresh holds the receives that are not sorted yet, which are later than all
+	// that are. To spare stores, its head's prev and an empty list's tail may be
+	// stale until tidy is called.
+	fresh  list[T]
 	seq    uint64
 	sorted uint64 // receives up to this one are not in fresh
 	count  int
@@ -22,8 +25,22 @@ func (p *Posted[T]) Add(e *Entry[T], tag, ignore uint64, from *Source[T]) (place
 	p.seq++
 	p.count++
 	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, p.seq
-	p.fresh.append(byArrival, e)
-	return e.seq
+	t := p.fresh.tail
+	e.links[byArrival], p.fresh.tail = link[T]{prev: t}, e
+	if p.fresh.head == nil {
+		p.fresh.head = e
+	} else {
+		t.links[byArrival].next = e
+	}
+	return p.seq
+}
+
+func (p *Posted[T]) tidy() {
+	if e := p.fresh.head; e != nil {
+		e.links[byArrival].prev = nil
+	} else {
+		p.fresh.tail = nil
+	}
 }
 
 // Next returns the place of a receive that starts now and is not queued.
@@ -37,6 +54,7 @@ func (p *Posted[T]) AddAt(place uint64, e *Entry[T], tag, ignore uint64, from *S
 	p.count++
 	e.Tag, e.ignore, e.from, e.seq = tag, ignore, from, place
 	if place > p.sorted {
+		p.tidy()
 		p.fresh.push(byArrival, e)
 	} else {
 		p.sort(e)
@@ -65,6 +83,7 @@ func (p *Posted[T]) sort(e *Entry[T]) {
 }
 
 func (p *Posted[T]) sortAll() {
+	p.tidy()
 	for e := p.fresh.head; e != nil; e = p.fresh.head {
 		p.fresh.remove(byArrival, e)
 		p.sort(e)
@@ -75,6 +94,7 @@ func (p *Posted[T]) sortAll() {
 // Remove takes a queued receive out.
 func (p *Posted[T]) Remove(e *Entry[T]) {
 	if p.count--; e.seq > p.sorted {
+		p.tidy()
 		p.fresh.remove(byArrival, e)
 	} else {
 		p.unsort(e)
@@ -111,15 +131,9 @@ func (p *Posted[T]) Oldest(tag uint64, from *Source[T]) *Entry[T] {
 }
 
 // RemoveOldest is Remove for what Oldest has just returned.
-func (p *Posted[T]) RemoveOldest() {
-	e := p.fresh.head
-	next := e.links[byArrival].next
-	if p.fresh.head = next; next == nil {
-		p.fresh.tail = nil
-	} else {
-		next.links[byArrival].prev, e.links[byArrival].next = nil, nil
-	}
-	e.seq = 0
+func (p *Posted[T]) RemoveOldest(e *Entry[T]) {
+	p.fresh.head, e.seq = e.links[byArrival].next, 0
+	e.links[byArrival] = link[T]{} // or dropped receives would keep each other alive
 	p.count--
 }
 
