@@ -15,6 +15,16 @@ next:
 	JGT  next
 	RET
 
+TEXT ·PrefetchRead(SB), NOSPLIT, $0-16
+	MOVQ p+0(FP), AX
+	MOVQ n+8(FP), CX
+next:
+	PREFETCHT0 (AX)
+	ADDQ $const_CacheLine, AX
+	SUBQ $const_CacheLine, CX
+	JGT  next
+	RET
+
 TEXT ·streamLines(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI

@@ -28,6 +28,16 @@ next:
 	BGT  next
 	RET
 
+TEXT ·PrefetchRead(SB), NOSPLIT, $0-16
+	MOVD p+0(FP), R0
+	MOVD n+8(FP), R1
+next:
+	PRFM (R0), PLDL1KEEP
+	ADD  $const_CacheLine, R0
+	SUBS $const_CacheLine, R1
+	BGT  next
+	RET
+
 // WIDTH is Atomic for one size: R0 is p, R2 op, R3 v and R4 compare. It leaves
 // the old value in R5. Each operation but Add and CompareSwap stores
 // (old &^ R7) ^ R8, so that one loop serves them. The last four arguments are labels.

@@ -20,3 +20,8 @@ func Atomic(p unsafe.Pointer, size int, op Op, v, compare uint64) (old uint64)
 //
 //go:noescape
 func PrefetchWrite(p unsafe.Pointer, n int)
+
+// PrefetchRead is [PrefetchWrite] for lines that will only be read.
+//
+//go:noescape
+func PrefetchRead(p unsafe.Pointer, n int)

@@ -27,6 +27,9 @@ func LoadFence() { Fence() }
 // PrefetchWrite does nothing on this architecture.
 func PrefetchWrite(unsafe.Pointer, int) {}
 
+// PrefetchRead does nothing on this architecture.
+func PrefetchRead(unsafe.Pointer, int) {}
+
 // Atomic applies op to the aligned word of 1, 2, 4 or 8 bytes at p, and returns
 // what the word held, zero-extended. Only the low size bytes of v and compare
 // count. Narrow words are changed by compare-and-swap on the enclosing four

@@ -114,6 +114,7 @@ func TestHintsNeitherFaultNorAllocate(t *testing.T) {
 	allocs := testing.AllocsPerRun(100, func() {
 		Fence()
 		PrefetchWrite(nil, 256)
+		PrefetchRead(nil, 256)
 	})
 	if allocs != 0 {
 		t.Fatalf("%v allocations", allocs)

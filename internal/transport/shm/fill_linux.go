@@ -8,7 +8,7 @@ import (
 
 const (
 	// streamFrom is the shortest payload for which streaming stores can pay.
-	streamFrom = 8 << 10
+	streamFrom = 2 << 10
 	// Of this many such payloads, one is timed with each kind of store.
 	trialEvery = 64
 )
@@ -23,18 +23,20 @@ type filler struct {
 	streaming bool
 	doubt     bool    // the other kind won the last trial
 	current   float64 // nanoseconds for each byte, in this trial
+	length    int     // of the payload that gave current; zero between trials
 }
 
 // fill copies src to dst, which starts on a cache line.
 func (f *filler) fill(dst, src []byte) {
 	f.count++
-	switch turn := f.count % trialEvery; {
-	case !cpu.CanStream || turn < trialEvery-2:
-		copyWith(f.streaming, dst, src)
-	case turn == trialEvery-2:
-		f.current = timeCopy(f.streaming, dst, src)
-	default:
+	switch n := len(src); {
+	case cpu.CanStream && f.count%trialEvery == 0:
+		f.current, f.length = timeCopy(f.streaming, dst, src), n
+	case n < 2*f.length && f.length < 2*n: // only like lengths compare
+		f.length = 0
 		f.judge(timeCopy(!f.streaming, dst, src))
+	default:
+		copyWith(f.streaming, dst, src)
 	}
 }
 
@@ -61,9 +63,10 @@ func copyWith(streaming bool, dst, src []byte) {
 func timeCopy(streaming bool, dst, src []byte) (nanosPerByte float64) {
 	start := time.Now()
 	copyWith(streaming, dst, src)
+	cpu.Fence() // ordinary stores are not done until they leave the store buffer
 	nanosPerByte = float64(time.Since(start)) / float64(len(src))
 	if streaming {
-		nanosPerByte *= 1.3 // the consumer pays too, by reading from memory
+		nanosPerByte *= 1.2 // the consumer pays too, by reading from memory
 	}
 	return nanosPerByte
 }

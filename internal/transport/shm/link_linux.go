@@ -75,6 +75,9 @@ func (l *link) Poll() bool {
 	if l.read != l.readAtEmpty {
 		l.caughtUp()
 	}
+	if l.watched > 0 {
+		l.watchData()
+	}
 	return l.chores && l.doChores()
 }
 

@@ -24,6 +24,10 @@ const (
 	streamAfter = 64
 	lagPauses   = 40
 	lagFrames   = 4
+
+	// maxWatched is the longest payload whose like is awaited in data as well as in
+	// its slot. For longer ones that gains on distant cores and loses on near ones.
+	maxWatched = 256
 )
 
 // A consumer drains the ring of the peer's segment.
@@ -37,6 +41,8 @@ type consumer struct {
 	oneWay                   uint32 // frames that have come since this side sent one
 	sentAtFrame              uint32 // sent, at the last delivery
 	lagged                   bool
+
+	lastLength, watched int // of the last payload in data, and what idle polls prefetch
 }
 
 // deliver hands over a batch of frames, the first of which has the given word.
@@ -63,6 +69,7 @@ func (l *link) deliver(word uint64) {
 			var start uint32
 			start, l.dataRead = placeData(l.dataRead, int(length))
 			payload = in.data[start%dataSize:][:length:length]
+			l.lastLength = int(length)
 		default:
 			l.fail(fmt.Errorf("%w: shm frame of %d bytes", transport.ErrProtocol, length))
 			return
@@ -90,12 +97,23 @@ func (l *link) caughtUp() {
 	} else {
 		l.oneWay = min(l.oneWay+run, streamAfter)
 	}
-	l.readAtEmpty, l.sentAtEmpty = l.read, l.sent
+	l.watched = 0
+	if l.lastLength <= maxWatched && l.oneWay < lagFrames {
+		l.watched = l.lastLength
+	}
+	l.readAtEmpty, l.sentAtEmpty, l.lastLength = l.read, l.sent, 0
 	if l.lagged = l.oneWay == streamAfter && run > 1; l.lagged {
 		for range lagPauses {
 			cpu.Pause()
 		}
 	}
+}
+
+// watchData asks for the lines of the next payload, so that they cross together
+// with its slot and not after it.
+func (l *link) watchData() {
+	start, _ := placeData(l.dataRead, l.watched)
+	cpu.PrefetchRead(unsafe.Pointer(&l.in.data[start%dataSize]), l.watched)
 }
 
 // tell gives what has been read back to the producer.

@@ -12,9 +12,8 @@ import (
 // The consumer still has a lap-old copy of each cache line. Taking lines back
 // ahead of time keeps that wait out of the fence in peerSleeps.
 const (
-	slotsAhead = 8       // how far ahead slots are taken
-	slotGroup  = 4       // and how many at a time
-	dataAhead  = 2 << 10 // the most that is taken for the next payload
+	slotsAhead = 8 // how far ahead slots are taken
+	slotGroup  = 4 // and how many at a time
 )
 
 // A producer fills the ring of this side's segment.
@@ -105,7 +104,7 @@ func (l *link) Commit(h transport.Header) {
 	_, l.dataSent = placeData(l.dataSent, n)
 	// The next payload is likely to be as long as this one.
 	if start, end := placeData(l.dataSent, n); n < streamFrom && end-l.dataFreed <= dataSize {
-		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), min(n, dataAhead))
+		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), n)
 	}
 }
 
