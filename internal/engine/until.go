@@ -69,7 +69,7 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 	var b backoff
 	var running Claimed
 	defer running.exited()
-	for {
+	for expect := false; ; {
 		cpu.RaceAcquire()
 		if ok() {
 			cpu.RaceAcquire()
@@ -83,10 +83,14 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 			w.unlock()
 			return describe("wait for region", nil, transport.ErrClosed)
 		}
+		if expect && w.poller == 0 && !w.chores && w.ready.empty() {
+			w.set.Expect()
+		}
+		expect = false
 		worked := w.ready.empty() && w.pollLoosely(&w.lender, &b)
 		if !w.ready.empty() && w.runHandler(&running) {
 			// The condition is likely to wait for handlers, not for mapped stores.
-			worked, b.burst = true, pollBurst
+			worked, b.burst, expect = true, pollBurst, true
 		}
 		tired := !w.spinOn(&b, worked) && w.rest(&b, worked)
 		w.unlock()

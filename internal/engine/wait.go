@@ -81,6 +81,9 @@ func (w *Worker) spin(ctx context.Context, o *op) spinEnd {
 	if !w.ready.empty() {
 		w.chores = true
 	}
+	if !w.chores {
+		w.set.Expect()
+	}
 	b := backoff{burst: pollBurst, courteous: o.kind == opRead}
 	for {
 		// This is stepFor, without the call.

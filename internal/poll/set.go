@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/weft-hpc/weft/internal/cpu"
 )
 
 // A Source is a link, or a device that serves several.
@@ -45,7 +43,7 @@ const (
 	maxHotSyscall = 2
 	// Cold sources are checked once in this many rounds while hot ones are busy.
 	// A round with a system call in it counts as syscallRounds.
-	checkEvery    = 512
+	checkEvery    = 2048
 	syscallRounds = 32
 	// A source goes cold after this many rounds without work, if others are hot too.
 	coolAfter = 1 << 14
@@ -63,6 +61,7 @@ type Set struct {
 	syscalls int    // hot sources that cost a system call
 	stop     bool
 	armed    bool
+	holdOff  holdOff
 
 	sys     system
 	handles map[int32]*Handle
@@ -214,26 +213,6 @@ func (s *Set) Poll() bool {
 		}
 	}
 	return worked
-}
-
-// Spin is Poll, made up to n times while there is no work and the lock is not
-// wanted. It repeats only for a lone source in memory, where the loop's own
-// cost is much of the latency.
-func (s *Set) Spin(n int) bool {
-	if s.due -= n; len(s.hot) != 1 || s.hot[0].cost != Memory || s.due < 0 || s.anyWoken.Load() {
-		s.due += n
-		return s.Poll()
-	}
-	h := s.hot[0]
-	for left := n; !h.src.Poll(); {
-		if left--; left <= 0 || s.Mu.Wanted() {
-			return false
-		}
-		cpu.Pause()
-	}
-	s.due += n - 1
-	h.worked = s.round
-	return true
 }
 
 func (s *Set) stale(h *Handle) bool {
