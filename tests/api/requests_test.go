@@ -7,7 +7,6 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
 )
 
 func TestRequestsAdvanceWithoutWait(t *testing.T) {
@@ -101,20 +100,17 @@ func TestDroppedRequestsRunAndLeakNothing(t *testing.T) {
 		runtime.GC() // Only weft still refers to what is being sent.
 		b.Expect(3, large, 2)
 
-		round := func() {
-			for range tr.Scale(100) {
-				for range 100 {
-					b.W.StartRecv(from(b, 1), weft.Bytes(make([]byte, 200)))
-					startPattern(a, 1, 200, 0, weft.Sync)
+		for _, flags := range []weft.Flag{weft.Sync, 0} {
+			wantNoGrowth(t, 2, 30, func() {
+				var last weft.Request
+				for range 50 {
+					last = b.W.StartRecv(from(b, 1), weft.Bytes(make([]byte, 2*kib)))
 				}
-				settle(a, b)
-			}
-		}
-		round()
-		before := rig.Measure().Heap
-		round()
-		if grown := rig.Measure().Heap - before; grown > 512*kib {
-			t.Fatalf("the heap grew by %d bytes", grown)
+				for range 50 {
+					a.E.StartSend(1, weft.Bytes(make([]byte, 2*kib)[:200]), flags)
+				}
+				b.Await(last.Done())
+			})
 		}
 		check(t, b.W.Close())
 		testbed.CheckPattern(t, buf, 1)

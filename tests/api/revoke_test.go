@@ -182,7 +182,7 @@ func wantNoGrowth(t testbed.T, warmUp, rounds int, round func()) {
 	}
 	// The Go runtime may grow a little.
 	var after rig.Usage
-	if !rig.Eventually(5*time.Second, func() bool {
+	if !rig.Eventually(2*time.Second, func() bool {
 		after = rig.Measure()
 		return after.Descriptors <= before.Descriptors && after.Shared <= before.Shared && after.Mappings <= before.Mappings+100 &&
 			after.Heap <= before.Heap+mib && (rig.Race || after.Resident <= before.Resident+16*mib)
