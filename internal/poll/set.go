@@ -47,6 +47,8 @@ const (
 	syscallRounds = 32
 	// A source goes cold after this many rounds without work, if others are hot too.
 	coolAfter = 1 << 14
+	// A hot socket leaves epoll after this much work, since watching slows each packet.
+	unwatchAfter = 64
 )
 
 // A Set is the sources of one worker. Mu guards it, and everything that its
@@ -77,6 +79,7 @@ type Handle struct {
 	src     Source
 	set     *Set
 	worked  uint64 // the last round in which it had work
+	streak  int    // polls with work since it was last cold, up to unwatchAfter
 	id      int32
 	fd      int
 	cost    Cost
@@ -191,7 +194,9 @@ func (s *Set) Stop() { s.stop = true }
 func (s *Set) Poll() bool {
 	s.round++
 	s.due--
-	if s.syscalls > 0 {
+	if s.syscalls > 0 && s.syscalls == len(s.handles) {
+		s.due = checkEvery // each source is asked directly, and tells of its own end
+	} else if s.syscalls > 0 {
 		s.due -= syscallRounds
 	}
 	if s.due < 0 || len(s.hot) == 0 || s.anyWoken.Load() {
@@ -208,6 +213,11 @@ func (s *Set) Poll() bool {
 		switch {
 		case h.src.Poll():
 			h.worked, worked = s.round, true
+			if h.cost == Syscall && h.streak < unwatchAfter && h.fd != NoFD && !h.removed {
+				if h.streak++; h.streak == unwatchAfter {
+					s.sys.remove(h)
+				}
+			}
 		case h.cost == Never, len(s.hot) > 1 && s.stale(h):
 			worked = s.cool(h) || worked
 		}
@@ -227,6 +237,10 @@ func (s *Set) cool(h *Handle) bool {
 	if h.removed {
 		return false
 	}
+	if h.streak == unwatchAfter && s.sys.add(h) != nil {
+		return true // it stays hot until the system has memory again
+	}
+	h.streak = 0
 	// Dropping it first lets a Heat from within its own poll take effect.
 	s.drop(h)
 	h.src.Arm()
