@@ -133,7 +133,6 @@ func (p *Posted[T]) Oldest(tag uint64, from *Source[T]) *Entry[T] {
 // RemoveOldest is Remove for what Oldest has just returned.
 func (p *Posted[T]) RemoveOldest(e *Entry[T]) {
 	p.fresh.head, e.seq = e.links[byArrival].next, 0
-	e.links[byArrival] = link[T]{} // or every dropped receive would stay reachable from the next
 	e.links[byArrival] = link[T]{} // or dropped receives would keep each other alive
 	p.count--
 }
