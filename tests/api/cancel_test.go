@@ -165,7 +165,10 @@ var fickleSender = testbed.NewRole("fickle-sender", func(p *testbed.Peer) {
 			results = append(results, sendRefused)
 		}
 	}
-	p.Send(tagControl, results)
+	// Its receive may be cancelled like any other.
+	for err := weft.ErrCanceled; err != nil; err = p.E.Send(p.Ctx, tagControl, results) {
+		want(p.T, err, weft.ErrCanceled)
+	}
 })
 
 func TestCancelAtRandomMoments(t *testing.T) {
