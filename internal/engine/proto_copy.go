@@ -23,10 +23,18 @@ func costGet(c costing) (choose.Line, bool) {
 }
 
 func costSplit(c costing) (choose.Line, bool) {
-	const speedUp = 1.8 // two processors, which share the memory's bandwidth
+	// Two processors share the memory's bandwidth, most of which one uses through a mapping.
+	const speedUp, mappedSpeedUp = 1.8, 1.07
 	line := choose.Line{Min: 2 * splitAlign, Max: math.MaxInt, Overhead: 4*c.trip() + 1.5*c.Direct, PerByte: c.DirectByte / speedUp}
+	if c.key.Local() == choose.Shared {
+		line.PerByte = memoryByte / mappedSpeedUp
+	}
 	return line, c.caps.PeerRead && c.key.Class() == layout.Contiguous
 }
+
+// A receiver that has a mapping copies about twice as fast as the sender writes,
+// and so leaves it one of this many shares.
+const mappedShares = 3
 
 // splitAlign keeps the two halves on different cache lines, given an aligned buffer.
 const splitAlign = 64
@@ -44,6 +52,9 @@ func (e *Endpoint) exposeToProcess(o *op, data []byte, source *wire.Source) (fla
 	case protoSplit:
 		if !e.cannotWrite {
 			flags |= wire.OfferSplit
+		}
+		if o.region != nil && o.region.mappable() && e.exposeMapped(o, data, source) {
+			flags |= wire.OfferMapped
 		}
 	case protoMapped:
 		if e.exposeMapped(o, data, source) {
@@ -64,19 +75,24 @@ func (e *Endpoint) fetchByRead(o *op, f *offer) bool {
 		return false
 	}
 	o.protocol, o.at, o.grant = protoGet, f.source.Addr, transport.Ticket(f.source.Key)
-	dst, whole := buf.Contiguous()
-	half := o.end / 2 &^ (splitAlign - 1)
-	if f.flags&wire.OfferSplit == 0 || !whole || half == 0 || !e.route.caps.PeerWrite || o.kind == opPrefetch {
-		return true
+	e.split(o, f, o.end/2)
+	return true
+}
+
+// split asks the sender to write all but the first own bytes, if it has offered to.
+func (e *Endpoint) split(o *op, f *offer, own int) {
+	dst, whole := o.buf.Buffer().Contiguous()
+	own &^= splitAlign - 1
+	if f.flags&wire.OfferSplit == 0 || !whole || own == 0 || !e.route.caps.PeerWrite || o.kind == opPrefetch {
+		return
 	}
 	if e.shared.Valid(o.grant) {
 		o.ticket = e.shared.Issue()
 	}
 	if o.ticket != 0 {
-		e.pull(o, wire.Range{Offset: uint64(half), Length: uint64(o.end - half), Addr: memory.Address(dst[half:]), Ticket: uint64(o.ticket)})
-		o.end, o.touched = half, true
+		e.pull(o, wire.Range{Offset: uint64(own), Length: uint64(o.end - own), Addr: memory.Address(dst[own:]), Ticket: uint64(o.ticket)})
+		o.end, o.touched = own, true
 	}
-	return true
 }
 
 // stepCopy moves one piece without frames.

@@ -74,6 +74,7 @@ func (e *Endpoint) fetchMapped(o *op, f *offer) bool {
 		return false
 	}
 	o.protocol, o.view, o.at, o.grant = protoMapped, view, f.source.Offset, transport.Ticket(f.source.Key)
+	e.split(o, f, o.end/mappedShares*(mappedShares-1))
 	return true
 }
 

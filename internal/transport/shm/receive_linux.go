@@ -98,7 +98,7 @@ func (l *link) caughtUp() {
 		l.oneWay = min(l.oneWay+run, streamAfter)
 	}
 	l.watched = 0
-	if l.lastLength <= maxWatched && l.oneWay < lagFrames {
+	if l.lastLength <= maxWatched && run == 1 && l.sent != l.sentAtEmpty { // a conversation, not a stream
 		l.watched = l.lastLength
 	}
 	l.readAtEmpty, l.sentAtEmpty, l.lastLength = l.read, l.sent, 0
