@@ -19,7 +19,7 @@ const (
 	sharedYield   = 3 * time.Microsecond
 
 	// A waiter that keeps finding work rests after this many polls, or fewer if
-	// they move bulk data or wake goroutines.
+	// they move bulk data, or at once if another goroutine has some too.
 	maxWorks  = 512
 	heavyWork = 32
 
@@ -39,6 +39,10 @@ type pace struct {
 	spinRounds              int
 	threadHog, goroutineHog time.Duration // until when one is remembered
 	runnable                [1]metrics.Sample
+
+	yielders  int    // waiters that are in Gosched
+	strayTurn uint64 // the last turn in which a message found no receive
+	strayed   bool   // one has since the last rest
 }
 
 // A backoff is one waiter's patience.
@@ -63,10 +67,10 @@ func (w *Worker) spinOn(b *backoff, worked bool) bool {
 	switch {
 	case worked:
 		b.rounds, b.idleSince = 0, 0
-		if b.works++; w.chores || w.roused {
+		if b.works++; w.chores {
 			b.works += heavyWork
 		}
-		if b.works >= maxWorks {
+		if b.works >= maxWorks || w.roused || w.strayed {
 			b.rounds, b.works = maxSpinRounds, 0
 		}
 	case w.roused, b.courteous && b.idleSince == 0:
@@ -78,6 +82,16 @@ func (w *Worker) spinOn(b *backoff, worked bool) bool {
 		cpu.Pause()
 	}
 	return b.rounds < w.spinRounds && !w.set.Mu.Wanted()
+}
+
+// stray notes a message that found no receive. Its receiver may only lack a
+// processor, and then reading further ahead would queue all its other messages too.
+func (w *Worker) stray() {
+	w.strayed = true
+	if w.strayTurn != w.turn && (w.yielders > 0 || w.roused || w.awaited != nil && w.awaited.done) {
+		w.strayTurn = w.turn
+		w.haltPoll()
+	}
 }
 
 // rest lets go of the lock, and of the processor if something else needs it. It
@@ -97,11 +111,13 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 		limit, yield = hogSpinTime, false
 	}
 	if !gosched && w.othersRunnable() {
-		if gosched = b.courteous || start >= w.goroutineHog; !gosched {
+		if gosched = b.courteous || w.yielders > 0 || start >= w.goroutineHog; !gosched {
 			limit = hogSpinTime
 		}
 	}
-	w.roused = false
+	if w.roused, w.strayed = false, false; gosched {
+		w.yielders++
+	}
 	w.set.Mu.Unlock()
 	if gosched {
 		runtime.Gosched()
@@ -111,6 +127,9 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 	end := w.now()
 	w.lock()
 
+	if gosched {
+		w.yielders--
+	}
 	if gosched || yield {
 		w.learn(gosched, end-start, end)
 	}

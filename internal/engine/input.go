@@ -18,20 +18,29 @@ func (e *Endpoint) Receive(h transport.Header, payload []byte) (more bool) {
 	if h.Op == wire.Active {
 		return e.receiveActive(h, payload)
 	}
-	found := w.posted.Oldest(h.A, &e.asPosted)
-	if h.Op != wire.Tag || h.B != uint64(n) || found == nil {
+	if h.Op != wire.Tag || h.B != uint64(n) {
 		return e.receiveSlowly(h, payload)
+	}
+	found, oldest := w.posted.Oldest(h.A, &e.asPosted), true
+	if found == nil {
+		if found, oldest = w.posted.Find(h.A, &e.asPosted), false; found == nil {
+			return e.receiveSlowly(h, payload)
+		}
 	}
 	o := found.Value
 	// An endpoint that has ended has no credit to spend.
 	if o.kind != opRecv || !o.buf.Holds(n) || e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
 		return e.receiveSlowly(h, payload)
 	}
-	w.posted.RemoveOldest(found)
+	if oldest {
+		w.posted.RemoveOldest(found)
+	} else {
+		w.posted.Remove(found)
+	}
 	o.ep, o.tag, o.size, o.done, o.clean = e, h.A, n, true, true
 	e.arrivals++
 	e.route.countReceived(n)
-	if a := w.awaited; a != nil && a.done && (!a.patient || w.posted.Len() == 0) {
+	if a := w.awaited; a != nil && a.done && (!a.patient || w.posted.Newest(o.place)) {
 		w.haltPoll()
 	}
 	if !o.buf.StoreShort(payload) {

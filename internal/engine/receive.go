@@ -28,7 +28,7 @@ func (w *Worker) Recv(ctx context.Context, m Match, buf []byte) (Status, error) 
 func (w *Worker) StartRecv(m Match, buf layout.Buffer) Request {
 	w.lock()
 	o := w.spareOps
-	if o == nil || !buf.Plain() || !w.unexpected.Empty() || w.closed {
+	if o == nil || !buf.Plain() || w.closed || !w.unexpected.Empty() && w.findMessage(m) != nil {
 		return w.startRecvSlowly(m, buf)
 	}
 	var from *match.Source[*op]
@@ -197,6 +197,7 @@ func (e *Endpoint) arrive(m *message) {
 		w.take(found.Value, m)
 	} else {
 		w.unexpected.Add(&m.entry, m.entry.Tag, &e.asUnexpected)
+		w.stray()
 	}
 }
 

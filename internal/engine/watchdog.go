@@ -36,6 +36,7 @@ func (w *Worker) watch() {
 // set. It gives way to any other goroutine that polls.
 func (w *Worker) takeOver() (armed bool) {
 	w.streak, w.lentTurn = 0, 0
+	w.strayed, w.roused, w.strayTurn = false, false, 0
 	w.set.Check()
 	var b backoff
 	for turn := w.turn; w.turn == turn && !w.stopped; {
@@ -53,6 +54,10 @@ func (w *Worker) takeOver() (armed bool) {
 		}
 		if w.set.Mu.Wanted() && w.dependents == 0 && !w.chores {
 			return false // reading ahead of a busy application only fills its queues
+		}
+		if w.strayed && w.roused {
+			w.strayed, w.roused = false, false
+			return false // likewise: the goroutine that was woken will post more receives
 		}
 		if !w.spinOn(&b, true) {
 			w.rest(&b, true)
