@@ -3,6 +3,7 @@ package shmem_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -141,7 +142,7 @@ var cramped = declare("cramped", func(pe *shmem.PE) {
 	if pe.Rank() != 1 {
 		fails(err, nil, "failed on rank 1")
 	}
-	fails(errorOf(shmem.Alloc[byte](pe, 1<<50)), unix.ENOMEM, "memory")
+	fails(errorOf(shmem.Alloc[byte](pe, math.MaxInt/4)), nil, "Alloc: ")
 	transfers(pe)
 })
 

@@ -26,7 +26,7 @@ var brief = declare("brief", func(pe *shmem.PE) {
 })
 
 func TestStartAndCloseOverAndOver(t *testing.T) {
-	for round := range *restarts {
+	for round := range rounds(*restarts) {
 		inProcesses(t, over([]string{"tcp", "shm"}[round%2]), 14, brief)
 	}
 }
@@ -34,7 +34,7 @@ func TestStartAndCloseOverAndOver(t *testing.T) {
 func TestLargeJob(t *testing.T) {
 	size := 128
 	if rig.Race {
-		size = 24 // Each process takes ten times the memory.
+		size = 20 // Each process takes ten times the memory.
 	}
 	inProcesses(t, over("shm"), size, brief)
 }
@@ -240,7 +240,7 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	})
 }
 
-func TestCombineFunctions(t *testing.T) {
+func TestCombineFunctions(*testing.T) {
 	for name, c := range map[string]struct {
 		combine func(dst, src []int)
 		want    []int

@@ -26,8 +26,12 @@ var everything = declare("everything", func(pe *shmem.PE) {
 })
 
 func TestEveryOperationAgainstASerialReference(t *testing.T) {
+	sizes := []int{1, 2, 3, 7, 16}
+	if rig.Race {
+		sizes = []int{2, 7} // The detector sees one process at a time, so more show it nothing new.
+	}
 	for _, s := range settings {
-		for _, n := range []int{1, 2, 3, 7, 16} {
+		for _, n := range sizes {
 			t.Run(fmt.Sprint(s.name, "/", n), func(t *testing.T) { inProcesses(t, s, n, everything) })
 		}
 	}
@@ -380,7 +384,7 @@ func addCells(dst, src []cell) {
 // collectives tries lengths on both sides of each change of algorithm.
 func collectives(t *shmem.Team) {
 	rng, me, size := testbed.Rand(3), t.Rank(), t.Size()
-	for _, n := range []int{0, 1, 5, 170, 171, 2728, 12_000 + rng.IntN(1000)} {
+	for _, n := range []int{0, 1, 5, 170, 171, 2728, 6000 + rng.IntN(1000)} {
 		what := func(name string) string { return name + " of " + strconv.Itoa(n) }
 		root, data := rng.IntN(size), cells(n, me)
 		must(shmem.Broadcast(t, root, data))

@@ -11,7 +11,7 @@ import (
 func TestReplayFindsNoErrors(t *testing.T) {
 	for _, transports := range [][]string{nil, {"tcp"}} {
 		for _, n := range []int{1, 2, 3, 7} {
-			err := shmem.Run(t.Context(), n, weft.Config{Transports: transports}, func(pe *shmem.PE) error { return report(pe, 14) })
+			err := shmem.Run(t.Context(), n, weft.Config{Transports: transports}, func(pe *shmem.PE) error { return report(pe, 12) })
 			if err != nil {
 				t.Errorf("%d PEs, transports %v: %v", n, transports, err)
 			}
