@@ -25,6 +25,9 @@ const (
 
 	// spinTime is how long a waiter stays idle before it sleeps.
 	spinTime = 100 * time.Microsecond
+	// Where waking takes about as long, both ends of a stream could sleep through
+	// every exchange. So a reader whose last sleep was shorter than this stays up for as long.
+	shortNap = 300 * time.Microsecond
 
 	// A yield to a hog costs its whole time slice. After one, a waiter does
 	// without for a while, and sleeps sooner instead.
@@ -38,6 +41,7 @@ const (
 type pace struct {
 	spinRounds              int
 	threadHog, goroutineHog time.Duration // until when one is remembered
+	tiredAt                 time.Duration // when a waiter last gave up
 	runnable                [1]metrics.Sample
 
 	yielders  int    // waiters that are in Gosched
@@ -107,6 +111,9 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 	}
 	start := w.now()
 	limit, gosched, yield := spinTime, w.roused || w.set.Mu.Wanted(), !worked
+	if b.courteous && b.idleSince < w.tiredAt+shortNap {
+		limit = shortNap
+	}
 	if start < w.threadHog {
 		limit, yield = hogSpinTime, false
 	}
@@ -139,7 +146,10 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 	if b.idleSince == 0 {
 		b.idleSince = start
 	}
-	return end-b.idleSince > limit
+	if tired = end-b.idleSince > limit; tired {
+		w.tiredAt = end
+	}
+	return tired
 }
 
 func (w *Worker) learn(gosched bool, took, now time.Duration) {
