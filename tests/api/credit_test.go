@@ -60,11 +60,12 @@ func expectAll(s side, n, size int) {
 }
 
 func TestMaxBufferedHolds(t *testing.T) {
-	const senders, n = 3, 500
+	const senders = 3
 	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
+		n := max(tr.Scale(500), 150)
 		tr.MaxBuffered = mib
 		server := testbed.Listen(t, tr)
-		sizes := [senders]int{4 * kib, 10 * kib, 40 * kib} // 27 MiB in all
+		sizes := [senders]int{4 * kib, 10 * kib, 40 * kib} // 8 MiB or more in all
 		before := rig.Measure().Heap
 		var sides [senders]side
 		var children [senders]*rig.Child

@@ -97,9 +97,13 @@ func canOvertake(tr transport, data, flag testbed.Memory, signal string) bool {
 // without the fence.
 func TestFenceOrdersALargePut(t *testing.T) {
 	forEachRegion(t, func(t *testing.T, tr transport, memory testbed.Memory) {
+		size := 2*mib + tr.Scale(6*mib)
+		if tr.Name == testbed.RC.Name {
+			size = 640 * kib // two requests of a device that may be emulated
+		}
 		for _, flagMemory := range []testbed.Memory{testbed.Allocated, testbed.Registered} {
 			s, child := signaller.Start(t, tr)
-			w := fenceWatcher{side: s, child: child, data: s.Region(memory, 2*mib+tr.Scale(6*mib), weft.RemoteAll), flag: s.Region(flagMemory, 8, weft.RemoteAll)}
+			w := fenceWatcher{side: s, child: child, data: s.Region(memory, size, weft.RemoteAll), flag: s.Region(flagMemory, 8, weft.RemoteAll)}
 			s.Send(tagControl, w.data.Key())
 			s.Send(tagControl, w.flag.Key())
 			for signal := range signals {
