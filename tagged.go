@@ -12,7 +12,7 @@ type Tag uint64
 // A Mask selects bits of a [Tag].
 type Mask uint64
 
-// AnyTag, as [Match.Ignore], matches every tag.
+// AnyTag is the [Match.Ignore] that matches every tag.
 const AnyTag Mask = 1<<64 - 1
 
 // A Match says which messages a receive takes.

@@ -26,9 +26,9 @@ type handlers struct {
 
 // inbox holds an endpoint's active messages.
 type inbox struct {
-	next         *message // from the short path; it comes before messages
-	messages     list[message]
-	turn         node[Endpoint] // in ready
+	next         *message // from the short path; it comes before actives
+	actives      list[message]
+	readyAt      node[Endpoint] // in ready
 	scheduled    bool           // it is in ready, or its handler is running
 	blocks       node[Endpoint] // in blocking
 	queuedOffers int
@@ -55,7 +55,7 @@ func (w *Worker) Handle(id uint16, h Handler) {
 		if n = n.prev; m.entry.Tag == uint64(id) {
 			m.queue.remove()
 			m.ep.queueNext()
-			m.ep.inbox.messages.pushFront(&m.queue, m)
+			m.ep.actives.pushFront(&m.queue, m)
 			m.ep.schedule()
 		}
 	}
@@ -90,12 +90,12 @@ func (e *Endpoint) queueNext() {
 	if m := e.next; m != nil {
 		e.next = nil
 		m.hold()
-		e.inbox.messages.pushFront(&m.queue, m)
+		e.actives.pushFront(&m.queue, m)
 	}
 }
 
 func (e *Endpoint) enqueueActive(m *message) {
-	e.inbox.messages.push(&m.queue, m)
+	e.actives.push(&m.queue, m)
 	if m.offer != nil {
 		if e.queuedOffers++; e.queuedOffers == 1 {
 			e.w.blocking.push(&e.blocks, e)
@@ -120,7 +120,7 @@ func (e *Endpoint) schedule() {
 		return
 	}
 	e.scheduled = true
-	w.ready.push(&e.inbox.turn, e)
+	w.ready.push(&e.readyAt, e)
 	if o := w.awaited; o != nil && o.kind == opLend {
 		o.done = true
 		w.haltPoll()
@@ -143,7 +143,8 @@ func (w *Worker) serve() {
 	defer running.exited()
 	w.lock()
 	w.summoned = false
-	for w.runHandler(&running) || w.awaitHandler() {
+	for needed := true; needed; {
+		needed = w.runHandler(&running) || w.awaitHandler()
 	}
 	w.unlock()
 }
@@ -167,7 +168,7 @@ func (w *Worker) runHandler(running *Claimed) bool {
 	if e == nil {
 		return false
 	}
-	e.inbox.turn.remove()
+	e.readyAt.remove()
 	m := e.next
 	var h Handler
 	if m != nil {
@@ -210,7 +211,7 @@ func (e *Endpoint) nextActive() (*message, Handler) {
 	if e.queueNext(); w.closed {
 		e.dropMessages()
 	}
-	for m := e.inbox.messages.first(); m != nil; m = e.inbox.messages.first() {
+	for m := e.actives.first(); m != nil; m = e.actives.first() {
 		m.queue.remove()
 		if h := w.handlerOf(m); h != nil {
 			e.dequeuedActive(m)
@@ -239,8 +240,8 @@ func (c *Claimed) handlerEnded() {
 		e.topUp()
 	}
 	e.handled++
-	if e.scheduled = !e.inbox.messages.empty(); e.scheduled {
-		w.ready.push(&e.inbox.turn, e)
+	if e.scheduled = !e.actives.empty(); e.scheduled {
+		w.ready.push(&e.readyAt, e)
 	}
 	if w.signalWatchers() {
 		w.lentTurn = w.turn
@@ -260,7 +261,7 @@ func (w *Worker) unstallHandlers() (again bool) {
 			e.handledSeen, again = e.handled+1, true
 			continue
 		}
-		for q := e.inbox.messages.head; q != nil; q = q.next {
+		for q := e.actives.head; q != nil; q = q.next {
 			if f := q.value.offer; f != nil && !f.sync {
 				e.prefetchSoon(q.value)
 			}

@@ -76,10 +76,10 @@ func (o *op) direct() bool {
 
 // passes reports whether the op at the head of the gate may go on.
 func (e *Endpoint) passes(o *op) bool {
-	switch {
-	case o.kind == opFence:
+	switch o.kind {
+	case opFence:
 		return e.access.empty() && e.deviceAtomics == 0
-	case o.kind == opFlush:
+	case opFlush:
 		return e.deviceAtomics == 0
 	}
 	return e.arrived >= e.fenced || !o.direct()

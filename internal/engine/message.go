@@ -150,7 +150,7 @@ func (m *message) discard() {
 // dropMessages drops what has arrived from an endpoint that has ended.
 func (e *Endpoint) dropMessages() {
 	e.queueNext()
-	dropped := append(e.w.unexpected.From(&e.asUnexpected), e.inbox.messages.values()...)
+	dropped := append(e.w.unexpected.From(&e.asUnexpected), e.actives.values()...)
 	for _, m := range append(dropped, e.w.unhandled.values()...) {
 		if m.ep == e {
 			m.unqueue()

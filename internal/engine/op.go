@@ -253,12 +253,12 @@ func (w *Worker) settle(o *op) bool {
 }
 
 // settleDeferred retries the ops that could not settle, and reports whether any did.
-func (w *Worker) settleDeferred() (any bool) {
+func (w *Worker) settleDeferred() (settled bool) {
 	for n := w.deferred.head; n != nil; {
 		o := n.value
 		switch {
 		case w.settle(o):
-			any, n = true, w.deferred.head
+			settled, n = true, w.deferred.head
 			continue
 		case (o.inflight > 0 || o.lent) && !o.ep.doomed && w.now() > o.deadline:
 			o.ep.Fail(fmt.Errorf("%w: it did not acknowledge a cancellation within %v", transport.ErrPeerLost, ackTimeout))
@@ -266,7 +266,7 @@ func (w *Worker) settleDeferred() (any bool) {
 		}
 		n = n.next
 	}
-	return any
+	return settled
 }
 
 // complete hands o back to whoever started it.

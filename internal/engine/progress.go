@@ -36,7 +36,7 @@ type progress struct {
 	watchdogDone chan struct{}
 }
 
-func (p *progress) init() {
+func (p *progress) initProgress() {
 	p.born, p.watchdogDone = time.Now(), make(chan struct{})
 	p.ticking, p.spinRounds = true, maxSpinRounds
 	p.runnable[0].Name = "/sched/goroutines/runnable:goroutines"

@@ -108,7 +108,7 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 		w.set.Close()
 		return nil, err
 	}
-	w.progress.init()
+	w.initProgress()
 	w.serveFunc, w.lender.kind = w.serve, opLend
 	return w, nil
 }
