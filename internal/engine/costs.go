@@ -117,11 +117,7 @@ func (c costing) packing() float64 {
 // for each further group of parts.
 func (c costing) gathering() float64 {
 	const perPiece = 30
-	call := c.Latency / 4
-	if c.key.Flags()&choose.More != 0 {
-		call = c.Latency / 2
-	}
-	return call + (perPiece+c.Latency/float64(max(1, c.caps.MaxParts)))*float64(c.key.Pieces()-1)
+	return c.Latency/4 + (perPiece+c.Latency/float64(max(1, c.caps.MaxParts)))*float64(c.key.Pieces()-1)
 }
 
 func (c costing) canGet() bool { return c.caps.PeerRead || c.caps.MaxTransfer > 0 }

@@ -23,7 +23,10 @@ const DefaultDuration = 20 * time.Second
 
 // defaultSizes include the limits of the eager protocols, so that no curve is
 // carried past its last point to where its protocol still applies.
-var defaultSizes = []int{8, 1 << 10, 4 << 10, 6 << 10, 16 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10, 1 << 20, 3 << 20, 12 << 20}
+var defaultSizes = []int{
+	8, 1 << 10, 4 << 10, 6 << 10, 10 << 10, 18 << 10, 36 << 10, 72 << 10, 144 << 10,
+	256 << 10, 512 << 10, 1 << 20, 3 << 20, 12 << 20,
+}
 
 // Options say what to measure. The zero value works.
 type Options struct {
