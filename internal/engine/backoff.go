@@ -23,6 +23,9 @@ const (
 	maxWorks  = 512
 	heavyWork = 32
 
+	// A goroutine whose calls never have to wait gives way after this many bytes.
+	turnAfter = 256 << 10
+
 	// spinTime is how long a waiter stays idle before it sleeps.
 	spinTime = 100 * time.Microsecond
 	// Where waking takes about as long, both ends of a stream could sleep through
@@ -44,6 +47,7 @@ type pace struct {
 	tiredAt                 time.Duration // when a waiter last gave up
 	runnable                [1]metrics.Sample
 
+	moved     int    // bytes of finished operations since giveWay
 	yielders  int    // waiters that are in Gosched
 	strayTurn uint64 // the last turn in which a message found no receive
 	strayed   bool   // one has since the last rest
@@ -150,6 +154,19 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 		w.tiredAt = end
 	}
 	return tired
+}
+
+// giveWay lets other waiters have their messages and a processor. A stream of
+// large operations would otherwise keep both until Go preempts it.
+func (w *Worker) giveWay() {
+	w.moved = 0
+	if w.dependents == 0 && w.yielders == 0 && !w.roused && !w.set.Mu.Wanted() {
+		return
+	}
+	if w.poller == 0 {
+		w.glance()
+	}
+	w.rest(&backoff{rounds: maxSpinRounds}, true)
 }
 
 func (w *Worker) learn(gosched bool, took, now time.Duration) {

@@ -107,6 +107,9 @@ func (w *Worker) run(ctx context.Context, o *op) (Status, error) {
 		return st, nil
 	}
 	st, err := w.result(o)
+	if w.moved += st.Len; w.moved >= turnAfter {
+		w.giveWay()
+	}
 	w.unlock()
 	return st, err
 }

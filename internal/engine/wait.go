@@ -11,6 +11,9 @@ const (
 
 	// A displaced poller is woken this often to poll again. Then it just sleeps.
 	maxReliefs = 4
+	// Waits that end without a rest would keep the processor from a waiter that
+	// has yielded it. One in this many gives it back.
+	fairTurns = 61
 )
 
 // observers are those who learn of an op's completion without polling.
@@ -80,6 +83,9 @@ func (w *Worker) spin(ctx context.Context, o *op) spinEnd {
 	}
 	if !w.ready.empty() {
 		w.chores = true
+	}
+	if w.yielders > 0 && turn%fairTurns == 0 {
+		w.roused = true // which makes this wait rest
 	}
 	if !w.chores {
 		w.set.Expect()
