@@ -14,6 +14,11 @@ import (
 // handler borrows a goroutine that was polling, so it should be short, but it may
 // make any call, blocking ones too. Its Message is discarded when it returns,
 // unless it was read or kept, and must not be used afterwards.
+//
+// The only call of the application's that lends its goroutine is [Region.Wait],
+// which cannot return before the handler does. Messages behind a blocked handler
+// are buffered, so handlers may send to each other; but one that waits for a
+// [Sync] message, or for more than the peer's MaxBuffered, waits for the peer's handler.
 func (w *Worker) Handle(id uint16, h func(*Message)) {
 	if h == nil {
 		w.w.Handle(id, nil)
