@@ -74,7 +74,7 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 		Completions: min(s.Completions, int(attr.max_cqe)-receives),
 		Receives:    receives,
 		Inline:      min(s.Inline, C.WEFT_MAX_INLINE),
-		MaxMessage:  int(min(d.port.maxMessage, 1<<30)),
+		MaxMessage:  int(min(d.port.MaxMessage, 1<<30)),
 		Atomics:     attr.atomic_cap != C.IBV_ATOMIC_NONE,
 		// Estimates for current adapters; only the rate is the port's own.
 		Latency: 1500, Post: 120, Byte: 8 / d.port.Gbits,

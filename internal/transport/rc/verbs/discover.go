@@ -124,8 +124,8 @@ func portsOf(device *C.struct_ibv_device) ([]Port, error) {
 		p := adapter
 		p.Number, p.State, p.Ethernet = uint8(i+1), State(a.state), a.link_layer == C.IBV_LINK_LAYER_ETHERNET
 		p.Gbits = gbits(uint8(a.active_width), uint8(a.active_speed))
-		p.lid, p.mtu, p.maxMessage = uint16(a.lid), uint8(a.active_mtu), uint32(a.max_msg_sz)
-		p.needsHeader = a.flags&C.IBV_QPF_GRH_REQUIRED != 0
+		p.lid, p.mtu, p.MaxMessage = uint16(a.lid), uint8(a.active_mtu), uint32(a.max_msg_sz)
+		p.NeedsHeader = a.flags&C.IBV_QPF_GRH_REQUIRED != 0
 		p.GIDs = gidsOf(context, p, int(a.gid_tbl_len))
 		ports = append(ports, p)
 	}
@@ -163,3 +163,11 @@ func errno(code C.int) error {
 func cause(err error) error { return cmp.Or(err, errUnexplained) }
 
 var errUnexplained = errors.New("the driver gave no reason")
+
+// gbits decodes a port's active_width and active_speed.
+func gbits(width, speed uint8) float64 {
+	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	rates := map[uint8]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100}
+	const assumed = 100 // for codes that are newer than these tables
+	return cmp.Or(lanes[width]*rates[speed], assumed)
+}

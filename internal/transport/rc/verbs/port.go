@@ -27,10 +27,11 @@ type Port struct {
 	Gbits    float64 // signalling rate, in Gbit/s
 	GIDs     []GID
 
-	lid         uint16
-	mtu         uint8 // an enum ibv_mtu
-	maxMessage  uint32
-	needsHeader bool // every packet must carry a global route header
+	MaxMessage  uint32
+	NeedsHeader bool // every packet must carry a global route header
+
+	lid uint16
+	mtu uint8 // an enum ibv_mtu
 }
 
 // State is an enum ibv_port_state.
@@ -196,12 +197,4 @@ func (g GID) rank() (rank int) {
 		return rank + 2
 	}
 	return rank + 1
-}
-
-// gbits decodes a port's active_width and active_speed.
-func gbits(width, speed uint8) float64 {
-	lanes := map[uint8]float64{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
-	rates := map[uint8]float64{1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100}
-	const assumed = 100 // for codes that are newer than these tables
-	return cmp.Or(lanes[width]*rates[speed], assumed)
 }

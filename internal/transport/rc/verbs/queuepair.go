@@ -79,7 +79,7 @@ func (q *QueuePair) Connect(address []byte) error {
 	}
 	route := &receive.ah_attr
 	route.port_num, route.dlid, route.sl = C.uint8_t(d.port.Number), C.uint16_t(peer.lid), C.uint8_t(d.opt.ServiceLevel)
-	if d.port.needsHeader || q.end.routed(peer) {
+	if d.port.NeedsHeader || q.end.routed(peer) {
 		route.is_global = 1
 		route.grh.dgid, route.grh.sgid_index = peer.gid.As16(), C.uint8_t(d.port.GIDs[0].Index)
 		route.grh.hop_limit, route.grh.traffic_class = hopLimit, C.uint8_t(d.opt.TrafficClass)
