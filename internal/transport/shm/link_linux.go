@@ -99,6 +99,7 @@ func (l *link) Arm() {
 	if l.refused {
 		atomic.StoreUint32(&l.out.wantRoom, 1)
 	}
+	cpu.Fence() // which Go's atomics imply, but QEMU 7 leaves out of arm64's
 }
 
 // Notify implements [poll.Source]. One packet is the usual case, and any others
