@@ -53,7 +53,7 @@ func (l *link) deliver(word uint64) {
 		l.armed = false
 		cpu.StoreRelease32(&in.asleep, 0)
 	}
-	if l.sent != l.sentAtFrame && word>>32 <= maxInline {
+	if l.sent != l.sentAtFrame && word>>32 <= maxWatched {
 		// This side has been answering, and so will soon want its next slot,
 		// which the peer is watching. It can cross while the receiver works.
 		l.sentAtFrame = l.sent

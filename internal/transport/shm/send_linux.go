@@ -12,8 +12,9 @@ import (
 // The consumer still has a lap-old copy of each cache line. Taking lines back
 // ahead of time keeps that wait out of the fence in peerSleeps.
 const (
-	slotsAhead = 8 // how far ahead slots are taken
-	slotGroup  = 4 // and how many at a time
+	slotsAhead    = 8 // how far ahead slots are taken
+	slotGroup     = 4 // and how many at a time
+	payloadsAhead = 3 // how far ahead data is taken in a stream
 )
 
 // A producer fills the ring of this side's segment.
@@ -27,7 +28,8 @@ type producer struct {
 	refused  bool // Writable is owed
 	wanted   int  // the shortest payload refused
 
-	filler filler
+	filler     filler
+	readAtData uint32 // frames received, at the last takeData
 
 	dataAtTick uint32
 	dirty      bool // data has pages to give back
@@ -102,8 +104,20 @@ func (l *link) Commit(h transport.Header) {
 		return
 	}
 	_, l.dataSent = placeData(l.dataSent, n)
-	// The next payload is likely to be as long as this one.
-	if start, end := placeData(l.dataSent, n); n < streamFrom && end-l.dataFreed <= dataSize {
+	if n < streamFrom {
+		l.takeData(n)
+	}
+}
+
+// takeData takes the lines for a later payload, which is likely to be n bytes long
+// too. In a stream of short ones, the very next would come before its lines.
+func (l *link) takeData(n int) {
+	start, end := placeData(l.dataSent, n)
+	if n <= maxWatched && l.read == l.readAtData {
+		start, end = placeData(l.dataSent+payloadsAhead*(end-start), n)
+	}
+	l.readAtData = l.read
+	if end-l.dataFreed <= dataSize {
 		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), n)
 	}
 }
