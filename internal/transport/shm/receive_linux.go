@@ -20,10 +20,12 @@ const (
 	batchBytes  = 128 << 10
 
 	// After streamAfter frames with no answer, a consumer that catches up waits
-	// for lagPauses, as long as that lets lagFrames gather.
-	streamAfter = 64
-	lagPauses   = 40
-	lagFrames   = 4
+	// for lagPauses, as long as that lets lagFrames gather. An answer offsets only
+	// so many frames, since a stream's receiver sends credit now and then.
+	streamAfter  = 64
+	lagPauses    = 40
+	lagFrames    = 4
+	answerWeight = 16
 
 	// maxWatched is the longest payload whose like is awaited in data as well as in
 	// its slot. For longer ones that gains on distant cores and loses on near ones.
@@ -35,10 +37,11 @@ type consumer struct {
 	in                 *segment
 	read, dataRead     uint32
 	toldRead, toldData uint32
+	dataAtBatch        uint32 // dataRead, when this poll began
 
 	// What read and sent were when the ring was last found empty.
 	readAtEmpty, sentAtEmpty uint32
-	oneWay                   uint32 // frames that have come since this side sent one
+	oneWay                   uint32 // frames that have come, less the weight of those sent
 	sentAtFrame              uint32 // sent, at the last delivery
 	lagged                   bool
 
@@ -47,62 +50,69 @@ type consumer struct {
 
 // deliver hands over a batch of frames, the first of which has the given word.
 func (l *link) deliver(word uint64) {
-	in, dataFrom := l.in, l.dataRead
+	if l.sent != l.sentAtFrame {
+		l.sentAtFrame = l.sent
+		l.expectAnswer()
+	}
 	if l.armed {
 		// A poll that has work keeps the link hot, so no doorbell is needed.
 		l.armed = false
-		cpu.StoreRelease32(&in.asleep, 0)
+		cpu.StoreRelease32(&l.in.asleep, 0)
 	}
-	if l.sent != l.sentAtFrame && word>>32 <= maxWatched {
-		// This side has been answering, and so will soon want its next slot,
-		// which the peer is watching. It can cross while the receiver works.
-		l.sentAtFrame = l.sent
-		cpu.PrefetchWrite(unsafe.Pointer(&l.out.slots[l.sent%slotCount]), 1)
-	}
-	for left := batchFrames; ; left-- {
-		s := &in.slots[l.read%slotCount]
-		var payload []byte
-		switch length := word >> 32; {
-		case length <= maxInline:
-			payload = s.inline[:length:length]
-		case length <= maxFrame:
-			var start uint32
-			start, l.dataRead = placeData(l.dataRead, int(length))
-			payload = in.data[start%dataSize:][:length:length]
-			l.lastLength = int(length)
-		default:
+	l.dataAtBatch = l.dataRead
+	for s := &l.in.slots[l.read%slotCount]; ; {
+		var more bool
+		h := transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: s.a, B: s.b}
+		if length := word >> 32; length <= maxInline {
+			more = l.to.Receive(h, s.inline[:length:length])
+		} else if length <= maxFrame {
+			more = l.deliverData(h, int(length))
+		} else {
 			l.fail(fmt.Errorf("%w: shm frame of %d bytes", transport.ErrProtocol, length))
 			return
 		}
-		more := l.to.Receive(transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: s.a, B: s.b}, payload)
-		l.read++
-		if l.read-l.toldRead >= tellFrames || l.dataRead-l.toldData >= tellBytes {
+		read := l.read + 1
+		if l.read = read; read%tellFrames == 0 {
+			l.tell()
+			if read%batchFrames == 0 {
+				return
+			}
+		} else if l.dataRead-l.toldData >= tellBytes {
 			l.tell()
 		}
-		if !more || left == 1 || l.dataRead-dataFrom >= batchBytes {
+		if !more {
 			return
 		}
-		if word = atomic.LoadUint64(&in.slots[l.read%slotCount].word); uint8(word>>8) != stamp(l.read) {
+		s = &l.in.slots[read%slotCount]
+		if word = atomic.LoadUint64(&s.word); uint8(word>>8) != stamp(read) {
 			return
 		}
 	}
+}
+
+func (l *link) deliverData(h transport.Header, length int) (more bool) {
+	var start uint32
+	start, l.dataRead = placeData(l.dataRead, length)
+	l.lastLength = length
+	return l.to.Receive(h, l.in.data[start%dataSize:][:length:length]) && l.dataRead-l.dataAtBatch < batchBytes
 }
 
 // caughtUp lets a streaming producer get ahead again. Each look at the slot that
 // it is about to write costs it a cache miss, which is worth several frames.
 func (l *link) caughtUp() {
 	run := l.read - l.readAtEmpty
-	if l.sent != l.sentAtEmpty || l.lagged && run < lagFrames {
+	if l.lagged && run < lagFrames {
 		l.oneWay = 0
 	} else {
-		l.oneWay = min(l.oneWay+run, streamAfter)
+		balance := int64(l.oneWay) + int64(run) - answerWeight*int64(l.sent-l.sentAtEmpty)
+		l.oneWay = uint32(min(max(balance, 0), 2*streamAfter))
 	}
 	l.watched = 0
 	if l.lastLength <= maxWatched && run == 1 && l.sent != l.sentAtEmpty { // a conversation, not a stream
 		l.watched = l.lastLength
 	}
 	l.readAtEmpty, l.sentAtEmpty, l.lastLength = l.read, l.sent, 0
-	if l.lagged = l.oneWay == streamAfter && run > 1; l.lagged {
+	if l.lagged = l.oneWay >= streamAfter; l.lagged {
 		for range lagPauses {
 			cpu.Pause()
 		}

@@ -3,18 +3,19 @@ package shm
 import (
 	"fmt"
 	"sync/atomic"
-	"unsafe" // for addresses to prefetch
 
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// The consumer still has a lap-old copy of each cache line. Taking lines back
-// ahead of time keeps that wait out of the fence in peerSleeps.
+// The consumer still has a lap-old copy of each cache line, and a store must wait
+// until it is given up. So the producer takes lines back ahead of time, several at
+// once. It does so with real stores: some processors ignore a prefetch for writing
+// when they share the line already.
 const (
-	slotsAhead    = 8 // how far ahead slots are taken
-	slotGroup     = 4 // and how many at a time
-	payloadsAhead = 3 // how far ahead data is taken in a stream
+	slotsAhead = 8        // how far ahead slots are taken
+	slotGroup  = 16       // and how many at a time
+	maxTaken   = 12 << 10 // the longest payload whose lines are taken
 )
 
 // A producer fills the ring of this side's segment.
@@ -29,7 +30,8 @@ type producer struct {
 	wanted   int  // the shortest payload refused
 
 	filler     filler
-	readAtData uint32 // frames received, at the last takeData
+	readAtData uint32 // frames received, at the last payload in data
+	lastSent   int    // the length of that, until the next frame comes
 
 	dataAtTick uint32
 	dirty      bool // data has pages to give back
@@ -55,11 +57,11 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 		copy(s.inline[:], payload)
 	}
 	l.publish(s, h, n)
-	if l.sent%slotGroup == 0 {
-		l.takeSlots()
-	}
 	if l.peerSleeps() {
 		l.wake(&l.out.asleep)
+	}
+	if l.sent%slotGroup == 0 {
+		l.takeSlots()
 	}
 	return true
 }
@@ -94,32 +96,45 @@ func (l *link) Reserve(n int) []byte {
 func (l *link) Commit(h transport.Header) {
 	n := l.reserved
 	l.publish(&l.out.slots[l.sent%slotCount], h, n)
-	if l.sent%slotGroup == 0 {
-		l.takeSlots()
-	}
 	if l.peerSleeps() {
 		l.wake(&l.out.asleep)
+	}
+	if l.sent%slotGroup == 0 {
+		l.takeSlots()
 	}
 	if n <= maxInline {
 		return
 	}
 	_, l.dataSent = placeData(l.dataSent, n)
-	if n < streamFrom {
-		l.takeData(n)
+	if l.read == l.readAtData {
+		return
+	}
+	// In a conversation there is time to spare, and the next payload is likely to be as long.
+	l.readAtData, l.lastSent = l.read, n
+	if n < streamFrom || n <= maxTaken && !l.filler.streaming {
+		l.takeData(placeData(l.dataSent, n))
 	}
 }
 
-// takeData takes the lines for a later payload, which is likely to be n bytes long
-// too. In a stream of short ones, the very next would come before its lines.
-func (l *link) takeData(n int) {
-	start, end := placeData(l.dataSent, n)
-	if n <= maxWatched && l.read == l.readAtData {
-		start, end = placeData(l.dataSent+payloadsAhead*(end-start), n)
+func (l *link) takeData(start, end uint32) {
+	if end-l.dataFreed > dataSize {
+		return
 	}
-	l.readAtData = l.read
-	if end-l.dataFreed <= dataSize {
-		cpu.PrefetchWrite(unsafe.Pointer(&l.out.data[start%dataSize]), n)
+	for data := &l.out.data; start != end; start += cpu.CacheLine {
+		data[start%dataSize] = 0
 	}
+}
+
+// expectAnswer takes the lines that the peer is watching for this side's next
+// frame, so that they cross while the receiver works.
+func (l *link) expectAnswer() {
+	if l.sent != l.limit {
+		l.out.slots[l.sent%slotCount].a = 0
+	}
+	if n := l.lastSent; n > 0 && n <= maxWatched {
+		l.takeData(placeData(l.dataSent, n))
+	}
+	l.lastSent = 0
 }
 
 // publish hands the next slot, and the payload that is in place, to the consumer.
@@ -136,8 +151,11 @@ func (l *link) peerSleeps() bool {
 }
 
 func (l *link) takeSlots() {
-	if l.limit-l.sent >= slotsAhead+slotGroup {
-		cpu.PrefetchWrite(unsafe.Pointer(&l.out.slots[(l.sent+slotsAhead)%slotCount]), slotGroup*cpu.CacheLine)
+	if l.limit-l.sent < slotsAhead+slotGroup {
+		return
+	}
+	for i, slots := uint32(0), &l.out.slots; i < slotGroup; i++ {
+		slots[(l.sent+slotsAhead+i)%slotCount].a = 0
 	}
 }
 
