@@ -127,17 +127,35 @@ func (l *lane) handleActive(ctx context.Context, m *weft.Message, driver bool) e
 	return err
 }
 
+// The streams keep a window of requests, and reuse the slot of the oldest. Each is
+// a loop of its own, since a call through a function value would show in the rate.
+
 func (l *lane) sendStream(ctx context.Context, n int) error {
-	return l.stream(ctx, n, nil, func(slot int) weft.Request {
-		return l.ep.StartSend(l.tag, weft.Bytes(l.produce(slot)), l.flags...)
-	})
+	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
+		if i >= len(l.requests) {
+			if _, err := l.requests[slot].Wait(ctx); err != nil {
+				return l.abandon(err)
+			}
+		}
+		l.requests[slot] = l.ep.StartSend(l.tag, weft.Bytes(l.produce(slot)), l.flags...)
+	}
+	return l.drain(ctx, n, nil)
 }
 
 func (l *lane) recvStream(ctx context.Context, n int) error {
-	match := weft.Match{Tag: l.tag, From: l.ep}
-	return l.stream(ctx, n, l.consume, func(slot int) weft.Request {
-		return l.worker.StartRecv(match, weft.Bytes(l.dst[slot]))
-	})
+	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
+		if i >= len(l.requests) {
+			status, err := l.requests[slot].Wait(ctx)
+			if err == nil && l.verify {
+				err = l.consume(slot, status.Len)
+			}
+			if err != nil {
+				return l.abandon(err)
+			}
+		}
+		l.requests[slot] = l.worker.StartRecv(weft.Match{Tag: l.tag, From: l.ep}, weft.Bytes(l.dst[slot]))
+	}
+	return l.drain(ctx, n, l.consume)
 }
 
 func (l *lane) putStream(ctx context.Context, n int) error {
@@ -150,48 +168,53 @@ func (l *lane) putStream(ctx context.Context, n int) error {
 		}
 		return l.consume(slot, len(l.dst[slot]))
 	}
-	err := l.stream(ctx, n, readBack, func(slot int) weft.Request {
-		return l.remote.StartPut(l.offsets[slot], weft.Bytes(l.produce(slot)), l.flags...)
-	})
-	if err != nil {
+	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
+		if i >= len(l.requests) {
+			_, err := l.requests[slot].Wait(ctx)
+			if err == nil && l.verify {
+				err = readBack(slot, 0)
+			}
+			if err != nil {
+				return l.abandon(err)
+			}
+		}
+		l.requests[slot] = l.remote.StartPut(l.offsets[slot], weft.Bytes(l.produce(slot)), l.flags...)
+	}
+	if err := l.drain(ctx, n, readBack); err != nil {
 		return err
 	}
 	return l.ep.Flush(ctx)
 }
 
-// stream runs n operations, each in the next slot of the window. When verifying,
-// it passes each finished operation's slot and length to check, if there is one.
-func (l *lane) stream(ctx context.Context, n int, check func(slot, length int) error, start func(slot int) weft.Request) error {
-	reqs := l.requests
-	if !l.verify {
-		check = nil
+func (l *lane) after(slot int) int {
+	if slot++; slot == len(l.requests) {
+		return 0
 	}
-	for i, slot := 0, 0; i < n+len(reqs); i++ {
-		if i >= len(reqs) {
-			status, err := reqs[slot].Wait(ctx)
-			if err == nil && check != nil {
-				err = check(slot, status.Len)
-			}
-			if err != nil {
-				abandon(reqs)
-				return err
-			}
+	return slot
+}
+
+// drain waits for what is left of a stream of n operations. When verifying, it
+// passes each one's slot and length to check, if there is one.
+func (l *lane) drain(ctx context.Context, n int, check func(slot, length int) error) error {
+	for i := max(0, n-len(l.requests)); i < n; i++ {
+		slot := i % len(l.requests)
+		status, err := l.requests[slot].Wait(ctx)
+		if err == nil && l.verify && check != nil {
+			err = check(slot, status.Len)
 		}
-		if i < n {
-			reqs[slot] = start(slot)
-		}
-		if slot++; slot == len(reqs) {
-			slot = 0
+		if err != nil {
+			return l.abandon(err)
 		}
 	}
 	return nil
 }
 
-// abandon ends requests without waiting for the peer, so that their buffers can go.
-func abandon(reqs []weft.Request) {
+// abandon ends the requests without waiting for the peer, so that their buffers can go.
+func (l *lane) abandon(cause error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
-	_ = weft.WaitAll(ctx, reqs...) // The caller has an earlier error to report.
+	_ = weft.WaitAll(ctx, l.requests...) // The cause is the error to report.
+	return cause
 }
 
 func (l *lane) get(ctx context.Context, n int) error {
