@@ -12,6 +12,8 @@ const (
 
 	// maxWindow bounds the unused credit of one sender.
 	maxWindow = 8 << 20
+	// steadyWindow is how far a window grows although its sender has never lacked credit.
+	steadyWindow = 1 << 20
 	// minGrant keeps a nearly full pool from being handed out in crumbs.
 	minGrant = Own / 4
 	// crowdedAt is how much may wait for receives before large messages should
@@ -88,6 +90,15 @@ func (a *Account) Release(n int64) {
 
 // Crowded reports whether large messages should stay with the sender.
 func (a *Account) Crowded() bool { return a.held > min(crowdedAt, Own+a.pool.limit/4) }
+
+// TopUp is Grant for a sender that keeps sending. Each grant costs a frame, so
+// it widens the window a little while most of the pool is free.
+func (a *Account) TopUp() int64 {
+	if a.window < min(steadyWindow, a.pool.limit/64) && a.pool.lent < a.pool.limit/4 {
+		a.window *= 2
+	}
+	return a.Grant()
+}
 
 // Grant returns new credit for the sender, possibly none.
 func (a *Account) Grant() int64 { return a.grant(minGrant) }

@@ -108,7 +108,7 @@ func (e *Endpoint) charge(n int) bool {
 // topUp grants more credit once half has been used.
 func (e *Endpoint) topUp() {
 	if e.account.Due() {
-		if n := e.account.Grant(); n > 0 {
+		if n := e.account.TopUp(); n > 0 {
 			e.grant(n, 0, 0)
 		}
 	}
