@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -80,7 +81,9 @@ func (e *Endpoint) receiveActive(h transport.Header, payload []byte) (more bool)
 	} else {
 		m.data = w.buffers.Get(n)
 	}
-	copyShort(m.data, payload)
+	if !layout.CopyShort(m.data, payload) {
+		copy(m.data, payload)
+	}
 	e.schedule()
 	return !w.halt
 }

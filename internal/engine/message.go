@@ -169,16 +169,6 @@ func (w *Worker) dropMessages() {
 	}
 }
 
-// copyShort is copy to a dst that is long enough. For a word or two it makes no call.
-func copyShort(dst, src []byte) {
-	if n := len(src) - 8; uint(n) <= 8 {
-		*(*[8]byte)(dst) = [8]byte(src)
-		*(*[8]byte)(dst[n:]) = [8]byte(src[n:])
-	} else {
-		copy(dst, src)
-	}
-}
-
 // Claimed is a message that the application holds. It can be read once.
 type Claimed struct {
 	m   *message
@@ -214,7 +204,9 @@ func (c Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
 	m.gen, m.released = m.gen+1, true
 	n := m.size
 	e.route.countReceived(n)
-	copyShort(buf, m.data[m.header:])
+	if src := m.data[m.header:]; !layout.CopyShort(buf, src) {
+		copy(buf, src)
+	}
 	w.set.Mu.Unlock()
 	return n, nil
 }

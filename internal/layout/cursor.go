@@ -23,14 +23,21 @@ func (c *Cursor) Holds(n int) bool { return c.buf.stride == 0 && n <= c.buf.size
 
 // StoreShort stores src, for which Holds is true, at the start if it has 8 to 16
 // bytes, which needs no call. It reports whether it did.
-func (c *Cursor) StoreShort(src []byte) bool {
+func (c *Cursor) StoreShort(src []byte) bool { return storeShort(c.buf.base, src) }
+
+// CopyShort is StoreShort for a slice.
+func CopyShort(dst, src []byte) bool {
+	return len(dst) >= len(src) && storeShort(unsafe.Pointer(unsafe.SliceData(dst)), src)
+}
+
+func storeShort(to unsafe.Pointer, src []byte) bool {
 	n := len(src) - 8
 	if uint(n) > 8 {
 		return false
 	}
 	from := unsafe.Pointer(unsafe.SliceData(src))
-	*(*[8]byte)(c.buf.base) = *(*[8]byte)(from)
-	*(*[8]byte)(unsafe.Add(c.buf.base, n)) = *(*[8]byte)(unsafe.Add(from, n))
+	*(*[8]byte)(to) = *(*[8]byte)(from)
+	*(*[8]byte)(unsafe.Add(to, n)) = *(*[8]byte)(unsafe.Add(from, n))
 	return true
 }
 
