@@ -46,6 +46,7 @@ type pace struct {
 	threadHog, goroutineHog time.Duration // until when one is remembered
 	tiredAt                 time.Duration // when a waiter last gave up
 	runnable                [1]metrics.Sample
+	crowding                crowding
 
 	moved     int    // bytes of finished operations since giveWay
 	yielders  int    // waiters that are in Gosched
@@ -175,6 +176,11 @@ func (w *Worker) learn(gosched bool, took, now time.Duration) {
 		w.spinRounds = min(2*w.spinRounds, maxSpinRounds)
 		return
 	case took <= slowYield:
+		if !gosched && w.crowding.shared(now) {
+			w.set.Mu.Unlock()
+			poll.MoveThread()
+			w.lock()
+		}
 	case gosched:
 		w.goroutineHog = now + hogMemory
 	default:

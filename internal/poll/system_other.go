@@ -50,3 +50,6 @@ func (s *system) interrupt() {
 
 // YieldThread lets other work run on this processor.
 func YieldThread() { runtime.Gosched() }
+
+// MoveThread does nothing on this system.
+func MoveThread() {}
