@@ -44,7 +44,7 @@ const (
 type pace struct {
 	spinRounds              int
 	threadHog, goroutineHog time.Duration // until when one is remembered
-	tiredAt                 time.Duration // when a waiter last gave up
+	naps                    naps
 	runnable                [1]metrics.Sample
 	crowding                crowding
 
@@ -116,7 +116,9 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 	}
 	start := w.now()
 	limit, gosched, yield := spinTime, w.roused || w.set.Mu.Wanted(), !worked
-	if b.courteous && b.idleSince < w.tiredAt+shortNap {
+	if start < w.naps.upUntil {
+		limit = vigil
+	} else if b.courteous && b.idleSince < w.naps.lastAt+shortNap {
 		limit = shortNap
 	}
 	if start < w.threadHog {
@@ -152,7 +154,7 @@ func (w *Worker) rest(b *backoff, worked bool) (tired bool) {
 		b.idleSince = start
 	}
 	if tired = end-b.idleSince > limit; tired {
-		w.tiredAt = end
+		w.naps.begin(end)
 	}
 	return tired
 }

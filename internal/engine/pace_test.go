@@ -25,3 +25,24 @@ func TestCrowding(t *testing.T) {
 		t.Errorf("on a full host it moved %d times in 5 s", n)
 	}
 }
+
+func TestNaps(t *testing.T) {
+	// upFor returns how much of ten seconds a worker stays up, if it tires once in each gap.
+	upFor := func(gap time.Duration) (total time.Duration) {
+		var n naps
+		for now := time.Second; now < 11*time.Second; now += gap {
+			if now < n.upUntil {
+				total += gap
+			} else {
+				n.begin(now)
+			}
+		}
+		return total
+	}
+	if up := upFor(3 * time.Millisecond); up != 0 {
+		t.Errorf("long sleeps kept it up for %v", up)
+	}
+	if up := upFor(400 * time.Microsecond); up == 0 || up > 100*time.Millisecond {
+		t.Errorf("beside a slow peer it stayed up for %v; want a few tries", up)
+	}
+}
