@@ -23,8 +23,8 @@ const (
 	// for lagPauses, as long as that lets lagFrames gather. An answer offsets only
 	// so many frames, since a stream's receiver sends credit now and then.
 	streamAfter  = 64
-	lagPauses    = 40
-	lagFrames    = 4
+	lagPauses    = 160
+	lagFrames    = 8
 	answerWeight = 16
 
 	// maxWatched is the longest payload whose like is awaited in data as well as in

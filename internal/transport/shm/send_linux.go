@@ -15,6 +15,7 @@ import (
 const (
 	slotsAhead = 8        // how far ahead slots are taken
 	slotGroup  = 16       // and how many at a time
+	dataGroup  = 4 << 10  // bytes taken at a time in a stream of short payloads
 	maxTaken   = 12 << 10 // the longest payload whose lines are taken
 )
 
@@ -105,8 +106,12 @@ func (l *link) Commit(h transport.Header) {
 	if n <= maxInline {
 		return
 	}
-	_, l.dataSent = placeData(l.dataSent, n)
+	before := l.dataSent
+	_, l.dataSent = placeData(before, n)
 	if l.read == l.readAtData {
+		if group := l.dataSent / dataGroup; n < streamFrom && group != before/dataGroup {
+			l.takeData((group+1)*dataGroup, (group+2)*dataGroup)
+		}
 		return
 	}
 	// In a conversation there is time to spare, and the next payload is likely to be as long.
