@@ -21,39 +21,68 @@ func (e *Endpoint) Receive(h transport.Header, payload []byte) (more bool) {
 	if h.Op != wire.Tag || h.B != uint64(n) {
 		return e.receiveSlowly(h, payload)
 	}
-	found, oldest := w.posted.Oldest(h.A, &e.asPosted), true
+	found := w.posted.Oldest(h.A, &e.asPosted)
 	if found == nil {
-		if found, oldest = w.posted.Find(h.A, &e.asPosted), false; found == nil {
-			return e.receiveSlowly(h, payload)
-		}
+		return e.receiveSorted(h, payload)
 	}
 	o := found.Value
 	// An endpoint that has ended has no credit to spend.
-	if o.kind != opRecv || !o.buf.Holds(n) || e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
+	if !e.fits(o, n) || !e.account.Spend(int64(n+credit.Overhead)) {
 		return e.receiveSlowly(h, payload)
 	}
-	if oldest {
-		w.posted.RemoveOldest(found)
-	} else {
-		w.posted.Remove(found)
-	}
-	o.ep, o.tag, o.size, o.done, o.clean = e, h.A, n, true, true
-	e.arrivals++
-	e.route.countReceived(n)
-	if a := w.awaited; a != nil && a.done && (!a.patient || w.posted.Newest(o.place)) {
+	w.posted.RemoveOldest(found)
+	e.matched(o, h.A, n)
+	if w.satisfiedBy(o) {
 		w.haltPoll()
 	}
-	if !o.buf.StoreShort(payload) {
-		dst, _ := o.buf.Buffer().Contiguous()
-		copy(dst, payload)
+	if !o.buf.StoreShort(payload) || o.observed || e.account.Due() {
+		return e.fill(o, payload)
 	}
+	return !w.halt
+}
+
+// receiveSorted is the short path for a message that does not take the oldest receive.
+func (e *Endpoint) receiveSorted(h transport.Header, payload []byte) (more bool) {
+	w, n := e.w, len(payload)
+	found := w.posted.Find(h.A, &e.asPosted)
+	if found == nil || !e.fits(found.Value, n) || !e.account.Spend(int64(n+credit.Overhead)) {
+		return e.receiveSlowly(h, payload)
+	}
+	o := found.Value
+	w.posted.Remove(found)
+	e.matched(o, h.A, n)
+	if w.satisfiedBy(o) {
+		w.haltPoll()
+	}
+	return e.fill(o, payload)
+}
+
+func (e *Endpoint) fits(o *op, n int) bool {
+	return o.kind == opRecv && o.buf.Holds(n) && !e.partial.arriving()
+}
+
+func (e *Endpoint) matched(o *op, tag uint64, n int) {
+	o.ep, o.tag, o.size, o.done, o.clean = e, tag, n, true, true
+	e.arrivals++
+	e.route.countReceived(n)
+}
+
+// satisfiedBy reports whether the poller has nothing to gain from frames after o's.
+func (w *Worker) satisfiedBy(o *op) bool {
+	a := w.awaited
+	return a != nil && a.done && (!a.patient || w.posted.Newest(o.place))
+}
+
+// fill ends the short path.
+func (e *Endpoint) fill(o *op, payload []byte) (more bool) {
+	copy(o.buf.Buffer().Run(), payload)
 	if o.observed {
-		w.notify(o)
+		e.w.notify(o)
 	}
 	if e.account.Due() {
 		e.topUp()
 	}
-	return !w.halt
+	return !e.w.halt
 }
 
 func (e *Endpoint) receiveSlowly(h transport.Header, payload []byte) (more bool) {

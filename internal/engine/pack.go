@@ -21,10 +21,13 @@ func (r *route) packAside(c *layout.Cursor, off, n int) []byte {
 	return r.packed[:n]
 }
 
-// sendPackedNow takes a small scattered message down the short path.
+// sendPackedNow takes a small message of any layout down the short path.
 func (e *Endpoint) sendPackedNow(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
-	if buf.Len() > e.quick || buf.Class() == layout.Contiguous || flags&choose.Sync != 0 || buf.Err() != nil {
+	if buf.Len() > e.quick || flags&choose.Sync != 0 || buf.Err() != nil {
 		return false
+	}
+	if data, ok := buf.Contiguous(); ok {
+		return e.sendNow(tag, data, flags)
 	}
 	var c layout.Cursor
 	c.Reset(buf)

@@ -26,9 +26,12 @@ func (w *Worker) Recv(ctx context.Context, m Match, buf []byte) (Status, error) 
 // StartRecv is Recv without waiting. Its own code is the short path, for when
 // there is nothing to do but post.
 func (w *Worker) StartRecv(m Match, buf layout.Buffer) Request {
-	w.lock()
+	if !w.set.Mu.TryLock() {
+		w.lock()
+		return w.startRecvSlowly(m, buf)
+	}
 	o := w.spareOps
-	if o == nil || !buf.Plain() || w.closed || !w.unexpected.Empty() && w.findMessage(m) != nil {
+	if o == nil || !buf.Plain() || w.closed || !w.unexpected.Empty() {
 		return w.startRecvSlowly(m, buf)
 	}
 	var from *match.Source[*op]
@@ -95,6 +98,9 @@ func (w *Worker) TryClaim(m Match) (Claimed, bool) {
 
 // findMessage returns the earliest message that has arrived and matches, or nil.
 func (w *Worker) findMessage(m Match) *message {
+	if w.unexpected.Empty() {
+		return nil
+	}
 	var from *match.Source[*message]
 	if m.From != nil {
 		from = &m.From.asUnexpected
@@ -114,22 +120,22 @@ func (w *Worker) startReceive(kind opKind, m Match, buf layout.Buffer) *op {
 	o.match = m
 	o.buf.Reset(buf)
 	// The link may hold word that an offer has been withdrawn.
-	if msg := w.findMessage(m); msg != nil && msg.offer != nil && !msg.stands() {
+	msg := w.findMessage(m)
+	if msg != nil && msg.offer != nil && !msg.stands() {
 		w.glance()
+		msg = w.findMessage(m)
 	}
 	o.place = w.posted.Next()
-	w.place(o)
+	w.place(o, msg)
 	return o
 }
 
-// place gives a receive its message, or else posts it.
-func (w *Worker) place(o *op) {
-	if !w.unexpected.Empty() {
-		if msg := w.findMessage(o.match); msg != nil {
-			w.unexpected.Remove(&msg.entry)
-			w.take(o, msg)
-			return
-		}
+// place gives a receive the message that it has found, or else posts it.
+func (w *Worker) place(o *op, msg *message) {
+	if msg != nil {
+		w.unexpected.Remove(&msg.entry)
+		w.take(o, msg)
+		return
 	}
 	var from *match.Source[*op]
 	switch e := o.match.From; {
@@ -150,7 +156,7 @@ func (w *Worker) place(o *op) {
 func (w *Worker) receiveAgain(o *op) {
 	o.tracked, o.transfer = false, transfer{}
 	o.ep, o.tag, o.size, o.err = o.match.From, 0, 0, nil
-	w.place(o)
+	w.place(o, w.findMessage(o.match))
 }
 
 // loseMessageOf deals with a receive whose message will never be whole. It goes

@@ -64,7 +64,10 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 		return r.endInstant()
 	}
 	w := o.w
-	w.lock()
+	if !w.set.Mu.TryLock() {
+		w.lock()
+		return r.waitSlowly(ctx)
+	}
 	if o.gen != r.gen || o.waited || !o.clean {
 		return r.waitSlowly(ctx)
 	}

@@ -30,14 +30,30 @@ func (e *Endpoint) Send(ctx context.Context, tag uint64, data []byte) error {
 	return err
 }
 
-// StartSend is Send without waiting.
-func (e *Endpoint) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) (r Request) {
-	e.w.lock()
-	if data, ok := buf.Contiguous(); ok && flags&choose.Sync == 0 && e.sendNow(tag, data, flags) {
-		r = e.instantRequest(tag, len(data))
-		e.w.set.Mu.Unlock()
-		return r
+// StartSend is Send without waiting. Its own code is sendNow, without the call.
+func (e *Endpoint) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) Request {
+	if !e.w.set.Mu.TryLock() {
+		e.w.lock()
+		return e.startSendSlowly(tag, buf, flags)
 	}
+	n := buf.Len()
+	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
+		return e.startSendSlowly(tag, buf, flags)
+	}
+	data := buf.Run()
+	if cpu.RaceRelease(); !e.link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		return e.startSendSlowly(tag, layout.Bytes(data), flags)
+	}
+	if e.sentNow(n, n); e.batches {
+		e.release(flags)
+	}
+	r := e.instantRequest(tag, n)
+	e.w.set.Mu.Unlock()
+	return r
+}
+
+// startSendSlowly unlocks.
+func (e *Endpoint) startSendSlowly(tag uint64, buf layout.Buffer, flags choose.Flags) (r Request) {
 	if e.sendPackedNow(tag, buf, flags) {
 		r = e.instantRequest(tag, buf.Len())
 	} else {
@@ -50,21 +66,24 @@ func (e *Endpoint) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 // sendNow is the short path: one frame, no op and no choice to make.
 func (e *Endpoint) sendNow(tag uint64, data []byte, flags choose.Flags) bool {
 	n := len(data)
-	cost := int64(n + credit.Overhead)
-	if n > e.quick || cost > e.credit {
+	if cpu.RaceRelease(); !e.affordsNow(n) || !e.link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
 		return false
 	}
-	cpu.RaceRelease()
-	if !e.link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
-		return false
-	}
-	e.credit -= cost
-	e.issued++
-	e.route.countQuick(n)
-	if e.batches {
+	if e.sentNow(n, n); e.batches {
 		e.release(flags)
 	}
 	return true
+}
+
+func (e *Endpoint) affordsNow(n int) bool {
+	return n <= e.quick && int64(n+credit.Overhead) <= e.credit
+}
+
+// sentNow accounts for a frame of n bytes, of which size are the message's data.
+func (e *Endpoint) sentNow(n, size int) {
+	e.credit -= int64(n + credit.Overhead)
+	e.issued++
+	e.route.countQuick(size)
 }
 
 // SendActive sends an active message.
@@ -96,8 +115,7 @@ func (e *Endpoint) StartActive(id uint16, header []byte, buf layout.Buffer, flag
 
 func (e *Endpoint) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	n := len(header) + len(data)
-	cost := int64(n + credit.Overhead)
-	if len(data) > e.quick || len(header) > wire.MaxHeader || cost > e.credit {
+	if len(data) > e.quick || len(header) > wire.MaxHeader || int64(n+credit.Overhead) > e.credit {
 		return false
 	}
 	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
@@ -113,10 +131,7 @@ func (e *Endpoint) sendActiveNow(id uint16, header, data []byte, flags choose.Fl
 		copy(room[copy(room, header):], data)
 		e.link.Commit(h)
 	}
-	e.credit -= cost
-	e.issued++
-	e.route.countQuick(len(data))
-	if e.batches {
+	if e.sentNow(n, len(data)); e.batches {
 		e.release(flags)
 	}
 	return true

@@ -51,13 +51,15 @@ func (r *route) countQuick(size int) {
 	} else if size == 0 {
 		p = protoEmpty
 	}
-	r.counts.quick[p]++
-	r.counts.bytesSent += uint64(size)
+	c := r.counts
+	c.quick[p]++
+	c.bytesSent += uint64(size)
 }
 
 func (r *route) countReceived(size int) {
-	r.counts.messagesReceived++
-	r.counts.bytesReceived += uint64(size)
+	c := r.counts
+	c.messagesReceived++
+	c.bytesReceived += uint64(size)
 }
 
 func (r *route) countUse(p protocol, size int, inPlace bool) {

@@ -155,11 +155,14 @@ func (b Buffer) Contiguous() ([]byte, bool) {
 	if b.stride != 0 {
 		return nil, false
 	}
-	return unsafe.Slice((*byte)(b.base), b.size), true
+	return b.Run(), true
 }
 
 // Plain reports whether Contiguous would succeed.
 func (b Buffer) Plain() bool { return b.stride == 0 }
+
+// Run returns the bytes of a Buffer that is Plain.
+func (b Buffer) Run() []byte { return unsafe.Slice((*byte)(b.base), b.size) }
 
 // Class returns the shape of a valid layout.
 func (b Buffer) Class() Class {

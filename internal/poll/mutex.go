@@ -43,10 +43,14 @@ const (
 
 // Lock takes the lock.
 func (m *Mutex) Lock() {
-	if !atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
+	if !m.TryLock() {
 		m.contend()
 	}
 }
+
+// TryLock takes the lock if it is free. A short path that leaves contention to
+// its slow path need not save its arguments around a call.
+func (m *Mutex) TryLock() bool { return atomic.CompareAndSwapUint32(&m.locked, 0, 1) }
 
 // Unlock releases the lock.
 func (m *Mutex) Unlock() {
