@@ -14,9 +14,9 @@ type holdOff struct {
 const (
 	delayUnit = 16
 	// What a look that came in time takes off the delay, and one that came too
-	// soon adds. Their ratio is the share of looks that may come too soon.
+	// soon adds. Each side's delay lengthens the other's wait, so a larger ratio overshoots.
 	delayDown = 1
-	delayUp   = 4
+	delayUp   = 2
 	// An answer that takes more pauses than this is not worth timing.
 	maxDelay = 40
 )
