@@ -140,7 +140,9 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	t := newTable(out, rec)
 	var failures []error
 	for _, r := range rows {
+		before := readTicks()
 		result, err := l.measure(ctx, r, o.pairs)
+		result.Stolen = stolenSince(before)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

@@ -35,7 +35,11 @@ type table struct {
 	w           io.Writer
 	group       string
 	met, judged int // in this group
+	disturbed   int // likewise
 }
+
+// maxStolen is the share of time that a hypervisor can take before it shows in the figures.
+const maxStolen = 0.05
 
 const tableColumns = "| %-34s | %10s | %10s | %-18s | %7s | %-20s | %-9s | %-6s |\n"
 
@@ -75,6 +79,10 @@ func (t *table) add(r result) {
 		t.met++
 		verdict = "met"
 	}
+	if r.Stolen > maxStolen {
+		t.disturbed++
+		verdict += "†"
+	}
 	if r.Error == "" {
 		ours = r.Unit.format(median(r.WeftRuns))
 		if len(r.WeftRuns) > 1 {
@@ -92,7 +100,10 @@ func (t *table) finish() {
 	if t.judged > 0 {
 		fmt.Fprintf(t.w, "\n%d of %d met.\n", t.met, t.judged)
 	}
-	t.met, t.judged = 0, 0
+	if t.disturbed > 0 {
+		fmt.Fprintf(t.w, "\n† The hypervisor took over %.0f%% of the processors' time.\n", 100*maxStolen)
+	}
+	t.met, t.judged, t.disturbed = 0, 0, 0
 }
 
 // plot draws a sweep's curves, or else each row's ratio beside its target.

@@ -63,6 +63,8 @@ type result struct {
 	Note   string  `json:"note,omitempty"`
 	Error  string  `json:"error,omitempty"`
 
+	Stolen float64 `json:"stolen"` // the share of processor time that a hypervisor took meanwhile
+
 	WeftRuns []float64 `json:"weft_runs"`
 	PeerRuns []float64 `json:"peer_runs,omitempty"`
 
