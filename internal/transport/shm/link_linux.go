@@ -41,9 +41,9 @@ func (l *link) Caps() transport.Caps {
 
 // costs lie between what the benchmarks give for cores that share a cache and for cores that do not.
 func costs() transport.Costs {
-	c := transport.Costs{Latency: 180, Frame: 30, Byte: 0.078, Direct: 1500, DirectByte: 0.1}
+	c := transport.Costs{Latency: 180, Frame: 30, Byte: 0.1, Direct: 1500, DirectByte: 0.1}
 	if !cpu.CanStream {
-		c.Byte = 0.12
+		c.Byte = 0.13
 	}
 	return c
 }
