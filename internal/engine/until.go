@@ -95,15 +95,18 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 		tired := !w.spinOn(&b, worked) && w.rest(&b, worked)
 		w.unlock()
 		if tired {
-			r.sleep(ctx, ok)
+			if r.sleep(ctx, ok) {
+				cpu.RaceAcquire()
+				return nil
+			}
 			b = backoff{}
 		}
 	}
 }
 
 // sleep returns once ok is true, ctx ends, or the worker has served something.
-// It runs without the lock.
-func (r *Region) sleep(ctx context.Context, ok func() bool) {
+// It reports whether ok was true, which it need not be again. It runs without the lock.
+func (r *Region) sleep(ctx context.Context, ok func() bool) bool {
 	w, b := r.w, getBell()
 	w.lock()
 	w.watchers = append(w.watchers, b)
@@ -124,11 +127,12 @@ func (r *Region) sleep(ctx context.Context, ok func() bool) {
 		case <-b.timer.C:
 			cpu.RaceAcquire()
 		case <-b.c:
-			return
+			return false
 		case <-ctx.Done():
-			return
+			return false
 		}
 	}
+	return true
 }
 
 // signalWatchers wakes the sleeping Region.Wait calls, and reports whether there were any.

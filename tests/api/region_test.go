@@ -225,6 +225,14 @@ func TestRegionWait(t *testing.T) {
 			}
 		}
 
+		// A condition that holds only once ends the wait, also when that is asleep.
+		once, due := false, time.Now().Add(glance)
+		check(t, region.Wait(b.Ctx, func() bool {
+			first := !once && time.Now().After(due)
+			once = once || first
+			return first
+		}))
+
 		// The condition is the user's code, and may call weft.
 		a.Send(1, nil)
 		check(t, region.Wait(b.Ctx, func() bool {
