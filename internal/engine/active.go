@@ -265,7 +265,7 @@ func (w *Worker) unstallHandlers() (again bool) {
 			continue
 		}
 		for q := e.actives.head; q != nil; q = q.next {
-			if f := q.value.offer; f != nil && !f.sync {
+			if f := q.value.offer; f != nil && !f.sync && w.handlerOf(q.value) != nil {
 				e.prefetchSoon(q.value)
 			}
 		}

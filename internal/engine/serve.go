@@ -183,6 +183,8 @@ func (e *Endpoint) onPut(h transport.Header, data []byte) {
 		}
 	case len(data) > 0 && &r.data[h.B] != &data[0]: // not read in place
 		cpu.Copy(r.data[h.B:], data)
+	default:
+		cpu.RaceRelease() // the detector may have seen the link write it
 	}
 }
 
