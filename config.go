@@ -24,6 +24,11 @@ type Config struct {
 	// (WEFT_SECRET or WEFT_SECRET_FILE). It authenticates; only TLS encrypts.
 	Secret []byte
 
+	// AcceptSecrets lists further secrets that a dialler may prove, so that a fleet
+	// can change its Secret with no failed dial. This worker still dials with
+	// Secret, which must be set. WEFT_ACCEPT_SECRET_FILES lists files, one secret each.
+	AcceptSecrets [][]byte
+
 	// TLS encrypts the handshake and the tcp transport. RDMA is then used only if
 	// Transports names it.
 	TLS *tls.Config
@@ -39,6 +44,27 @@ type Config struct {
 	// (WEFT_MAX_BUFFERED). The default is 64 MiB.
 	MaxBuffered int64
 
+	// Shards is the number of cores that may serve this worker's endpoints at once
+	// (WEFT_SHARDS). By default weft chooses.
+	Shards int
+
+	// Spin is how long a waiter polls before it sleeps (WEFT_SPIN). By default it
+	// polls for as long as that pays; a negative value means never.
+	Spin time.Duration
+
+	// SocketDir is a folder through which workers in other network namespaces,
+	// such as other pods on this node, reach shm (WEFT_SOCKET_DIR). Both sides name
+	// the same folder, each by the path at which it is mounted there.
+	SocketDir string
+
+	// Lanes is the most paths that one endpoint uses (WEFT_LANES). The default is
+	// one for each RDMA port or named interface.
+	Lanes int
+
+	// Reconnect lets an endpoint outlive the loss of every path, for up to
+	// PeerTimeout (WEFT_RECONNECT). Both sides need it.
+	Reconnect bool
+
 	// Logger receives warnings and, at the debug level, the reason for every
 	// choice. The default writes warnings to standard error; WEFT_LOG=debug adds the rest.
 	Logger *slog.Logger
@@ -51,13 +77,19 @@ type Config struct {
 
 func (c Config) settings() config.Settings {
 	return config.Settings{
-		Transports:  c.Transports,
-		Interfaces:  c.Interfaces,
-		Secret:      c.Secret,
-		TLS:         c.TLS,
-		Insecure:    c.Insecure,
-		PeerTimeout: c.PeerTimeout,
-		MaxBuffered: c.MaxBuffered,
-		Logger:      c.Logger,
+		Transports:    c.Transports,
+		Interfaces:    c.Interfaces,
+		Secret:        c.Secret,
+		TLS:           c.TLS,
+		Insecure:      c.Insecure,
+		PeerTimeout:   c.PeerTimeout,
+		MaxBuffered:   c.MaxBuffered,
+		Logger:        c.Logger,
+		AcceptSecrets: c.AcceptSecrets,
+		Shards:        c.Shards,
+		Spin:          c.Spin,
+		SocketDir:     c.SocketDir,
+		Lanes:         c.Lanes,
+		Reconnect:     c.Reconnect,
 	}
 }

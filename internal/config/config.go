@@ -3,31 +3,36 @@
 package config
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
 
 // The variables that Resolve reads.
 const (
-	EnvTransports  = "WEFT_TRANSPORTS"
-	EnvInterfaces  = "WEFT_INTERFACES"
-	EnvSecret      = "WEFT_SECRET"
-	EnvSecretFile  = "WEFT_SECRET_FILE"
-	EnvPeerTimeout = "WEFT_PEER_TIMEOUT"
-	EnvMaxBuffered = "WEFT_MAX_BUFFERED"
-	EnvLog         = "WEFT_LOG"
-	EnvProtocol    = "WEFT_PROTOCOL"
-	EnvProfile     = "WEFT_PROFILE"
+	EnvTransports        = "WEFT_TRANSPORTS"
+	EnvInterfaces        = "WEFT_INTERFACES"
+	EnvSecret            = "WEFT_SECRET"
+	EnvSecretFile        = "WEFT_SECRET_FILE"
+	EnvPeerTimeout       = "WEFT_PEER_TIMEOUT"
+	EnvMaxBuffered       = "WEFT_MAX_BUFFERED"
+	EnvLog               = "WEFT_LOG"
+	EnvProtocol          = "WEFT_PROTOCOL"
+	EnvProfile           = "WEFT_PROFILE"
+	EnvAcceptSecretFiles = "WEFT_ACCEPT_SECRET_FILES"
+	EnvShards            = "WEFT_SHARDS"
+	EnvSpin              = "WEFT_SPIN"
+	EnvSocketDir         = "WEFT_SOCKET_DIR"
+	EnvLanes             = "WEFT_LANES"
+	EnvReconnect         = "WEFT_RECONNECT"
 )
 
 // The values of settings that nobody gave.
@@ -39,24 +44,36 @@ const (
 const (
 	// A shorter timeout is a number whose unit was forgotten.
 	minPeerTimeout = time.Millisecond
-	maxSecretFile  = 64 << 10
+
+	// Larger counts are mistakes, and each shard or lane costs descriptors.
+	maxShards = 1024
+	maxLanes  = 64
 )
+
+// automatic is how a setting that is left to weft is shown, and may be typed.
+const automatic = "automatic"
 
 var transportNames = []string{"shm", "tcp", "rc", "mlx5"}
 
 // Settings configure one worker. Package weft documents the fields.
 type Settings struct {
-	Transports  []string // nil: the default choice
-	Interfaces  []string // nil: all
-	Secret      []byte
-	TLS         *tls.Config
-	Insecure    bool
-	PeerTimeout time.Duration // negative: never
-	MaxBuffered int64
-	Logger      *slog.Logger
-	Protocol    string // the protocol to prefer; the engine checks the name
-	Profile     string // where the cost profile is kept, or "" if there is no such place
-	RDMA        RDMA
+	Transports    []string // nil: the default choice
+	Interfaces    []string // nil: all
+	Secret        []byte
+	TLS           *tls.Config
+	Insecure      bool
+	PeerTimeout   time.Duration // negative: never
+	MaxBuffered   int64
+	Logger        *slog.Logger
+	Protocol      string // the protocol to prefer; the engine checks the name
+	Profile       string // where the cost profile is kept, or "" if there is no such place
+	RDMA          RDMA
+	AcceptSecrets [][]byte
+	Shards        int           // 0: weft chooses
+	Spin          time.Duration // 0: while it pays; negative: never
+	SocketDir     string        // an absolute path, or ""
+	Lanes         int           // 0: weft chooses
+	Reconnect     bool
 }
 
 // Resolve reads each zero field from its variable, defaults what is still zero,
@@ -66,7 +83,9 @@ func Resolve(s Settings) (Settings, error) {
 		return Settings{}, err
 	}
 	warnOnce.Do(func() { warnUnknown(s.Logger, os.Environ()) })
-	err := errors.Join(s.resolveTransports(), s.resolveSecret(), s.resolvePeerTimeout(), s.resolveMaxBuffered(), s.resolveRDMA())
+	err := errors.Join(s.resolveTransports(), s.resolveSecrets(), s.resolvePeerTimeout(), s.resolveMaxBuffered(), s.resolveRDMA(),
+		resolveCount(&s.Shards, "Shards", EnvShards, maxShards), resolveCount(&s.Lanes, "Lanes", EnvLanes, maxLanes),
+		s.resolveSpin(), s.resolveSocketDir(), s.resolveReconnect())
 	if err != nil {
 		return Settings{}, err
 	}
@@ -136,51 +155,6 @@ func (s *Settings) resolveTransports() error {
 	return nil
 }
 
-func (s *Settings) resolveSecret() error {
-	if len(s.Secret) > 0 {
-		s.Secret = bytes.Clone(s.Secret)
-		return nil
-	}
-	s.Secret = nil
-	value, path := os.Getenv(EnvSecret), env(EnvSecretFile)
-	switch {
-	case value != "" && path != "":
-		return fmt.Errorf("%s and %s are both set; want only one", EnvSecret, EnvSecretFile)
-	case value != "":
-		if s.Secret = trimNewlines([]byte(value)); len(s.Secret) == 0 {
-			return fmt.Errorf("%s: holds only a line ending; want a secret", EnvSecret)
-		}
-	case path != "":
-		var err error
-		if s.Secret, err = ReadSecretFile(path); err != nil {
-			return fmt.Errorf("%s: %w", EnvSecretFile, err)
-		}
-	}
-	return nil
-}
-
-// ReadSecretFile returns the secret in a file, without its final line endings.
-func ReadSecretFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("want a readable file that holds the secret: %w", err)
-	}
-	defer f.Close()
-	b, err := io.ReadAll(io.LimitReader(f, maxSecretFile+1))
-	if err != nil {
-		return nil, fmt.Errorf("want a readable file that holds the secret: %w", err)
-	}
-	if len(b) > maxSecretFile {
-		return nil, fmt.Errorf("%q is too large; want a secret of at most %s", path, FormatSize(maxSecretFile))
-	}
-	if b = trimNewlines(b); len(b) == 0 {
-		return nil, fmt.Errorf("%q is empty; want a file that holds the secret", path)
-	}
-	return b, nil
-}
-
-func trimNewlines(b []byte) []byte { return bytes.TrimRight(b, "\r\n") }
-
 func (s *Settings) resolvePeerTimeout() error {
 	source, shown := "Config.PeerTimeout", s.PeerTimeout.String()
 	if s.PeerTimeout == 0 {
@@ -221,6 +195,80 @@ func (s *Settings) resolveMaxBuffered() error {
 	return nil
 }
 
+// resolveCount resolves a number of which 0 leaves the choice to weft.
+func resolveCount(count *int, fieldName, variable string, most int) error {
+	source, shown := "Config."+fieldName, strconv.Itoa(*count)
+	if *count == 0 {
+		source, shown = variable, env(variable)
+	}
+	if shown == "" || strings.EqualFold(shown, automatic) || strings.EqualFold(shown, "auto") {
+		return nil
+	}
+	n, err := strconv.Atoi(shown)
+	if err != nil || n < 0 || n > most {
+		return fmt.Errorf("%s: %q will not do; want a whole number from 1 to %d, or 0 to let weft choose", source, shown, most)
+	}
+	*count = n
+	return nil
+}
+
+func (s *Settings) resolveSpin() error {
+	if s.Spin != 0 {
+		return nil
+	}
+	switch shown := env(EnvSpin); strings.ToLower(shown) {
+	case "", automatic, "auto":
+	case "never", "off", "none", "-1":
+		s.Spin = -1
+	default:
+		var err error
+		if s.Spin, err = ParseDuration(shown); err != nil {
+			return fmt.Errorf("%s: %w, or never", EnvSpin, err)
+		}
+		if s.Spin == 0 {
+			s.Spin = -1 // whoever types 0 wants no polling, not the default
+		}
+	}
+	return nil
+}
+
+func (s *Settings) resolveSocketDir() error {
+	source := "Config.SocketDir"
+	if s.SocketDir == "" {
+		source, s.SocketDir = EnvSocketDir, env(EnvSocketDir)
+	}
+	if s.SocketDir == "" {
+		return nil
+	}
+	// The path is made absolute, since the program may change its directory later.
+	dir, err := filepath.Abs(s.SocketDir)
+	if err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	switch info, err := os.Stat(dir); {
+	case err != nil:
+		return fmt.Errorf("%s: want a folder that exists: %w", source, err)
+	case !info.IsDir():
+		return fmt.Errorf("%s: %q is a file; want a folder", source, dir)
+	}
+	s.SocketDir = dir
+	return nil
+}
+
+func (s *Settings) resolveReconnect() error {
+	if s.Reconnect {
+		return nil
+	}
+	switch shown := env(EnvReconnect); strings.ToLower(shown) {
+	case "", "0", "false", "no", "n", "off":
+	case "1", "true", "yes", "y", "on":
+		s.Reconnect = true
+	default:
+		return fmt.Errorf("%s: %q is neither on nor off; want true, false, 1, 0, yes, no, on or off", EnvReconnect, shown)
+	}
+	return nil
+}
+
 // Names reports whether Transports names a transport.
 func (s Settings) Names(transport string) bool { return slices.Contains(s.Transports, transport) }
 
@@ -240,16 +288,37 @@ func (s Settings) Describe() map[string]string {
 	if s.PeerTimeout >= 0 {
 		timeout = s.PeerTimeout.String()
 	}
+	count := func(n int) string {
+		if n == 0 {
+			return automatic
+		}
+		return strconv.Itoa(n)
+	}
+	accepted, spin := "not set", automatic
+	if n := len(s.AcceptSecrets); n > 0 {
+		accepted = fmt.Sprintf("%d set (hidden)", n)
+	}
+	if s.Spin < 0 {
+		spin = "never"
+	} else if s.Spin > 0 {
+		spin = s.Spin.String()
+	}
 	return map[string]string{
-		EnvTransports:  or(strings.Join(s.Transports, ","), "automatic"),
-		EnvInterfaces:  or(strings.Join(s.Interfaces, ","), "all"),
-		EnvSecret:      secret,
-		EnvPeerTimeout: timeout,
-		EnvMaxBuffered: FormatSize(s.MaxBuffered),
-		EnvLog:         levelOf(s.Logger),
-		EnvProtocol:    or(s.Protocol, "automatic"),
-		EnvProfile:     or(s.Profile, "none"),
-		EnvRDMA:        or(s.RDMA.String(), "defaults"),
+		EnvTransports:        or(strings.Join(s.Transports, ","), automatic),
+		EnvInterfaces:        or(strings.Join(s.Interfaces, ","), "all"),
+		EnvSecret:            secret,
+		EnvPeerTimeout:       timeout,
+		EnvMaxBuffered:       FormatSize(s.MaxBuffered),
+		EnvLog:               levelOf(s.Logger),
+		EnvProtocol:          or(s.Protocol, automatic),
+		EnvProfile:           or(s.Profile, "none"),
+		EnvRDMA:              or(s.RDMA.String(), "defaults"),
+		EnvAcceptSecretFiles: accepted,
+		EnvShards:            count(s.Shards),
+		EnvSpin:              spin,
+		EnvSocketDir:         or(s.SocketDir, "none"),
+		EnvLanes:             count(s.Lanes),
+		EnvReconnect:         strconv.FormatBool(s.Reconnect),
 	}
 }
 

@@ -55,6 +55,16 @@ func TestVariablesAsTyped(t *testing.T) {
 		{EnvProtocol, " Rendezvous ", "rendezvous"},
 		{EnvProfile, "/Some/File.json", "/Some/File.json"},
 		{EnvSecret, "hunter2", "set (hidden)"},
+		{EnvShards, " 010 ", "10"},
+		{EnvShards, "Auto", "automatic"},
+		{EnvLanes, "0", "automatic"},
+		{EnvLanes, "08", "8"},
+		{EnvSpin, "50 US", "50µs"},
+		{EnvSpin, "Never", "never"},
+		{EnvSpin, "0", "never"},
+		{EnvReconnect, "Yes", "true"},
+		{EnvReconnect, "0", "false"},
+		{EnvSocketDir, os.TempDir(), filepath.Clean(os.TempDir())},
 	} {
 		s, err := resolveWith(t, Settings{}, c.name, c.typed)
 		if got := s.Describe()[c.name]; err != nil || got != c.want {
@@ -78,6 +88,9 @@ func TestErrorsNameSettingValueAndRemedy(t *testing.T) {
 	for _, c := range [][2]string{
 		{EnvTransports, "UDP"}, {EnvPeerTimeout, "30"}, {EnvPeerTimeout, "0"}, {EnvPeerTimeout, "soon"},
 		{EnvMaxBuffered, "lots"}, {EnvMaxBuffered, "0"}, {EnvMaxBuffered, "-1"}, {EnvLog, "loud"},
+		{EnvShards, "-1"}, {EnvShards, "1.5"}, {EnvLanes, "65"}, {EnvSpin, "50"}, {EnvReconnect, "maybe"},
+		{EnvSocketDir, filepath.Join(t.TempDir(), "missing")}, {EnvSocketDir, secretFile(t, "x")},
+		{EnvAcceptSecretFiles, secretFile(t, "\n")},
 		{EnvSecretFile, filepath.Join(t.TempDir(), "missing")}, {EnvSecretFile, secretFile(t, "\n")},
 		{EnvSecretFile, secretFile(t, strings.Repeat("x", maxSecretFile+1))},
 	} {
@@ -89,9 +102,12 @@ func TestErrorsNameSettingValueAndRemedy(t *testing.T) {
 		}
 	}
 	for want, s := range map[string]Settings{
-		`Config.Transports: "ib"`:    {Transports: []string{"ib"}},
-		`Config.PeerTimeout: "30ns"`: {PeerTimeout: 30},
-		`Config.MaxBuffered: "-1"`:   {MaxBuffered: -1},
+		`Config.Transports: "ib"`:                  {Transports: []string{"ib"}},
+		`Config.PeerTimeout: "30ns"`:               {PeerTimeout: 30},
+		`Config.MaxBuffered: "-1"`:                 {MaxBuffered: -1},
+		`Config.Shards: "-2"`:                      {Shards: -2},
+		`Config.AcceptSecrets: entry 0`:            {Secret: []byte("a"), AcceptSecrets: [][]byte{nil}},
+		`Config.AcceptSecrets: there is no secret`: {AcceptSecrets: [][]byte{[]byte("b")}},
 	} {
 		if _, err := resolveWith(t, s); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("error %q lacks %q", err, want)
@@ -109,6 +125,13 @@ func TestSecrets(t *testing.T) {
 	_, err := resolveWith(t, Settings{}, EnvSecret, "hunter2", EnvSecretFile, secretFile(t, "other"))
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("with both variables: %v", err)
+	}
+}
+
+func TestAcceptSecretFiles(t *testing.T) {
+	s, err := resolveWith(t, Settings{}, EnvSecret, "a", EnvAcceptSecretFiles, secretFile(t, "b\n")+" , "+secretFile(t, "c\r\n"))
+	if got := fmt.Sprintf("%s", s.AcceptSecrets); err != nil || got != "[b c]" {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 var variables = []string{
 	EnvTransports, EnvInterfaces, EnvSecret, EnvSecretFile, EnvPeerTimeout,
 	EnvMaxBuffered, EnvLog, EnvProtocol, EnvProfile, EnvRDMA,
+	EnvAcceptSecretFiles, EnvShards, EnvSpin, EnvSocketDir, EnvLanes, EnvReconnect,
 }
 
 var warnOnce sync.Once

@@ -40,7 +40,10 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn}
 	h.watch(ctx)
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
-	h.mine = hello{id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(), secret: n.settings.Secret != nil}
+	h.mine = hello{
+		id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(),
+		secret: n.settings.Secret != nil, features: n.Features,
+	}
 	_, _ = rand.Read(h.mine.nonce[:]) // never fails
 	return h
 }
@@ -105,7 +108,8 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	if !h.dialler && looksLikeTLS(preamble[:]) {
 		return nil, h.refuse(spoken.preamble(), reasonDiallerTLS)
 	}
-	if err := checkPreamble(preamble); err != nil {
+	version, err := agreeVersion(preamble)
+	if err != nil {
 		return nil, err
 	}
 	m, raw, err := h.receive(want)
@@ -116,6 +120,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 		return nil, err
 	}
 	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
+	h.peer.Version, h.peer.Features = version, h.mine.features&h.theirs.features
 	return append(preamble[:], raw...), nil
 }
 

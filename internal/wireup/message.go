@@ -44,16 +44,17 @@ func (v versions) preamble() []byte {
 	return binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint16([]byte(magic), v.oldest), v.newest)
 }
 
-// checkPreamble reports whether a peer that opens with b shares a version with this side.
-func checkPreamble(b [preambleLen]byte) error {
+// agreeVersion returns the newest version that this side shares with a peer that opens with b.
+func agreeVersion(b [preambleLen]byte) (uint16, error) {
 	if string(b[:len(magic)]) != magic {
-		return errForeign
+		return 0, errForeign
 	}
 	peer := versions{binary.LittleEndian.Uint16(b[4:]), binary.LittleEndian.Uint16(b[6:])}
-	if max(peer.oldest, spoken.oldest) > min(peer.newest, spoken.newest) {
-		return fmt.Errorf("%w: this side speaks %v and the peer %v", transport.ErrVersion, spoken, peer)
+	newest := min(peer.newest, spoken.newest)
+	if max(peer.oldest, spoken.oldest) > newest {
+		return 0, fmt.Errorf("%w: this side speaks %v and the peer %v", transport.ErrVersion, spoken, peer)
 	}
-	return nil
+	return newest, nil
 }
 
 type kind uint8
@@ -78,6 +79,7 @@ const (
 	tagSecret // empty; present if the sender has a secret
 	tagData
 	tagReason
+	tagFeatures // u64 of bits, and perhaps more; absent if there are none
 	tagEnd
 )
 
@@ -157,6 +159,7 @@ type hello struct {
 	timeout    time.Duration
 	transports []string // best first
 	secret     bool
+	features   uint64
 }
 
 // maxTransports bounds the attempts that one hello can ask for.
@@ -170,6 +173,9 @@ func (h hello) message(k kind) message {
 		with(tagTransports, []byte(strings.Join(h.transports, ",")))
 	if h.secret {
 		m = m.with(tagSecret, nil)
+	}
+	if h.features != 0 {
+		m = m.with(tagFeatures, binary.LittleEndian.AppendUint64(nil, h.features))
 	}
 	return m
 }
@@ -187,6 +193,10 @@ func parseHello(m message) (hello, error) {
 	}
 	h.transports = strings.SplitN(printable(m.fields[tagTransports]), ",", maxTransports)
 	h.secret = m.fields[tagSecret] != nil
+	// Bits that are missing count as zero, and those of a longer list as unknown.
+	var features [8]byte
+	copy(features[:], m.fields[tagFeatures])
+	h.features = binary.LittleEndian.Uint64(features[:])
 	return h, nil
 }
 

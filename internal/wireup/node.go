@@ -29,10 +29,16 @@ type Peer struct {
 	Local, Remote net.Addr // of the TCP connection that carried the handshake
 	TLS           *tls.ConnectionState
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
+	Version       uint16        // the wire version that both sides speak
+	Features      uint64        // those that both sides list; none with a peer of the first release
 }
 
 // A Node makes the connections of one worker.
 type Node struct {
+	// Features holds the bits that this side lists in its hellos. Their meaning is
+	// the engine's, which sets them before the first Dial or Listen.
+	Features uint64
+
 	settings config.Settings
 	set      *poll.Set
 	log      *slog.Logger
