@@ -57,9 +57,9 @@ type waiter struct {
 	region *weft.Region // only for its Wait
 	slow   atomic.Bool  // the last wait was long, so the next may park early
 
-	// crowded says that the job is processes on one host that outnumber their
+	// oversubscribed says that the job is processes on one host that outnumber their
 	// cores. Whoever is awaited then needs a core, and no transport needs polling.
-	crowded bool
+	oversubscribed bool
 }
 
 func (w *waiter) open(worker *weft.Worker) (err error) {
@@ -68,8 +68,8 @@ func (w *waiter) open(worker *weft.Worker) (err error) {
 	return err
 }
 
-// gaugeCrowd sets crowded from the masks of all PEs' cores, which differ if they are pinned.
-func (pe *PE) gaugeCrowd(cores []uint64) error {
+// detectOversubscription sets oversubscribed from the masks of all PEs' cores, which differ if they are pinned.
+func (pe *PE) detectOversubscription(cores []uint64) error {
 	if pe.host.Size() < pe.size {
 		return nil
 	}
@@ -78,7 +78,7 @@ func (pe *PE) gaugeCrowd(cores []uint64) error {
 	for _, word := range cores {
 		n += bits.OnesCount64(word)
 	}
-	pe.waiter.crowded = n > 0 && n < pe.size
+	pe.waiter.oversubscribed = n > 0 && n < pe.size
 	return err
 }
 
@@ -89,7 +89,7 @@ func (pe *PE) await(b *bell, ok func() bool) error {
 		if ok() {
 			return nil
 		}
-		if !pe.waiter.crowded {
+		if !pe.waiter.oversubscribed {
 			cpu.Pause()
 		} else if poll.YieldThread(); pe.ctx.Err() != nil {
 			break

@@ -32,7 +32,7 @@ func (t *Team) broadcast(root int, data []byte, problem error) error {
 			payload = t.spare(len(data))
 			clear(payload)
 		}
-		result, err := t.meet(c, nil, payload, overlay)
+		result, err := t.agreeOnCall(c, nil, payload, overlay)
 		if t.rank != root {
 			copy(data, result)
 		}
@@ -41,7 +41,7 @@ func (t *Team) broadcast(root int, data []byte, problem error) error {
 	if err := t.agree(c, problem); err != nil {
 		return err
 	}
-	b, home := t.board, t.leaderOf[t.rank] == t.leaderOf[root]
+	b, home := t.area, t.leaderOf[t.rank] == t.leaderOf[root]
 	if b != nil && home {
 		if err := b.broadcast(slices.Index(b.ranks, root), data); err != nil {
 			return err
@@ -83,7 +83,7 @@ func checkCombine[T any](combine func(dst, src []T)) error {
 
 func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 	if len(data) <= t.small {
-		result, err := t.meet(c, nil, data, combine)
+		result, err := t.agreeOnCall(c, nil, data, combine)
 		copy(data, result)
 		return err
 	}
@@ -93,10 +93,10 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 	if size > slotSize {
 		return t.all.reduce(data, size, combine)
 	}
-	if t.board == nil {
+	if t.area == nil {
 		return t.leaders.reduce(data, size, combine)
 	}
-	if err := t.board.reduce(data, size, combine); err != nil || t.flat() {
+	if err := t.area.reduce(data, size, combine); err != nil || t.flat() {
 		return err
 	}
 	if t.leads(t.rank) {
@@ -104,7 +104,7 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 			return err
 		}
 	}
-	return t.board.broadcast(0, data)
+	return t.area.broadcast(0, data)
 }
 
 // Scan leaves in each member's data the combination of its own and that of all
@@ -121,9 +121,9 @@ func Scan[T any](t *Team, data []T, combine func(dst, src []T)) error {
 
 func (t *Team) scan(c call, data []byte, combine combiner) error {
 	if t.flat() && len(data) <= t.small {
-		_, err := t.meet(c, nil, data, nil)
+		_, err := t.agreeOnCall(c, nil, data, nil)
 		if err == nil {
-			t.board.fold(data, 0, t.rank, combine)
+			t.area.fold(data, 0, t.rank, combine)
 		}
 		return err
 	}
@@ -163,8 +163,8 @@ func (t *Team) lengths(c call, mine int) ([]int, error) {
 	lengths := make([]int64, len(t.members))
 	lengths[t.rank] = int64(mine)
 	err := t.reduce(c, bytesOf(lengths), sizeOf[int64](), overlay)
-	if err == nil && t.board != nil {
-		err = t.board.check()
+	if err == nil && t.area != nil {
+		err = t.area.check()
 	}
 	starts := make([]int, len(lengths)+1)
 	for i, n := range lengths {
@@ -179,10 +179,10 @@ func (t *Team) fill(all []byte, starts []int, part []byte) error {
 	if !t.flat() {
 		return t.all.gather(all, func(i int) int { return starts[i] })
 	}
-	if err := t.board.gather(all, starts); err != nil {
+	if err := t.area.gather(all, starts); err != nil {
 		return err
 	}
-	return t.board.check()
+	return t.area.check()
 }
 
 // gatherParts returns every member's part.
@@ -219,9 +219,9 @@ func (t *Team) allToAll(c call, dst, src []byte) error {
 	const relayBlock, relayMembers = 512, 6
 	size := len(src) / t.Size()
 	if t.flat() && len(src) <= slotSize {
-		_, err := t.meet(c, nil, src, nil)
+		_, err := t.agreeOnCall(c, nil, src, nil)
 		for i := 0; i < t.Size() && err == nil; i++ {
-			copy(dst[i*size:][:size], t.board.part(i)[t.rank*size:])
+			copy(dst[i*size:][:size], t.area.part(i)[t.rank*size:])
 		}
 		return err
 	}

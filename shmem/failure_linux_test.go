@@ -152,8 +152,8 @@ func TestAllocThatFailsOnOnePEFailsOnAll(t *testing.T) {
 	}
 }
 
-// boardless leaves rank 0 unable to make regions once its connections are up.
-var boardless = declare("boardless", func(pe *shmem.PE) {
+// withoutArea leaves rank 0 unable to make regions once its connections are up.
+var withoutArea = declare("withoutArea", func(pe *shmem.PE) {
 	signals(pe)
 	if pe.Rank() == 0 {
 		must(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 200 << 10, Max: 200 << 10}))
@@ -162,7 +162,7 @@ var boardless = declare("boardless", func(pe *shmem.PE) {
 })
 
 func TestTeamWithoutRoomForSharedMemoryUsesMessages(t *testing.T) {
-	inProcesses(t, over("shm"), 3, boardless)
+	inProcesses(t, over("shm"), 3, withoutArea)
 }
 
 // with changes the environment of one rank.

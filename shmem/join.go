@@ -88,7 +88,7 @@ func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place stri
 		err = pe.formTeams()
 	}
 	if err == nil {
-		err = pe.gaugeCrowd(cores)
+		err = pe.detectOversubscription(cores)
 	}
 	if err != nil {
 		pe.fail(pe.rank, err.Error())

@@ -155,8 +155,8 @@ func TestEmptyArraysAndElements(t *testing.T) {
 	})
 }
 
-// discord has the last PE differ from the rest. All must hear why, and carry on.
-var discord = declare("discord", func(pe *shmem.PE) {
+// mismatch has the last PE differ from the rest. All must hear why, and carry on.
+var mismatch = declare("mismatch", func(pe *shmem.PE) {
 	world, size, odd := pe.World(), pe.Size(), pe.Size()-1
 	pick := func(usual, other int) int {
 		if pe.Rank() == odd {
@@ -192,6 +192,6 @@ var discord = declare("discord", func(pe *shmem.PE) {
 
 func TestPEsThatDisagreeAllFail(t *testing.T) {
 	for _, s := range settings {
-		t.Run(s.name, func(t *testing.T) { inProcesses(t, s, 6, discord) })
+		t.Run(s.name, func(t *testing.T) { inProcesses(t, s, 6, mismatch) })
 	}
 }

@@ -45,7 +45,7 @@ type channel uint8
 
 const (
 	channelTree  channel = iota // news of the job
-	channelBoard                // between a board's leader and its other members
+	channelArea                 // between an exchange area's leader and its other members
 	channelGroup                // the steps of collectives
 )
 

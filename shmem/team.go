@@ -17,17 +17,17 @@ type Team struct {
 	rank    int
 	members []member
 
-	// The members on one host share a board, and the first of them, their leader,
-	// speaks for it. A member without a board leads itself.
+	// The members on one host share an exchange area, and the first of them, their leader,
+	// speaks for it. A member without an exchange area leads itself.
 	leaderOf []int
-	board    *board
+	area     *exchangeArea
 	leaders  group
 	all      group
-	small    int // the most bytes that travel with the meeting itself
+	small    int // the most bytes that travel with the agreement itself
 
 	mu      sync.Mutex // held for the length of a collective
 	closed  bool
-	mine    []byte // a meeting's outgoing message, and its result
+	mine    []byte // an agreement's outgoing message, and its result
 	theirs  []byte
 	scratch []byte
 }
@@ -50,19 +50,19 @@ func newTeam(pe *PE, members []member) (*Team, error) {
 		t.leaderOf[rank] = first[pe.hosts[m.world]]
 	}
 	if len(first) < len(members) {
-		if err := t.shareBoards(); err != nil {
+		if err := t.shareAreas(); err != nil {
 			return nil, err
 		}
 	}
 	t.leaders = t.groupOf(t.leads)
-	t.sizeMeetings()
+	t.sizeAgreements()
 	return t, nil
 }
 
 func (t *Team) leads(rank int) bool { return t.leaderOf[rank] == rank }
 
-// flat reports whether all members share one board.
-func (t *Team) flat() bool { return t.board != nil && len(t.leaders.ranks) == 1 }
+// flat reports whether all members share one area.
+func (t *Team) flat() bool { return t.area != nil && len(t.leaders.ranks) == 1 }
 
 // Rank returns this PE's number in the team, from 0 to Size-1, or -1 for the nil Team.
 func (t *Team) Rank() int {
@@ -101,10 +101,10 @@ func (t *Team) collective(f func() error) error {
 	if t.closed {
 		return errTeamClosed
 	}
-	if err := f(); err != nil || t.board == nil {
+	if err := f(); err != nil || t.area == nil {
 		return err
 	}
-	return t.board.check()
+	return t.area.check()
 }
 
 // Barrier does what [PE.Quiet] does, and then waits until every member has called Barrier.
@@ -161,8 +161,8 @@ func (t *Team) Close() error {
 		if err := t.agree(call{op: opCloseTeam}, nil); err != nil {
 			return err
 		}
-		b := t.board
-		t.closed, t.board, t.scratch = true, nil, nil
+		b := t.area
+		t.closed, t.area, t.scratch = true, nil, nil
 		if b == nil {
 			return nil
 		}

@@ -8,15 +8,15 @@ import (
 	"github.com/weft-hpc/weft/internal/cpu"
 )
 
-// Every collective begins with a meeting, whose messages are the same whatever
+// Every collective begins with an agreement, whose messages are the same whatever
 // the call. So members that disagree about the call find out, rather than wait
 // for each other in different algorithms. A small payload is combined on the way,
-// which makes the meeting the whole of a barrier or a short reduction.
+// which makes the agreement the whole of a barrier or a short reduction.
 
 type operation uint8
 
 const (
-	opDiscord operation = iota // the members do not agree, or one has a bad argument
+	opMismatch operation = iota // the members do not agree, or one has a bad argument
 	opExplain
 	opBarrier
 	opBroadcast
@@ -40,7 +40,7 @@ type call struct {
 	n    int // elements; for a broadcast, bytes; for Free, the array's id
 }
 
-// A digest is a call as it travels. The zero digest stands for discord.
+// A digest is a call as it travels. The zero digest stands for a mismatch.
 type digest struct{ what, n uint64 }
 
 const digestSize = 16
@@ -68,19 +68,19 @@ func (c call) String() string {
 // A combiner is a combine function on bytes. It is given whole elements.
 type combiner func(dst, src []byte)
 
-// sizeMeetings bounds a meeting's payload, of which each member of a board reads everybody's.
-func (t *Team) sizeMeetings() {
-	const least, most, perBoard = 64, 2 << 10, 32 << 10
+// sizeAgreements bounds an agreement's payload, of which each member of an exchange area reads everybody's.
+func (t *Team) sizeAgreements() {
+	const least, most, perArea = 64, 2 << 10, 32 << 10
 	crowd, counts := 0, make([]int, len(t.members))
 	for _, leader := range t.leaderOf {
 		counts[leader]++
 		crowd = max(crowd, counts[leader])
 	}
-	t.small = min(max(perBoard/crowd, least), most)
+	t.small = min(max(perArea/crowd, least), most)
 	t.mine, t.theirs = aligned(digestSize+t.small), aligned(digestSize+t.small)
 }
 
-// synchronize completes this PE's operations, and then meets.
+// synchronize completes this PE's operations, and then agrees on the call.
 func (t *Team) synchronize(c call, problem error) error {
 	if err := t.pe.complete(); err != nil {
 		return err
@@ -88,17 +88,17 @@ func (t *Team) synchronize(c call, problem error) error {
 	return t.agree(c, problem)
 }
 
-// agree is a meeting without a payload. If any member has a problem, all fail.
+// agree is an agreement without a payload. If any member has a problem, all fail.
 func (t *Team) agree(c call, problem error) error {
-	_, err := t.meet(c, problem, nil, nil)
+	_, err := t.agreeOnCall(c, problem, nil, nil)
 	return err
 }
 
-// meet returns the combination of every member's payload of at most t.small bytes,
-// which lasts until the next meeting. On a flat team combine may be nil instead,
-// and the payload as large as a slot: the caller then reads the board.
-func (t *Team) meet(c call, problem error, payload []byte, combine combiner) (result []byte, err error) {
-	d, b := c.digest(), t.board
+// agreeOnCall returns the combination of every member's payload of at most t.small bytes,
+// which lasts until the next agreement. On a flat team combine may be nil instead,
+// and the payload as large as a slot: the caller then reads the area.
+func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combiner) (result []byte, err error) {
+	d, b := c.digest(), t.area
 	if problem != nil {
 		d = digest{}
 	}
@@ -114,7 +114,7 @@ func (t *Team) meet(c call, problem error, payload []byte, combine combiner) (re
 		b.total(result, payload, combine)
 	}
 	if len(t.leaders.ranks) > 1 {
-		if d, err = t.meetHosts(d, result, combine); err != nil {
+		if d, err = t.agreeAcrossHosts(d, result, combine); err != nil {
 			return nil, err
 		}
 	}
@@ -125,24 +125,24 @@ func (t *Team) meet(c call, problem error, payload []byte, combine combiner) (re
 	return result, nil
 }
 
-// meetHosts takes what each host has combined to all the others.
-func (t *Team) meetHosts(d digest, result []byte, combine combiner) (_ digest, err error) {
+// agreeAcrossHosts takes what each host has combined to all the others.
+func (t *Team) agreeAcrossHosts(d digest, result []byte, combine combiner) (_ digest, err error) {
 	var news []byte
 	if t.leads(t.rank) {
-		if d, err = t.meetLeaders(d, len(result), combine); err != nil || t.board == nil {
+		if d, err = t.agreeAmongLeaders(d, len(result), combine); err != nil || t.area == nil {
 			return d, err
 		}
 		news = result
 	}
-	if d, err = t.board.exchange(d, news); err == nil {
-		copy(result, t.board.part(0))
+	if d, err = t.area.exchange(d, news); err == nil {
+		copy(result, t.area.part(0))
 	}
 	return d, err
 }
 
-// meetLeaders combines the n bytes of payload in t.mine by recursive doubling.
+// agreeAmongLeaders combines the n bytes of payload in t.mine by recursive doubling.
 // Leaders beyond a power of two leave theirs with a partner and get the result back.
-func (t *Team) meetLeaders(d digest, n int, combine combiner) (digest, error) {
+func (t *Team) agreeAmongLeaders(d digest, n int, combine combiner) (digest, error) {
 	g, none := &t.leaders, weft.Bytes(nil)
 	mine, theirs := &elementsOf[digest](t.mine)[0], &elementsOf[digest](t.theirs)[0]
 	*mine = d
@@ -185,11 +185,11 @@ func (t *Team) meetLeaders(d digest, n int, combine combiner) (digest, error) {
 	return *mine, nil
 }
 
-// explain follows discord, which all members have seen, and finds its cause.
+// explain follows a mismatch, which all members have seen, and finds its cause.
 func (t *Team) explain(c call, problem error) error {
 	const problemMark = "!"
-	if t.board != nil {
-		if err := t.board.check(); err != nil {
+	if t.area != nil {
+		if err := t.area.check(); err != nil {
 			return err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/cpu"
 )
 
-// A board is memory that a team's members on one host share. In each exchange
+// An exchangeArea is memory that a team's members on one host share. In each exchange
 // every member fills a slot and waits for all the others' slots. That is one step
 // however many they are, so PEs that outnumber the cores each need one turn.
 //
@@ -16,7 +16,7 @@ import (
 //
 // Exchanges use a member's slots in turn. A member can start the next exchange while
 // others still read this one's, but cannot finish it until they have started it too.
-type board struct {
+type exchangeArea struct {
 	team  *Team
 	ranks []int // in the team; the first is the leader, who owns the memory
 	me    int   // index in ranks
@@ -49,11 +49,11 @@ type slot struct {
 
 func bellBytes(members int) int { return (members*bellSize + grain - 1) &^ (grain - 1) }
 
-func boardBytes(members int) int { return bellBytes(members) + turns*members*sizeOf[slot]() }
+func areaBytes(members int) int { return bellBytes(members) + turns*members*sizeOf[slot]() }
 
-// lay divides the memory of a board that was made for the given ranks, and
+// lay divides the memory of an exchange area that was made for the given ranks, and
 // drops those of them that turned out not to share it.
-func (b *board) lay(memory []byte, shares func(rank int) bool) {
+func (b *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
 	slots := elementsOf[slot](memory[bellBytes(len(b.ranks)):])
 	n := 0
 	for i, rank := range b.ranks {
@@ -74,8 +74,8 @@ func (b *board) lay(memory []byte, shares func(rank int) bool) {
 }
 
 // exchange publishes a payload and waits for everybody's. It returns d, or
-// discord unless all passed the same.
-func (b *board) exchange(d digest, payload []byte) (digest, error) {
+// a mismatch unless all passed the same.
+func (b *exchangeArea) exchange(d digest, payload []byte) (digest, error) {
 	b.count++
 	count, slots := b.count, b.slots[b.count%turns]
 	mine := slots[b.me]
@@ -117,11 +117,11 @@ func (b *board) exchange(d digest, payload []byte) (digest, error) {
 }
 
 // part returns the slot of a member in the last exchange.
-func (b *board) part(i int) []byte { return b.slots[b.count%turns][i].payload[:] }
+func (b *exchangeArea) part(i int) []byte { return b.slots[b.count%turns][i].payload[:] }
 
 // total combines all payloads into dst, in the same order on every member. It
 // takes this one's from mine, since its slot has moved to the readers' caches.
-func (b *board) total(dst, mine []byte, combine combiner) {
+func (b *exchangeArea) total(dst, mine []byte, combine combiner) {
 	for i := range b.ranks {
 		src := mine
 		if i != b.me {
@@ -136,7 +136,7 @@ func (b *board) total(dst, mine []byte, combine combiner) {
 }
 
 // fold combines into dst what the other members below n passed at off.
-func (b *board) fold(dst []byte, off, n int, combine combiner) {
+func (b *exchangeArea) fold(dst []byte, off, n int, combine combiner) {
 	for i := range n {
 		if i != b.me {
 			combine(dst, b.part(i)[off:][:len(dst)])
@@ -144,8 +144,8 @@ func (b *board) fold(dst []byte, off, n int, combine combiner) {
 	}
 }
 
-// check fails if what was read from the board may have been zeros, because its leader has left.
-func (b *board) check() error {
+// check fails if what was read from the area may have been zeros, because its leader has left.
+func (b *exchangeArea) check() error {
 	if b.bells[0].gone() {
 		return b.team.pe.blame(b.team.WorldRank(b.ranks[0]), errRevoked)
 	}
@@ -153,13 +153,13 @@ func (b *board) check() error {
 }
 
 // pass is an exchange within a call that the members have agreed on.
-func (b *board) pass(payload []byte) error {
+func (b *exchangeArea) pass(payload []byte) error {
 	_, err := b.exchange(digest{}, payload)
 	return err
 }
 
 // broadcast copies the data of member root to the others.
-func (b *board) broadcast(root int, data []byte) error {
+func (b *exchangeArea) broadcast(root int, data []byte) error {
 	for ; len(data) > 0; data = data[min(len(data), slotSize):] {
 		var piece []byte
 		if b.me == root {
@@ -177,7 +177,7 @@ func (b *board) broadcast(root int, data []byte) error {
 
 // reduce has each member combine a share of each piece, and pass the result round.
 // An element must fit a slot.
-func (b *board) reduce(data []byte, size int, combine combiner) error {
+func (b *exchangeArea) reduce(data []byte, size int, combine combiner) error {
 	for len(data) > 0 {
 		piece := data[:min(len(data), slotSize/size*size)]
 		data = data[len(piece):]
@@ -202,7 +202,7 @@ func (b *board) reduce(data []byte, size int, combine combiner) error {
 }
 
 // gather fills in the other members' blocks of data. Block i lies from starts[i] to starts[i+1].
-func (b *board) gather(data []byte, starts []int) error {
+func (b *exchangeArea) gather(data []byte, starts []int) error {
 	for done, more := 0, true; more; done += slotSize {
 		rest := func(i int) []byte { return data[min(starts[i]+done, starts[i+1]):starts[i+1]] }
 		if err := b.pass(rest(b.me)); err != nil {

@@ -2,7 +2,7 @@ package shmem
 
 import "github.com/weft-hpc/weft"
 
-// shareBoards gives the members on each host a board. On entry t.leaderOf says
+// shareAreas gives the members on each host an exchange area. On entry t.leaderOf says
 // who should be able to share one. A member that cannot map it, because shm is
 // not allowed or descriptors have run out, becomes its own leader and uses messages.
 //
@@ -11,8 +11,8 @@ import "github.com/weft-hpc/weft"
 //	       <-- key ----
 //	       -- apart? ->         the leaders pool the answers
 //	       <- answers -
-func (t *Team) shareBoards() error {
-	b := &board{team: t, ranks: t.groupOf(func(rank int) bool { return t.leaderOf[rank] == t.leaderOf[t.rank] }).ranks}
+func (t *Team) shareAreas() error {
+	b := &exchangeArea{team: t, ranks: t.groupOf(func(rank int) bool { return t.leaderOf[rank] == t.leaderOf[t.rank] }).ranks}
 	b.links = make([]*weft.Endpoint, len(b.ranks))
 	apart := make([]byte, len(t.members))
 	setUp := b.follow
@@ -34,16 +34,16 @@ func (t *Team) shareBoards() error {
 	if memory == nil || len(b.ranks) == 1 {
 		b.release()
 	} else {
-		t.board = b
+		t.area = b
 	}
 	return nil
 }
 
-func (b *board) lead(apart []byte) (memory []byte, err error) {
+func (b *exchangeArea) lead(apart []byte) (memory []byte, err error) {
 	t := b.team
 	var key []byte
 	if len(b.ranks) > 1 {
-		if region, err := t.pe.worker.Alloc(boardBytes(len(b.ranks)), weft.RemoteAll); err == nil {
+		if region, err := t.pe.worker.Alloc(areaBytes(len(b.ranks)), weft.RemoteAll); err == nil {
 			b.region, memory, key = region, region.Bytes(), region.Key()
 			for i := range b.ranks {
 				bellAt(memory[i*bellSize:]).Store(bellQuiet)
@@ -77,7 +77,7 @@ func (b *board) lead(apart []byte) (memory []byte, err error) {
 	return memory, nil
 }
 
-func (b *board) follow(apart []byte) (memory []byte, err error) {
+func (b *exchangeArea) follow(apart []byte) (memory []byte, err error) {
 	const maxKey = 4 << 10
 	pe, leader := b.team.pe, b.team.WorldRank(b.ranks[0])
 	if b.links[0], err = pe.dial(leader); err != nil {
@@ -94,7 +94,7 @@ func (b *board) follow(apart []byte) (memory []byte, err error) {
 	answer := []byte{1}
 	if remote, err := b.links[0].Open(pe.ctx, key[:status.Len]); err == nil {
 		b.remote = remote
-		if mapped, ok := remote.Bytes(); ok && len(mapped) == boardBytes(len(b.ranks)) {
+		if mapped, ok := remote.Bytes(); ok && len(mapped) == areaBytes(len(b.ranks)) {
 			memory, answer[0] = mapped, 0
 		}
 	}
@@ -105,8 +105,8 @@ func (b *board) follow(apart []byte) (memory []byte, err error) {
 	return memory, err
 }
 
-// leave ends the board once nobody reads it any more.
-func (b *board) leave() error {
+// leave ends the area once nobody reads it any more.
+func (b *exchangeArea) leave() error {
 	defer b.release()
 	if b.me != 0 {
 		return b.send(0, nil)
@@ -120,7 +120,7 @@ func (b *board) leave() error {
 }
 
 // release fails only where the worker has closed these already.
-func (b *board) release() {
+func (b *exchangeArea) release() {
 	if b.region != nil {
 		_ = b.region.Close()
 	}
@@ -129,13 +129,13 @@ func (b *board) release() {
 	}
 }
 
-func (b *board) send(i int, data []byte) error {
+func (b *exchangeArea) send(i int, data []byte) error {
 	t, to := b.team, b.team.members[b.ranks[i]]
-	return t.pe.blame(to.world, b.links[i].Send(t.pe.ctx, tag(to.id, channelBoard, t.pe.rank), data))
+	return t.pe.blame(to.world, b.links[i].Send(t.pe.ctx, tag(to.id, channelArea, t.pe.rank), data))
 }
 
-func (b *board) recv(i int, buf []byte) (weft.Status, error) {
+func (b *exchangeArea) recv(i int, buf []byte) (weft.Status, error) {
 	t, from := b.team, b.team.WorldRank(b.ranks[i])
-	status, err := t.pe.worker.Recv(t.pe.ctx, weft.Match{Tag: tag(t.members[t.rank].id, channelBoard, from)}, buf)
+	status, err := t.pe.worker.Recv(t.pe.ctx, weft.Match{Tag: tag(t.members[t.rank].id, channelArea, from)}, buf)
 	return status, t.pe.blame(from, err)
 }
