@@ -17,6 +17,10 @@ import (
 
 func TestMain(m *testing.M) {
 	child.Main()
+	if os.Getenv(envIsolated) != "" {
+		main()
+		return
+	}
 	os.Exit(m.Run())
 }
 
@@ -46,37 +50,55 @@ func wantText(t *testing.T, text, pattern string) {
 	}
 }
 
-func TestVerdictIsTheMedianOfAlternatingPairs(t *testing.T) {
+// scripted returns a contender whose runs give these figures, and no more.
+func scripted(name string, figures ...float64) contender {
+	return contender{name: name, start: func(context.Context, *lab) (trial, error) {
+		return func(context.Context) (v float64, _ error) {
+			v, figures = figures[0], figures[1:]
+			return v, nil
+		}, nil
+	}}
+}
+
+func show(t *testing.T, r row, pairs int) string {
+	t.Helper()
+	r.group = "group"
+	result, err := new(lab).measure(t.Context(), r, pairs)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	table := newTable(&out, record{Pairs: pairs})
+	table.add(result)
+	table.finish()
+	return out.String()
+}
+
+func TestRowShowsItsMedianPair(t *testing.T) {
 	for _, c := range []struct {
 		unit   unit
 		target float64
 		want   string
 	}{
-		{nanos, 0.5, `0.500× +\| 0.400× to 3.00× +\| ≤ 0.5× +\| met .*\n\n1 of 1 met`},
-		{nanos, 0.49, `≤ 0.49× +\| MISSED .*\n\n0 of 1 met`},
-		{rate, 0.5, `≥ 0.5× +\| met`},
-		{bandwidth, 0.51, `≥ 0.51× +\| MISSED`},
-		{nanos, 0, `3.00× +\| +\| +\|\n$`},
+		{nanos, 2, `10.0 ns \| +20.0 ns \| peer +\| +2.00 \| 0.33 to 2.50 .* 2 met .*\n\n1 of 1 met`},
+		{nanos, 2.01, `2.01 \*\*missed.*\n\n0 of 1 met`},
+		{rate, 0.5, `0.50 \| 0.40 to 3.00 .* 0.5 met`},
+		{bandwidth, 0.51, `0.51 \*\*missed`},
+		{nanos, 0, `2.50 +\| +\| +\| +\|\n$`},
 	} {
-		// The ratio of the medians would be 1.5.
-		figures := []float64{10, 20, 30, 10, 400, 1000}
-		next := func(context.Context) (v float64, _ error) {
-			v, figures = figures[0], figures[1:]
-			return v, nil
-		}
-		r, err := new(lab).measure(t.Context(), row{
-			name: "row", peer: "peer", unit: c.unit, target: c.target,
-			prepare: func(context.Context, *lab) (trial, trial, error) { return next, next, nil },
-		}, 3)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var out strings.Builder
-		table := newTable(&out, record{})
-		table.add(r)
-		table.finish()
-		wantText(t, out.String(), c.want)
+		// The medians, 30 and 20, would give the opposite verdict.
+		r := row{unit: c.unit, target: c.target, weft: scripted("", 10, 30, 400), peers: []contender{scripted("peer", 20, 10, 1000)}}
+		wantText(t, show(t, r, 3), c.want)
 	}
+}
+
+func TestPeerIsTheBestOverAllPairs(t *testing.T) {
+	r := row{unit: rate, weft: scripted("", 10, 10, 10, 10, 10), peers: []contender{
+		scripted("hopeless", 1, 1), // It must drop out.
+		scripted("early", 11, 11, 5, 5, 5),
+		scripted("steady", 10, 10, 20, 20, 20),
+	}}
+	wantText(t, show(t, r, 5), `steady +\| +0.50 `)
 }
 
 func TestParsePerftest(t *testing.T) {
@@ -95,7 +117,7 @@ func TestParsePerftest(t *testing.T) {
 
 func TestRowsHaveNamesOfTheirOwn(t *testing.T) {
 	var names []string
-	for _, r := range allRows() {
+	for _, r := range allRows(nil) {
 		if slices.Contains(names, r.name) {
 			t.Errorf("two rows are named %s", r.name)
 		}
@@ -111,7 +133,7 @@ func TestMissingPeerIsNotInstalled(t *testing.T) {
 	if err == nil {
 		t.Fatal("it ran without its peers")
 	}
-	wantText(t, err.Error(), `(?s)cannot find ucx_perftest.*micromamba create -y -p `+regexp.QuoteMeta(peers))
+	wantText(t, err.Error(), `(?s)cannot find .*ucx_perftest.*micromamba create -y -p `+regexp.QuoteMeta(peers))
 	if _, err := os.Stat(peers); err == nil {
 		t.Error("it installed something")
 	}
@@ -146,17 +168,17 @@ func runRows(t *testing.T, n int, args ...string) {
 }
 
 func TestRowsWithoutOtherPrograms(t *testing.T) {
-	runRows(t, 10, "-rows", `^shm/(grpc|conn|alloc|idle/memory)|^tcp/.*(/8-gor|100-idle|unary$|bulk)`)
+	runRows(t, 5, "-rows", `^shm/(conn|alloc|idle/memory)|^tcp/rate/8B/64-gor`)
 }
 
 func TestProtocolSweep(t *testing.T) {
 	runRows(t, 2, "-sweep", "protocols", "-sizes", "2k", "-rows", "^shm")
 }
 
-func TestRowsBesideUCX(t *testing.T) {
+func TestRowsBesideUCXAndOpenMPI(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(defaultPeers(), "bin", "ucx_perftest")); err != nil {
 		rig.Unavailable(t, "needs UCX in %s", defaultPeers())
 	}
 	rig.NeedTool(t, "cc")
-	runRows(t, 3, "-rows", `^shm/latency/8B$|^tcp/put-rate|^shm/bandwidth/64KiB/fresh`)
+	runRows(t, 5, "-rows", `^shm/latency/8B$|^tcp/fetch-add|^shm/bandwidth/64KiB/fresh|^shmem/(reduce/8B|all-to-all/64KiB)/2`)
 }

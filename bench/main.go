@@ -1,5 +1,5 @@
-// Command bench measures weft beside its peers: UCX, OpenSHMEM, gRPC over plain
-// TCP and plain net.Conn. It prints a Markdown table of the ratios, and says
+// Command bench measures weft beside its peers: UCX, Open MPI, gRPC and plain
+// net.Conn. It prints a Markdown table of the ratios, and says
 // which targets are met. README.md describes the rows and the method.
 package main
 
@@ -21,6 +21,7 @@ import (
 )
 
 type options struct {
+	args       []string
 	rows, skip *regexp.Regexp
 	sweep      string
 	sizes      []int
@@ -52,7 +53,7 @@ func main() {
 
 // parseOptions prints its errors itself, as package flag does.
 func parseOptions(args []string, stderr io.Writer) (options, error) {
-	o := options{sizes: sweepSizes}
+	o := options{args: args}
 	f := flag.NewFlagSet("bench", flag.ContinueOnError)
 	f.SetOutput(stderr)
 	pattern := func(into **regexp.Regexp) func(string) error {
@@ -63,13 +64,13 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	f.Func("rows", "run only the rows whose names match this `regexp`", pattern(&o.rows))
 	f.Func("skip", "leave out the rows whose names match this `regexp`", pattern(&o.skip))
-	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against UCX (`sizes`) or against each forced protocol (protocols)")
-	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 16MiB)", func(text string) (err error) {
+	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols)")
+	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 64MiB)", func(text string) (err error) {
 		o.sizes, err = parseSizes(text)
 		return err
 	})
 	f.IntVar(&o.pairs, "pairs", 9, "pairs of runs for each row")
-	f.DurationVar(&o.duration, "duration", 60*time.Millisecond, "length of one run")
+	f.DurationVar(&o.duration, "duration", 30*time.Millisecond, "length of one run")
 	f.StringVar(&o.peers, "peers", defaultPeers(), "the `directory` in which UCX and Open MPI are installed")
 	f.BoolVar(&o.list, "list", false, "list the rows and exit")
 	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")
@@ -136,6 +137,12 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer l.close()
+	if os.Getenv(envIsolated) == "" {
+		return runIsolated(ctx, o.args, out)
+	}
+	if err := setUpLoopback(ctx); err != nil {
+		return err
+	}
 	rec := record{Host: describeHost(l), Pairs: o.pairs}
 	t := newTable(out, rec)
 	var failures []error

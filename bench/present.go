@@ -1,9 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"regexp"
@@ -26,13 +26,15 @@ func describeHost(l *lab) string {
 	cpuinfo, _ := os.ReadFile("/proc/cpuinfo")
 	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
 	ucx, _ := exec.Command(l.tool("ucx_info"), "-v").Output()
-	return fmt.Sprintf("%s (%s), %d cores, Linux %s, %s, UCX %s", find(cpuinfo, `model name\s*: (.*)`), runtime.GOARCH,
-		runtime.NumCPU(), find(kernel, `^([\d.]+)`), runtime.Version(), find(ucx, `Library version: (\S+)`))
+	mpi, _ := exec.Command(l.tool("mpirun"), "--version").Output()
+	return fmt.Sprintf("%s (%s), %d cores, Linux %s, %s, UCX %s, Open MPI %s", find(cpuinfo, `model name\s*: (.*)`), runtime.GOARCH,
+		runtime.NumCPU(), find(kernel, `^([\d.]+)`), runtime.Version(), find(ucx, `Library version: (\S+)`), find(mpi, `\(Open MPI\) (\S+)`))
 }
 
 // A table prints results as they arrive, in Markdown that reads well as text.
 type table struct {
 	w           io.Writer
+	pairs       int
 	group       string
 	met, judged int // in this group
 	disturbed   int // likewise
@@ -41,58 +43,73 @@ type table struct {
 // maxStolen is the share of time that a hypervisor can take before it shows in the figures.
 const maxStolen = 0.05
 
-const tableColumns = "| %-34s | %10s | %10s | %-18s | %7s | %-20s | %-9s | %-6s |\n"
+const tableColumns = "| %-36s | %10s | %10s | %-18s | %6s | %-14s | %6s | %6s | %-16s |\n"
 
 func newTable(w io.Writer, rec record) *table {
-	fmt.Fprintf(w, "%s.\nEach ratio is weft's figure over the peer's: the median of %d alternating pairs, with the least and the greatest.\n", rec.Host, rec.Pairs)
-	return &table{w: w}
+	fmt.Fprintf(w, "%s.\nAbove 1, weft is better. Each row shows the median of %d alternating pairs of runs, unless it gives their number.\n", rec.Host, rec.Pairs)
+	return &table{w: w, pairs: rec.Pairs}
 }
 
 func (t *table) add(r result) {
 	if r.Group != t.group {
 		t.finish()
 		t.group = r.Group
-		fmt.Fprintf(t.w, "\n### %s\n\n"+tableColumns, r.Group, "Row", "weft", "Peer", "Peer is", "Ratio", "Spread", "Target", "Result")
-		fmt.Fprint(t.w, strings.ReplaceAll(fmt.Sprintf(tableColumns, "", "", "", "", "", "", "", ""), " ", "-"))
+		fmt.Fprintf(t.w, "\n### %s\n\n"+tableColumns, r.Group, "Row", "weft", "Peer", "Peer is", "Ratio", "Spread", "Near", "Far", "Target")
+		fmt.Fprint(t.w, strings.ReplaceAll(fmt.Sprintf(tableColumns, "", "", "", "", "", "", "", "", ""), " ", "-"))
 	}
-	ours, theirs, ratio, spread, target, verdict := "", "", "", "", "", ""
+	if r.Error != "" {
+		fmt.Fprintf(t.w, tableColumns, r.Name, "", "", "", "", "", "", "", "FAILED")
+		return
+	}
 	format := r.Unit.format
 	if r.Peer != "" {
-		format = func(v float64) string { return report.Number(v) + "×" }
+		format = formatRatio
 	}
-	if r.Target > 0 {
-		t.judged++
-		target, verdict = "≤ ", "MISSED"
-		if r.Unit.moreIsBetter() {
-			target = "≥ "
+	medianOf := func(r result) string {
+		if r.Peer == "" || len(r.Pairs) == 0 {
+			return ""
 		}
-		if r.Peer != "" {
-			target += strconv.FormatFloat(r.Target, 'g', 3, 64) + "×"
-		} else {
-			target += format(r.Target)
-		}
+		return format(r.score(r.middle()))
 	}
-	switch {
-	case r.Error != "":
-		verdict = "FAILED"
-	case r.Met:
-		t.met++
-		verdict = "met"
+	name, theirs, spread := r.Name, "", ""
+	if len(r.Pairs) != t.pairs {
+		name += fmt.Sprintf(" (%d)", len(r.Pairs))
 	}
 	if r.Stolen > maxStolen {
 		t.disturbed++
-		verdict += "†"
+		name += " †"
 	}
-	if r.Error == "" {
-		ours = r.Unit.format(median(r.WeftRuns))
-		if len(r.WeftRuns) > 1 {
-			spread = format(r.Low) + " to " + format(r.High)
-		}
-		if r.Peer != "" {
-			theirs, ratio = r.Unit.format(median(r.PeerRuns)), format(r.Median)
-		}
+	if r.Peer != "" {
+		theirs = r.Unit.format(r.middle().Peer)
 	}
-	fmt.Fprintf(t.w, tableColumns, r.Name, ours, theirs, cmp.Or(r.Note, r.Peer), ratio, spread, target, verdict)
+	if low, _, high := r.scores(); len(r.Pairs) > 1 {
+		spread = format(low) + " to " + format(high)
+	}
+	fmt.Fprintf(t.w, tableColumns, name, r.Unit.format(r.middle().Weft), theirs, r.Peer,
+		medianOf(r), spread, medianOf(r.at(near)), medianOf(r.at(far)), t.judge(r))
+}
+
+// formatRatio rounds down, so that a ratio that misses its target never reads as if it met it.
+func formatRatio(v float64) string {
+	if v >= 10 {
+		return strconv.Itoa(int(v))
+	}
+	return fmt.Sprintf("%.2f", math.Floor(v*100+1e-9)/100)
+}
+
+func (t *table) judge(r result) string {
+	if r.Target == 0 {
+		return ""
+	}
+	target := strconv.FormatFloat(r.Target, 'g', 3, 64)
+	if r.Peer == "" {
+		target = "≤ " + r.Unit.format(r.Target)
+	}
+	if t.judged++; !r.met() {
+		return target + " **missed**"
+	}
+	t.met++
+	return target + " met"
 }
 
 // finish sums up the current group.
@@ -108,36 +125,35 @@ func (t *table) finish() {
 
 // plot draws a sweep's curves, or else each row's ratio beside its target.
 func (rec record) plot(path string) error {
-	var charts []*report.Chart
-	var ratios []report.Ratio
-	for _, r := range rec.Rows {
-		switch {
-		case r.Error != "" || r.Group == scalingGroup: // There weft has no peer but itself.
-		case r.Curve != "":
-			i := slices.IndexFunc(charts, func(c *report.Chart) bool { return c.Title == r.Curve })
-			if i < 0 {
-				i, charts = len(charts), append(charts, &report.Chart{Title: r.Curve, Format: r.Unit.format})
-			}
-			charts[i].Add("weft", r.Size, median(r.WeftRuns))
-			charts[i].Add(r.Peer, r.Size, median(r.PeerRuns))
-		default:
-			ratios = append(ratios, r.advantage())
-		}
+	if slices.ContainsFunc(rec.Rows, func(r result) bool { return r.Curve == "" }) {
+		return rec.plotRatios(path)
 	}
-	if charts != nil {
-		return report.SaveCharts(path, charts...)
-	}
-	return report.SaveRatios(path, "weft beside its peers", ratios)
+	return rec.plotCurves(path)
 }
 
-// advantage turns the ratio so that more is better.
-func (r result) advantage() report.Ratio {
-	if r.Unit.moreIsBetter() {
-		return report.Ratio{Name: r.Name, Low: r.Low, Median: r.Median, High: r.High, Target: r.Target}
+func (rec record) plotCurves(path string) error {
+	var charts []*report.Chart
+	for _, r := range rec.Rows {
+		if r.Error != "" || r.Curve == "" {
+			continue
+		}
+		i := slices.IndexFunc(charts, func(c *report.Chart) bool { return c.Title == r.Curve })
+		if i < 0 {
+			i, charts = len(charts), append(charts, &report.Chart{Title: r.Curve, Format: r.Unit.format})
+		}
+		charts[i].Add("weft", r.Size, r.middle().Weft)
+		charts[i].Add("the best peer", r.Size, r.middle().Peer)
 	}
-	ratio := report.Ratio{Name: r.Name, Low: 1 / r.High, Median: 1 / r.Median, High: 1 / r.Low}
-	if r.Target > 0 {
-		ratio.Target = 1 / r.Target
+	return report.SaveCharts(path, charts...)
+}
+
+func (rec record) plotRatios(path string) error {
+	var ratios []report.Ratio
+	for _, r := range rec.Rows {
+		if r.Error == "" && r.Peer != "" {
+			low, median, high := r.scores()
+			ratios = append(ratios, report.Ratio{Name: r.Name, Low: low, Median: median, High: high, Target: r.Target})
+		}
 	}
-	return ratio
+	return report.SaveRatios(path, "weft beside its peers", ratios)
 }

@@ -10,12 +10,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/perf/child"
 )
 
-// A program is a peer's process that takes orders and answers in lines. It ends with its row.
+// A program is a peer's process that takes orders and answers in lines. It lasts as long as the lab.
 type program struct {
 	name  string
 	in    io.Writer
@@ -45,10 +46,11 @@ func (l *lab) startProgram(cmd *exec.Cmd, cpu int) (*program, error) {
 			}
 		}
 	}()
-	l.cleanup(func() {
+	l.atClose(func() {
 		in.Close()
-		kill := time.AfterFunc(time.Second, func() { _ = cmd.Process.Kill() }) // It may have just ended.
-		defer kill.Stop()
+		// It may have just ended. A launcher that is asked first ends its job.
+		defer time.AfterFunc(time.Second, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
+		defer time.AfterFunc(5*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		_ = cmd.Wait() // A failure that matters has failed a run.
 	})
 	return p, nil

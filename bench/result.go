@@ -51,6 +51,13 @@ func (u unit) of(meanNanos float64, size int) float64 {
 	return meanNanos
 }
 
+// A pair is a run of weft and its neighbour in time, a run of the peer.
+type pair struct {
+	Weft  float64  `json:"weft"`
+	Peer  float64  `json:"peer,omitempty"`
+	Cores distance `json:"cores,omitempty"`
+}
+
 // A result is a measured row.
 type result struct {
 	Name   string  `json:"name"`
@@ -60,49 +67,53 @@ type result struct {
 	Target float64 `json:"target,omitempty"`
 	Curve  string  `json:"curve,omitempty"`
 	Size   int     `json:"size,omitempty"`
-	Note   string  `json:"note,omitempty"`
 	Error  string  `json:"error,omitempty"`
 
 	Stolen float64 `json:"stolen"` // the share of processor time that a hypervisor took meanwhile
-
-	WeftRuns []float64 `json:"weft_runs"`
-	PeerRuns []float64 `json:"peer_runs,omitempty"`
-
-	// These describe the pairs' ratios, or weft's figures if there is no peer.
-	Low    float64 `json:"low"`
-	Median float64 `json:"median"`
-	High   float64 `json:"high"`
-	Met    bool    `json:"met"` // there is a target, and the median reaches it
+	Pairs  []pair  `json:"pairs"`
 }
 
 func newResult(r row) result {
-	return result{
-		Name: r.name, Group: cmp.Or(r.group, targetsGroup), Peer: r.peer,
-		Unit: r.unit, Target: r.target, Curve: r.curve, Size: r.size,
-	}
+	return result{Name: r.name, Group: r.group, Unit: r.unit, Target: r.target, Curve: r.curve, Size: r.size}
 }
 
-func (r *result) summarize(weft, peer []float64) error {
-	figures := slices.Clone(weft)
-	for i, p := range peer {
-		if p <= 0 || weft[i] <= 0 {
-			return fmt.Errorf("pair %d gave %v and %v, which have no ratio", i+1, weft[i], p)
-		}
-		figures[i] /= p
+// score says how many times better than the peer weft did. If there is no peer, it is weft's figure.
+func (r result) score(p pair) float64 {
+	switch {
+	case r.Peer == "":
+		return p.Weft
+	case r.Unit.moreIsBetter():
+		return p.Weft / p.Peer
 	}
-	r.WeftRuns, r.PeerRuns = weft, peer
-	r.Low, r.Median, r.High = slices.Min(figures), median(figures), slices.Max(figures)
-	if r.Unit.moreIsBetter() {
-		r.Met = r.Target > 0 && r.Median >= r.Target
-	} else {
-		r.Met = r.Target > 0 && r.Median <= r.Target
-	}
-	return nil
+	return p.Peer / p.Weft
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+// ranked returns the pairs by rising score.
+func (r result) ranked() []pair {
+	return slices.SortedFunc(slices.Values(r.Pairs), func(a, b pair) int { return cmp.Compare(r.score(a), r.score(b)) })
+}
+
+// middle returns the pair with the median score, or the lower of two.
+func (r result) middle() pair { return r.ranked()[(len(r.Pairs)-1)/2] }
+
+// scores returns the least, the median and the greatest score.
+func (r result) scores() (low, median, high float64) {
+	ranked := r.ranked()
+	return r.score(ranked[0]), r.score(r.middle()), r.score(ranked[len(ranked)-1])
+}
+
+// at keeps the pairs that ran with the cores at one distance.
+func (r result) at(d distance) result {
+	r.Pairs = slices.DeleteFunc(slices.Clone(r.Pairs), func(p pair) bool { return p.Cores != d })
+	return r
+}
+
+// met reports whether the median reaches the target. Without a peer, the target is a limit.
+func (r result) met() bool {
+	if r.Peer == "" {
+		return r.score(r.middle()) <= r.Target
+	}
+	return r.score(r.middle()) >= r.Target
 }
 
 // A record is one run of the benchmarks, as -json saves it.
@@ -134,7 +145,7 @@ func loadRecords(paths []string) (record, error) {
 		}
 		all.Host, all.Pairs = rec.Host, min(rec.Pairs, cmp.Or(all.Pairs, rec.Pairs))
 		for _, r := range rec.Rows {
-			if r.Error == "" && (len(r.WeftRuns) == 0 || r.Peer != "" && len(r.PeerRuns) == 0) {
+			if r.Error == "" && len(r.Pairs) == 0 {
 				return all, fmt.Errorf("%s: row %q has no runs", path, r.Name)
 			}
 			if i := slices.IndexFunc(all.Rows, func(old result) bool { return old.Name == r.Name }); i >= 0 {

@@ -1,21 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"fmt"
+	"os"
 	"slices"
-	"strings"
 
 	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/engine"
 	"github.com/weft-hpc/weft/internal/perf"
-)
-
-// The headings of the table.
-const (
-	targetsGroup    = "Targets"
-	scalingGroup    = "Scaling and idle cost"
-	variationsGroup = "The same targets at other sizes, with fresh data and unpinned"
-	connGroup       = "Byte streams"
 )
 
 const (
@@ -25,146 +18,142 @@ const (
 
 var transports = []string{"shm", "tcp"}
 
-// sweeps gives the rows for each value of -sweep.
+// sweeps gives the rows for each value of -sweep. The sizes are nil unless the user chose them.
 var sweeps = map[string]func(sizes []int) []row{
-	"":          func([]int) []row { return allRows() },
-	"sizes":     sizeSweep,
-	"protocols": protocolSweep,
+	"":          allRows,
+	"sizes":     sizeRows,
+	"protocols": protocolRows,
 }
 
-func allRows() []row {
+func allRows(sizes []int) []row {
 	return slices.Concat(
-		ucxRows(targetsGroup, targets),
+		sizeRows(sizes),
+		otherRows(),
 		shmemRows(),
-		grpcRows(),
-		scalingRows(),
-		ucxRows(variationsGroup, variations),
 		connRows(),
+		scalingRows(),
 	)
 }
 
-// A goal is a kind of work and the ratio to UCX that weft should reach on each
-// transport. Zero leaves a transport out.
-type goal struct {
-	work
-	shm, tcp float64
+// The sizes lie on both sides of the usual thresholds, and many are not powers of two.
+var defaultSizes = map[string][]int{
+	"shm": {1, 8, 100, 600, 2000, 6000, 16 * kib, 40_000, 64 * kib, 300_000, mib, 5_000_000, 16 * mib, 64 * mib},
+	"tcp": {8, 600, 6000, 64 * kib, 300_000, mib, 16 * mib},
 }
 
-var targets = []goal{
-	{at(perf.Latency, 8), 0.9, 0.9},
-	{at(perf.ActiveLatency, 8), 0.9, 0.9},
-	{at(perf.Latency, kib), 0.9, 0.9},
-	{at(perf.Latency, 64*kib), 0.9, 0.9},
-	{at(perf.Rate, 8), 1.3, 10},
-	{at(perf.Bandwidth, 64*kib), 1.4, 2},
-	{at(perf.Bandwidth, mib), 1.4, 2},
-	{at(perf.Bandwidth, 16*mib), 1.4, 2},
-	{at(perf.Bandwidth, 64*kib).fromAlloc(), 2, 0},
-	{at(perf.Bandwidth, mib).fromAlloc(), 2, 0},
-	{at(perf.Bandwidth, 16*mib).fromAlloc(), 2, 0},
-	{at(perf.PutRate, 8), 2, 10},
-	{at(perf.PutBandwidth, mib), 1.5, 1},
-	{at(perf.GetBandwidth, mib), 1.5, 2},
-	{at(perf.FetchAdd, 8), 0.5, 0.9},
+// sizeTargets holds the sizes at which weft should do more than keep up.
+var sizeTargets = map[string]float64{
+	"shm/latency/8B":     1.1,
+	"tcp/latency/8B":     1.1,
+	"tcp/latency/64KiB":  1.05,
+	"tcp/bandwidth/1MiB": 1.1,
 }
 
-var variations = []goal{
-	{at(perf.Latency, 200), 0.9, 0.9},
-	{at(perf.Latency, 6000), 0.9, 0.9},
-	{at(perf.Bandwidth, 300_000), 1.4, 2},
-	{at(perf.Bandwidth, 5_000_000), 1.4, 2},
-	{at(perf.Bandwidth, 64*kib).fresh(), 1.4, 2},
-	{at(perf.Bandwidth, mib).fresh(), 1.4, 2},
-	{at(perf.Bandwidth, mib).fromAlloc().fresh(), 2, 0},
-	{at(perf.Latency, 8).unpin(), 0.9, 0.9},
-	{at(perf.Rate, 8).unpin(), 1.3, 10},
-	{at(perf.Bandwidth, mib).unpin(), 1.4, 2},
-}
-
-func ucxRows(group string, goals []goal) []row {
+// sweep makes a row for each kind of message at each size.
+func sweep(sizes []int, makeRow func(work) row) []row {
 	var rows []row
-	for i, transport := range transports {
-		for _, g := range goals {
-			if target := []float64{g.shm, g.tcp}[i]; target > 0 {
-				r := ucxRow(g.on(transport), target)
-				r.group = group
-				rows = append(rows, r)
+	for _, transport := range transports {
+		sizes := sizes
+		if sizes == nil {
+			sizes = defaultSizes[transport]
+		}
+		add := func(w work, curve string) {
+			r := makeRow(w.on(transport))
+			r.curve, r.size, r.group = transport+" "+curve, w.Size, "Messages on "+transport
+			rows = append(rows, r)
+		}
+		for _, size := range sizes {
+			add(at(perf.Latency, size), "latency")
+		}
+		for _, size := range sizes {
+			// The row for the rate has 8 bytes. On tcp weft puts many short messages in
+			// one write and UCX does not, so that their ratio would only show the window.
+			if size != 8 && (transport == "shm" || size >= 64*kib) {
+				add(at(perf.Bandwidth, size), "bandwidth")
+			}
+		}
+		for _, size := range sizes {
+			if transport == "shm" && size >= 16*kib {
+				add(at(perf.Bandwidth, size).fresh(), "bandwidth, freshly written and read")
 			}
 		}
 	}
 	return rows
 }
 
-// A work is a run of weft perf, and how its processes are set up.
-type work struct {
-	perf.Spec
-	transport, protocol string
-	unpinned            bool
+func sizeRows(sizes []int) []row {
+	return sweep(sizes, func(w work) row { return w.row(max(sizeTargets[w.name()], 1)) })
 }
 
-func at(test perf.Test, size int) work { return work{Spec: perf.Spec{Test: test, Size: size}} }
-
-func (w work) on(transport string) work { w.transport = transport; return w }
-func (w work) fromAlloc() work          { w.Memory = perf.Shared; return w }
-func (w work) fresh() work              { w.Fresh = true; return w }
-func (w work) unpin() work              { w.unpinned = true; return w }
-
-func (w work) name() string {
-	parts := []string{w.transport, string(w.Test), config.FormatSize(int64(w.Size))}
-	if w.Memory == perf.Shared {
-		parts = append(parts, "alloc")
-	}
-	if w.Fresh {
-		parts = append(parts, "fresh")
-	}
-	if w.unpinned {
-		parts = append(parts, "unpinned")
-	}
-	return strings.Join(parts, "/")
+func otherRows() []row {
+	shm := func(w work, target float64) row { return w.on("shm").row(target) }
+	tcp := func(w work, target float64) row { return w.on("tcp").row(target) }
+	return grouped("Rates, active messages and one-sided access", []row{
+		shm(at(perf.Rate, 8), 1.3),
+		shm(at(perf.ActiveLatency, 8), 0),
+		shm(at(perf.Bandwidth, mib).fromAlloc(), 1.2),
+		shm(at(perf.PutRate, 8), 2),
+		shm(at(perf.PutBandwidth, mib), 0.95),
+		shm(at(perf.GetBandwidth, mib), 0.95),
+		shm(at(perf.FetchAdd, 8), 2),
+		tcp(at(perf.PutBandwidth, mib), 1.1),
+		tcp(at(perf.GetBandwidth, mib), 1.1),
+		tcp(at(perf.FetchAdd, 8), 1.1),
+	})
 }
 
-func (w work) unit() unit {
+// row sets the work beside every setting of UCX and Open MPI that could be the best at it.
+func (w work) row(target float64) row {
+	r := row{name: w.name(), unit: w.unit(), target: target, probed: true, weft: w.as("", w.figure)}
+	tagged := w.Test == perf.Latency || w.Test == perf.Bandwidth
+	mpi := order{work: string(w.Test), size: w.Size, window: w.Window}
 	switch {
-	case w.Test.Timed():
-		return nanos
-	case w.Test == perf.Rate || w.Test == perf.PutRate:
-		return rate
+	case w.transport == "tcp" && w.Size < 8*kib:
+		r.peers = []contender{ucxTCP.doing(w), ucxTCPLong.doing(w)}
+	case w.transport == "tcp":
+		r.peers = []contender{ucxTCP.doing(w), ucxTCPLong.doing(w), ucxTCPPut.doing(w)}
+	case !tagged || w.Memory == perf.Shared:
+		r.peers = []contender{ucxPosix.doing(w), ucxSM.doing(w)}
+	case w.Fresh: // ucx_perftest cannot do this.
+		mpi.work = "fresh"
+		r.peers = []contender{mpiOneCopy.doing(mpi, 2, r.unit), mpiTwoCopies.doing(mpi, 2, r.unit)}
+	default: // UCX with posix alone would map its buffers, which it cannot do with a program's heap.
+		r.peers = []contender{mpiOneCopy.doing(mpi, 2, r.unit), mpiTwoCopies.doing(mpi, 2, r.unit), ucxSM.doing(w)}
 	}
-	return bandwidth
+	return r
 }
 
-// figure picks from a result what the work is usually quoted by.
-func (w work) figure(r perf.Result) float64 { return w.unit().of(1e9/r.OpsPerSecond, w.Size) }
-
-// A runner makes one run in processes that are already connected.
-type runner func(context.Context) (perf.Result, error)
-
-// start connects two weft processes, which last as long as the row.
-func (w work) start(ctx context.Context, l *lab) (runner, error) {
-	setup := perf.Setup{Transport: w.transport, Protocol: w.protocol, CPUProfile: l.profile}
-	l.profile = "" // A peer that is weft too would overwrite it.
-	if !w.unpinned {
-		driver, responder := l.cores(false)
-		setup.CPUs = []int{driver, responder}
+// protocolRows ask that the automatic choice be close to the best forced one, and
+// closer once "weft tune" has saved a profile.
+func protocolRows(sizes []int) []row {
+	target := 0.8
+	if s, err := config.Resolve(config.Settings{}); err == nil {
+		if _, err := os.Stat(s.Profile); err == nil {
+			target = 0.9
+		}
 	}
-	pair, err := perf.Start(ctx, setup)
+	return sweep(sizes, func(w work) row {
+		r := row{name: w.name() + "/auto", unit: w.unit(), target: target, probed: true, weft: w.as("", w.figure)}
+		for _, w.protocol = range engine.ProtocolNames() {
+			r.peers = append(r.peers, contender{name: w.protocol, start: w.startForced})
+		}
+		return r
+	})
+}
+
+// startForced returns no trial if the work's protocol cannot carry it.
+func (w work) startForced(ctx context.Context, l *lab) (trial, error) {
+	run, err := w.start(ctx, l)
 	if err != nil {
 		return nil, err
 	}
-	l.cleanup(func() { pair.Close() })
-	w.Duration = cmp.Or(w.Duration, l.duration)
-	return func(ctx context.Context) (perf.Result, error) { return pair.Run(ctx, w.Spec) }, nil
-}
-
-// trial starts the work's processes, and returns a trial that picks its figure from their results.
-func (w work) trial(ctx context.Context, l *lab, pick func(perf.Result) float64) (trial, error) {
-	run, err := w.start(ctx, l)
-	return run.trial(pick), err
-}
-
-func (run runner) trial(pick func(perf.Result) float64) trial {
-	return func(ctx context.Context) (float64, error) {
-		result, err := run(ctx)
-		return pick(result), err
+	switch result, err := run(ctx); {
+	case err != nil:
+		return nil, err
+	case result.Protocol() == "":
+		return nil, fmt.Errorf("weft counted the use of no protocol in %s", w.name())
+	case result.Protocol() != w.protocol:
+		return nil, nil
 	}
+	return run.trial(w.figure), nil
 }

@@ -48,45 +48,25 @@ type streamBriefing struct {
 	Address   string // for the client
 }
 
-func grpcRows() []row {
-	var rows []row
-	for i, transport := range transports {
-		r := streamRow("/unary", streamBriefing{Service: unary, Transport: transport}, false)
-		r.peer, r.target = "gRPC on plain TCP", []float64{0.6, 1.1}[i]
-		rows = append(rows, r)
-	}
-	return rows
-}
-
 func connRows() []row {
 	var rows []row
-	for i, transport := range transports {
-		unpinned := streamRow("/unary/unpinned", streamBriefing{Service: unary, Transport: transport}, true)
-		unpinned.peer, unpinned.target = "gRPC on plain TCP", grpcRows()[i].target
+	for _, transport := range transports {
 		rows = append(rows,
-			streamRow("/8B", streamBriefing{Service: pingPong, Size: 8, Transport: transport}, false),
-			streamRow("/1MiB", streamBriefing{Service: flood, Size: mib, Transport: transport}, false),
-			unpinned)
+			streamRow("/8B", streamBriefing{Service: pingPong, Size: 8, Transport: transport}),
+			streamRow("/1MiB", streamBriefing{Service: flood, Size: mib, Transport: transport}))
 	}
-	for i := range rows {
-		rows[i].group = connGroup
-	}
-	return rows
+	return grouped("Byte streams", rows)
 }
 
-func streamRow(suffix string, b streamBriefing, unpinned bool) row {
-	r := row{name: fmt.Sprintf("%s/%s%s", b.Transport, b.Service, suffix), peer: "plain net.Conn", unit: nanos}
+func streamRow(suffix string, b streamBriefing) row {
+	r := row{name: fmt.Sprintf("%s/%s%s", b.Transport, b.Service, suffix), unit: nanos}
 	if b.Service == flood {
 		r.unit = bandwidth
 	}
 	plain := b
 	plain.Transport = ""
-	r.prepare = func(ctx context.Context, l *lab) (weft, peer trial, err error) {
-		if weft, err = b.start(ctx, l, r.unit, unpinned); err == nil {
-			peer, err = plain.start(ctx, l, r.unit, unpinned)
-		}
-		return weft, peer, err
-	}
+	r.weft.start = func(ctx context.Context, l *lab) (trial, error) { return b.start(ctx, l, r.unit, true) }
+	r.peers = []contender{{name: "plain", start: func(ctx context.Context, l *lab) (trial, error) { return plain.start(ctx, l, r.unit, true) }}}
 	return r
 }
 

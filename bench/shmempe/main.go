@@ -1,16 +1,17 @@
-// Shmempe is weft's side of the shmem rows. ../peers/oshmem.c does the same with OpenSHMEM.
+// Shmempe is weft's side of the shmem rows.
 //
-//	shmempe WORK NANOS
+//	shmempe [DIR]
 //
-// It repeats WORK in ever longer rounds until one lasts NANOS, and prints the
-// mean time of an operation in that round.
+// It takes orders as ../peers/orders.h describes. Without DIR it only starts and ends.
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -18,79 +19,111 @@ import (
 	"github.com/weft-hpc/weft/shmem"
 )
 
-var works = map[string]func(pe *shmem.PE, word shmem.Array[int64], n int64){
-	"fetch-add": func(pe *shmem.PE, word shmem.Array[int64], n int64) {
-		if pe.Rank() != 0 {
+// A member is a PE with the buffers of the current order.
+type member struct {
+	*shmem.PE
+	word     shmem.Array[int64]
+	size     int
+	src, dst []byte // each has a block of size bytes for every PE
+	sums     []int64
+}
+
+var works = map[string]func(m *member, n int64){
+	"fetch-add": func(m *member, n int64) {
+		if m.Rank() != 0 {
 			return
 		}
+		word := m.word
 		for range n {
 			_, err := shmem.Fetch(word, 1, 0, weft.Add, 1)
 			check(err)
 		}
 	},
-	"put-rate": func(pe *shmem.PE, word shmem.Array[int64], n int64) {
-		if pe.Rank() != 0 {
+	"put-rate": func(m *member, n int64) {
+		if m.Rank() != 0 {
 			return
 		}
-		src := []int64{0}
+		word, src := m.word, []int64{0}
 		for i := int64(1); i <= n; i++ {
 			src[0] = i
 			check(word.Put(1, 0, src))
 			if i%32 == 0 {
-				check(pe.Quiet())
+				check(m.Quiet())
 			}
 		}
 	},
-	"barrier": func(pe *shmem.PE, _ shmem.Array[int64], n int64) {
+	"barrier": func(m *member, n int64) {
 		for range n {
-			check(pe.Barrier())
+			check(m.Barrier())
 		}
 	},
-	"reduce": func(pe *shmem.PE, _ shmem.Array[int64], n int64) {
-		sum := []int64{0}
+	"reduce": func(m *member, n int64) {
 		for i := range n {
-			sum[0] = i
-			check(shmem.Reduce(pe.World(), sum, shmem.Sum))
-			if sum[0] != i*int64(pe.Size()) {
+			m.sums[0] = i
+			check(shmem.Reduce(m.World(), m.sums, shmem.Sum))
+			if m.sums[0] != i*int64(m.Size()) {
 				log.Fatal("wrong sum")
 			}
+		}
+	},
+	"broadcast": func(m *member, n int64) {
+		for range n {
+			check(shmem.Broadcast(m.World(), 0, m.dst[:m.size]))
+		}
+	},
+	"all-to-all": func(m *member, n int64) {
+		for range n {
+			check(shmem.AllToAll(m.World(), m.dst, m.src))
 		}
 	},
 }
 
 func main() {
-	if len(os.Args) != 3 || os.Args[1] != "job" && works[os.Args[1]] == nil {
-		log.Fatal("usage: shmempe job|fetch-add|put-rate|barrier|reduce NANOS")
-	}
-	least, err := strconv.ParseInt(os.Args[2], 10, 64)
-	check(err)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	pe, err := shmem.Init(ctx, weft.Config{})
 	check(err)
-	if os.Args[1] != "job" {
-		measure(pe, os.Args[1], time.Duration(least))
+	if len(os.Args) == 2 {
+		word, err := shmem.Alloc[int64](pe, 1)
+		check(err)
+		(&member{PE: pe, word: word}).obey(os.Args[1])
 	}
 	check(pe.Close())
 }
 
-func measure(pe *shmem.PE, name string, least time.Duration) {
-	word, err := shmem.Alloc[int64](pe, 1)
+func (m *member) obey(dir string) {
+	orders, err := os.Open(filepath.Join(dir, strconv.Itoa(m.Rank())))
 	check(err)
-	work := works[name]
-	work(pe, word, 32) // Connections are made on first use.
-	for n := int64(32); ; n *= 2 {
-		check(pe.Barrier())
-		start := time.Now()
-		work(pe, word, n)
-		elapsed := []time.Duration{time.Since(start)}
-		check(shmem.Broadcast(pe.World(), 0, elapsed))
-		if elapsed[0] >= least {
-			if pe.Rank() == 0 {
-				fmt.Println("nanos", float64(elapsed[0])/float64(n))
-			}
-			return
+	defer orders.Close()
+	for lines := bufio.NewScanner(orders); lines.Scan(); {
+		var name string
+		var size, window int
+		var count int64
+		_, err := fmt.Sscan(lines.Text(), &name, &size, &window, &count)
+		check(err)
+		work := works[name]
+		if work == nil {
+			log.Fatalf("there is no work %q", name)
 		}
+		if size != m.size {
+			m.resize(size)
+		}
+		work(m, count/5+1)
+		check(m.Barrier())
+		start := time.Now()
+		work(m, count)
+		check(m.Barrier())
+		if m.Rank() == 0 {
+			fmt.Println("nanos", float64(time.Since(start))/float64(count))
+		}
+	}
+}
+
+func (m *member) resize(size int) {
+	m.size, m.sums = size, make([]int64, size/8)
+	m.src, m.dst = make([]byte, size*m.Size()), make([]byte, size*m.Size())
+	for i := range m.src {
+		m.src[i], m.dst[i] = 1, 1 // Memory that was never written would all be one page of zeros.
 	}
 }
 

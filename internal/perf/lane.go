@@ -25,6 +25,8 @@ type lane struct {
 	remote *weft.Remote
 
 	rewrite, verify    bool
+	read               bool // consume has something to do
+	sum                byte // of what was read, so that the reads cannot be left out
 	produced, consumed uint64
 
 	// For active messages, whose handlers may run on any goroutine.
@@ -53,10 +55,18 @@ func (l *lane) write(b []byte) {
 	l.produced++
 }
 
-// consume checks that a slot's buffer holds the next message.
+// consume reads a slot's buffer, and when verifying checks that it holds the next message.
 func (l *lane) consume(slot, length int) error {
 	b, n := l.dst[slot], l.consumed
 	l.consumed++
+	if !l.verify {
+		var sum byte
+		for i := 0; i < len(b); i += cacheLine {
+			sum += b[i]
+		}
+		l.sum = sum
+		return nil
+	}
 	if length != len(b) {
 		return fmt.Errorf("message %d: %w: got %d bytes, want %d", n, errCorrupt, length, len(b))
 	}

@@ -96,6 +96,7 @@ func (s *side) makeLanes(sends, receives bool) error {
 		l := &lane{
 			worker: s.worker, ep: s.ep, tag: laneTag(i), requests: make([]weft.Request, operations),
 			rewrite: s.spec.Fresh || s.spec.Verify, verify: s.spec.Verify,
+			read: s.spec.Verify || s.spec.Read && !s.spec.Test.workload().oneSided,
 		}
 		if !s.spec.NoMore && operations > 1 {
 			l.flags = []weft.Flag{weft.More}

@@ -53,6 +53,7 @@ const (
 
 // Limits on what one run may ask of either process.
 const (
+	maxWindow        = 1024
 	maxGoroutines    = 4096
 	maxIdleEndpoints = 10_000
 	maxBufferBytes   = 8 << 30
@@ -73,6 +74,8 @@ type Spec struct {
 	Duration      time.Duration // of measuring, without the warm-up
 	Memory        Memory
 	Fresh         bool // rewrite the buffer before each send or put
+	Read          bool // read every cache line of each message of a stream, once it has arrived
+	Window        int  // how many operations a stream keeps unfinished; default 32
 	Verify        bool // check every byte that arrives
 	NoMore        bool // stream without the More flag
 	Goroutines    int  // on each side, all on one endpoint
@@ -208,6 +211,8 @@ func (s Spec) resolve() (Spec, error) {
 		return s, fmt.Errorf("a duration of %v is negative", s.Duration)
 	case s.Goroutines < 1 || s.Goroutines > maxGoroutines:
 		return s, fmt.Errorf("cannot run %d goroutines; want 1 to %d", s.Goroutines, maxGoroutines)
+	case s.Window < 0 || s.Window > maxWindow:
+		return s, fmt.Errorf("cannot keep a window of %d operations; want 1 to %d", s.Window, maxWindow)
 	case s.Goroutines > 1 && s.Test == ActiveLatency:
 		return s, errors.New("active-latency takes one goroutine, since an endpoint's handlers run one at a time")
 	case s.IdleEndpoints < 0 || s.IdleEndpoints > maxIdleEndpoints:
@@ -230,16 +235,17 @@ func (s Spec) stride() int { return (max(s.Size, 1) + cacheLine - 1) &^ (cacheLi
 // window returns how many operations a goroutine keeps unfinished, and how many
 // buffers they share.
 func (s Spec) window() (operations, buffers int) {
+	window := cmp.Or(s.Window, streamWindow)
 	switch {
 	case s.Test == ActiveLatency:
 		return 1, 2 // see lane.driveActive
 	case !s.Test.workload().streams:
 		return 1, 1
 	case s.Verify:
-		n := min(streamWindow, max(1, verifyBytes/s.Goroutines/s.stride()))
+		n := min(window, max(1, verifyBytes/s.Goroutines/s.stride()))
 		return n, n
-	case s.Fresh:
-		return 1, 1 // The buffer may be rewritten only once weft has given it back.
+	case s.Fresh || s.Read:
+		return 1, 1 // The buffer may be used only once weft has given it back.
 	}
-	return streamWindow, 1
+	return window, 1
 }

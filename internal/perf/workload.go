@@ -146,7 +146,7 @@ func (l *lane) recvStream(ctx context.Context, n int) error {
 	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
 		if i >= len(l.requests) {
 			status, err := l.requests[slot].Wait(ctx)
-			if err == nil && l.verify {
+			if err == nil && l.read {
 				err = l.consume(slot, status.Len)
 			}
 			if err != nil {
@@ -193,13 +193,13 @@ func (l *lane) after(slot int) int {
 	return slot
 }
 
-// drain waits for what is left of a stream of n operations. When verifying, it
+// drain waits for what is left of a stream of n operations. When reading, it
 // passes each one's slot and length to check, if there is one.
 func (l *lane) drain(ctx context.Context, n int, check func(slot, length int) error) error {
 	for i := max(0, n-len(l.requests)); i < n; i++ {
 		slot := i % len(l.requests)
 		status, err := l.requests[slot].Wait(ctx)
-		if err == nil && l.verify && check != nil {
+		if err == nil && l.read && check != nil {
 			err = check(slot, status.Len)
 		}
 		if err != nil {

@@ -24,6 +24,13 @@ func CPUs() ([]int, error) {
 	return cpus, nil
 }
 
+// PinThread confines the calling thread to one core.
+func PinThread(cpu int) error {
+	var one unix.CPUSet
+	one.Set(cpu)
+	return unix.SchedSetaffinity(0, &one)
+}
+
 // startPinned forks from a thread confined to the core, whose mask the child inherits.
 func startPinned(cmd *exec.Cmd, cpu int) error {
 	usable, err := CPUs()
@@ -36,11 +43,10 @@ func startPinned(cmd *exec.Cmd, cpu int) error {
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		var before, one unix.CPUSet
-		one.Set(cpu)
+		var before unix.CPUSet
 		err := unix.SchedGetaffinity(0, &before)
 		if err == nil {
-			err = unix.SchedSetaffinity(0, &one)
+			err = PinThread(cpu)
 		}
 		if err != nil {
 			result <- fmt.Errorf("pin to core %d: %w", cpu, err)

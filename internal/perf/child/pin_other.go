@@ -13,3 +13,6 @@ var errNoPinning = errors.New("pinning to a core needs Linux")
 func CPUs() ([]int, error) { return nil, errNoPinning }
 
 func startPinned(*exec.Cmd, int) error { return errNoPinning }
+
+// PinThread needs Linux.
+func PinThread(int) error { return errors.ErrUnsupported }

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/perf/child"
+)
+
+// A library is a program that runs as a job of several processes, with one setting.
+// Its processes take orders as peers/orders.h describes.
+type library struct {
+	name  string
+	needs []string
+	// command builds the program, and returns it and the launcher of so many processes.
+	command func(ctx context.Context, l *lab, processes int) (launcher []string, program string, err error)
+}
+
+// An order is the work that a job's processes repeat.
+type order struct {
+	work         string
+	size, window int
+}
+
+var weftLibrary = library{
+	needs: []string{"go"},
+	command: func(ctx context.Context, l *lab, processes int) ([]string, string, error) {
+		launcher, err := l.buildGo(ctx, "", "./cmd/weft")
+		if err != nil {
+			return nil, "", err
+		}
+		program, err := l.buildGo(ctx, "bench", "./shmempe")
+		return []string{launcher, "run", "-n", strconv.Itoa(processes)}, program, err
+	},
+}
+
+// Open MPI copies long messages once with process_vm_readv, unless it is told to
+// copy them twice through its ring.
+var (
+	mpiOneCopy   = openMPI("Open MPI", "mpicc", "mpi.c", "--mca pml ob1")
+	mpiTwoCopies = openMPI("Open MPI, no CMA", "mpicc", "mpi.c", "--mca pml ob1 --mca smsc ^cma")
+	oshmem       = openMPI("OSHMEM", "oshcc", "oshmem.c", "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any -x UCX_TLS=sm,self")
+)
+
+func openMPI(name, compiler, source, flags string) library {
+	launcher := strings.TrimSuffix(compiler, "cc") + "run"
+	return library{
+		name: name, needs: []string{compiler, launcher, "cc"},
+		command: func(ctx context.Context, l *lab, processes int) ([]string, string, error) {
+			program, err := l.buildC(ctx, compiler, source)
+			args := fmt.Sprint("-np ", processes, " --allow-run-as-root --map-by :oversubscribe --bind-to none --mca mtl ^ofi --mca btl sm,self ", flags)
+			if processes > len(l.cpus) {
+				args += " --mca mpi_yield_when_idle 1"
+			}
+			return append([]string{l.tool(launcher)}, strings.Fields(args)...), program, err
+		},
+	}
+}
+
+// job returns the command that runs the library on the two cores. Two processes
+// have one each; more are left to the system.
+func (lib library) job(ctx context.Context, l *lab, processes int, args ...string) (*exec.Cmd, error) {
+	launcher, program, err := lib.command(ctx, l, processes)
+	if processes == len(l.cpus) {
+		driver, responder := l.cores(false)
+		pin := fmt.Sprintf(`exec taskset -c $((${PMI_RANK:-$OMPI_COMM_WORLD_RANK} ? %d : %d)) "$@"`, responder, driver)
+		launcher = append(launcher, "sh", "-c", pin, "sh")
+	}
+	cores := []string{"-c", fmt.Sprint(l.cpus[0], ",", l.cpus[1])}
+	return exec.Command("taskset", slices.Concat(cores, launcher, []string{program}, args)...), err
+}
+
+// doing returns the library as a contender at the order, in a job that other rows share.
+func (lib library) doing(o order, processes int, u unit) contender {
+	start := func(ctx context.Context, l *lab) (trial, error) {
+		j, err := shared(l, fmt.Sprint("job of ", processes, lib.name), func() (*job, error) { return lib.start(ctx, l, processes) })
+		if err != nil {
+			return nil, err
+		}
+		run := func(ctx context.Context, n int) (float64, error) { return j.run(ctx, o, n) }
+		return paced(ctx, run, l.duration, u, o.size, 2)
+	}
+	return contender{name: lib.name, needs: append(lib.needs, "taskset"), start: start}
+}
+
+// starting returns the library as a contender at starting a job and seeing it end.
+func (lib library) starting(processes int) contender {
+	start := func(_ context.Context, l *lab) (trial, error) {
+		return func(ctx context.Context) (float64, error) {
+			cmd, err := lib.job(ctx, l, processes)
+			if err != nil {
+				return 0, err
+			}
+			bounded := exec.CommandContext(ctx, cmd.Path, cmd.Args[1:]...)
+			bounded.Cancel = func() error { return bounded.Process.Signal(syscall.SIGTERM) } // so that the launcher ends its job
+			bounded.WaitDelay = 5 * time.Second
+			start := time.Now()
+			if out, err := bounded.CombinedOutput(); err != nil {
+				return 0, fmt.Errorf("%w\n%s", err, out)
+			}
+			return float64(time.Since(start)), nil
+		}, nil
+	}
+	return contender{name: lib.name, needs: append(lib.needs, "taskset"), start: start}
+}
+
+// A job is a launcher and the pipes to its processes.
+type job struct {
+	*program
+	pipes []*os.File
+}
+
+func (lib library) start(ctx context.Context, l *lab, processes int) (*job, error) {
+	dir, err := os.MkdirTemp(l.dir, "job")
+	if err != nil {
+		return nil, err
+	}
+	cmd, err := lib.job(ctx, l, processes, dir)
+	if err != nil {
+		return nil, err
+	}
+	j := new(job)
+	for rank := range processes {
+		path := filepath.Join(dir, strconv.Itoa(rank))
+		if out, err := exec.CommandContext(ctx, "mkfifo", path).CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("mkfifo: %w: %s", err, out)
+		}
+		pipe, err := os.OpenFile(path, os.O_RDWR, 0) // Opening only to write would wait for the reader.
+		if err != nil {
+			return nil, err
+		}
+		j.pipes = append(j.pipes, pipe)
+	}
+	j.program, err = l.startProgram(cmd, child.AnyCPU)
+	l.atClose(func() {
+		for _, pipe := range j.pipes {
+			pipe.Close()
+		}
+	})
+	return j, err
+}
+
+// run returns the mean time of n operations.
+func (j *job) run(ctx context.Context, o order, n int) (float64, error) {
+	for _, pipe := range j.pipes {
+		if _, err := fmt.Fprintln(pipe, o.work, o.size, o.window, n); err != nil {
+			return 0, err
+		}
+	}
+	line, err := j.hear(ctx, "nanos ")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(line, 64)
+}
+
+// paced turns a function that times n operations into a trial that lasts about d,
+// judging by the run before it.
+func paced(ctx context.Context, run func(ctx context.Context, n int) (nanos float64, err error), d time.Duration, u unit, size, fewest int) (trial, error) {
+	mean, err := run(ctx, min(max(4*mib/size, fewest), 2000))
+	return func(ctx context.Context) (_ float64, err error) {
+		mean, err = run(ctx, max(int(float64(d)/mean), fewest))
+		return u.of(mean, size), err
+	}, err
+}
