@@ -15,7 +15,10 @@ import (
 // must lay T out alike.
 //
 // An Array is a small handle; copies of it refer to the same memory.
-type Array[T any] struct{ a *array }
+type Array[T any] struct {
+	a *array
+	c *Context // nil for none
+}
 
 // An array is an Array without its type.
 type array struct {
@@ -39,7 +42,7 @@ const maxArray = math.MaxInt / 2
 // Once Alloc returns, every PE's copy may be used.
 func Alloc[T any](pe *PE, n int) (Array[T], error) {
 	a, err := pe.alloc(call{op: opAlloc, size: sizeOf[T](), n: n}, checkType[T]())
-	return Array[T]{a}, named("Alloc", err)
+	return Array[T]{a: a}, named("Alloc", err)
 }
 
 func (pe *PE) alloc(c call, problem error) (a *array, err error) {
@@ -162,13 +165,17 @@ func (a *array) check(rank, i, n int) error {
 	case a.freed.Load():
 		return errFreed
 	case rank < 0 || rank >= a.pe.size:
-		return errorOf(weft.ErrAccess, "there is no rank %d in a job of %d", rank, a.pe.size)
+		return a.pe.noRank(rank)
 	case a.holds(i, n):
 		return nil
 	case n == 1:
 		return errorOf(weft.ErrAccess, "index %d is out of range for an array of %d", i, a.n)
 	}
 	return errorOf(weft.ErrAccess, "%d elements from index %d are out of range for an array of %d", n, i, a.n)
+}
+
+func (pe *PE) noRank(rank int) error {
+	return errorOf(weft.ErrAccess, "there is no rank %d in a job of %d", rank, pe.size)
 }
 
 // blame is that of the PE, unless another goroutine freed the array under the operation.
@@ -200,24 +207,34 @@ func (a *array) wake(w *window, rank int) error {
 	return a.read(w, rank)
 }
 
+// pending returns where operations in c wait to be completed.
+func (a *array) pending(c *Context) *pending {
+	if c == nil {
+		return &a.pe.outstanding.loose
+	}
+	return &c.pending
+}
+
 // sent ends a put or an update through an endpoint.
-func (a *array) sent(w *window, rank int, err error) error {
+func (a *array) sent(c *Context, w *window, rank int, err error) error {
 	if err != nil {
 		return a.blame(rank, err)
 	}
-	a.pe.wrote(rank)
+	p := a.pending(c)
+	p.wrote(a.pe, p.target(a.pe, rank))
 	if w.ep.Transport() == "shm" {
 		// This segment could not be mapped, but the rank's others may be, and a
 		// store to one of them would pass any fence.
-		return a.pe.complete()
+		return p.complete(a.pe, []int{rank})
 	}
 	return nil
 }
 
 // unanswered names the error of an operation without a reply, and keeps it for Quiet.
-func (a *array) unanswered(name string, err error) error {
+func (a *array) unanswered(c *Context, name string, err error) error {
 	if err = named(name, err); err != nil && a != nil {
-		a.pe.unquiet.remember(err)
+		a.pe.outstanding.failure.remember(err)
+		a.pending(c).failure.remember(err)
 	}
 	return err
 }

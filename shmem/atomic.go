@@ -48,13 +48,13 @@ func Update[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) error {
 	case err != nil:
 	case w.base == nil:
 		a.a.pe.order(rank)
-		err = a.a.sent(w, rank, weft.Update(a.a.pe.ctx, w.remote, a.a.offset(i), op, v))
+		err = a.a.sent(a.c, w, rank, weft.Update(a.a.pe.ctx, w.remote, a.a.offset(i), op, v))
 	default:
 		a.a.apply(w, i, cpuOps[op], uint64(v), 0)
 		err = a.a.changed(w, rank)
 	}
 	if err != nil {
-		return a.a.unanswered("Update", err)
+		return a.a.unanswered(a.c, "Update", err)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func NewLock(pe *PE) (*Lock, error) {
 	if err != nil {
 		return nil, named("NewLock", err)
 	}
-	return &Lock{words: Array[uint32]{a}, pe: pe, home: a.id % pe.size, turn: make(chan struct{}, 1), freed: make(chan struct{})}, nil
+	return &Lock{words: Array[uint32]{a: a}, pe: pe, home: a.id % pe.size, turn: make(chan struct{}, 1), freed: make(chan struct{})}, nil
 }
 
 // Lock waits for the lock. What earlier holders wrote under it has then arrived.

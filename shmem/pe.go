@@ -26,7 +26,7 @@ type PE struct {
 	hosts    []int // for each rank, the lowest rank that it shares memory with
 	tree     tree
 	waiter   waiter
-	unquiet  unquiet
+	outstanding  outstanding
 
 	world, host *Team
 	lastTeam    atomic.Uint32
@@ -81,7 +81,7 @@ func (pe *PE) Close() error {
 		pe.fail(pe.rank, fmt.Sprint("it closed: ", err))
 	}
 	pe.release()
-	return cmp.Or(named("Close", err), pe.unquiet.takeError())
+	return cmp.Or(named("Close", err), pe.outstanding.takeError())
 }
 
 // release frees all that the PE holds, however far Init had come.

@@ -14,8 +14,8 @@ type peer struct {
 	mu sync.Mutex // held while dialling
 	ep atomic.Pointer[weft.Endpoint]
 
-	dirty  atomic.Bool   // it is in unquiet.ranks
-	fenced atomic.Uint64 // the value of unquiet.fences that ep has caught up with
+	dirty  atomic.Bool   // it is in outstanding.ranks
+	fenced atomic.Uint64 // the value of outstanding.fences that ep has caught up with
 }
 
 // dial returns the endpoint to a rank.

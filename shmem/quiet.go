@@ -5,39 +5,65 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/cpu"
 )
 
-// unquiet is what a PE has started and not yet completed. Access through a
-// mapping never appears here.
-type unquiet struct {
-	count  atomic.Int64          // of ranks and started, including those being completed
-	fences atomic.Uint64         // calls of Fence that had something to order
-	err    atomic.Pointer[error] // the first since the last Quiet
-
-	completing sync.Mutex // so that nobody returns while another completes its operations
-
-	mu      sync.Mutex
-	ranks   []int // whose endpoints need a Flush
-	started []started
+// A Context is a set of operations that can be completed apart from the rest, so
+// that one goroutine, or one stage of a pipeline, does not wait for another's.
+// [Array.In] puts operations in a context. [PE.Quiet] and barriers complete those
+// of every context, and [PE.Fence] orders them all.
+//
+// Contexts share the connection to each PE, so completing writes to one may also
+// wait for earlier writes to that same PE. A Context needs no closing.
+type Context struct {
+	pe      *PE
+	pending pending
 }
 
-type started struct {
-	rank int
-	req  weft.Request
+// NewContext returns a context without operations. It is not collective.
+func (pe *PE) NewContext() *Context { return &Context{pe: pe} }
+
+// In returns a handle on the same array whose operations belong to c, or to no
+// context if c is nil. If c is another PE's, calls on the handle fail.
+func (a Array[T]) In(c *Context) Array[T] {
+	if c != nil && a.a != nil && c.pe != a.a.pe {
+		return Array[T]{}
+	}
+	return Array[T]{a.a, c}
 }
 
-// maxStarted bounds the requests of a program that seldom calls Quiet.
-const maxStarted = 4096
+// Quiet is [PE.Quiet] for the operations in c. If ranks are given, it waits only
+// for the operations on those.
+func (c *Context) Quiet(ranks ...int) error {
+	cpu.Fence()
+	err := c.pe.checkRanks(ranks)
+	if err == nil {
+		err = cmp.Or(c.pending.complete(c.pe, ranks), c.pe.err())
+	}
+	if err != nil {
+		return named("Quiet", err)
+	}
+	return c.pending.failure.take()
+}
+
+// outstanding is what a PE has started and not yet completed, in any context or none.
+type outstanding struct {
+	loose   pending       // the operations outside any context
+	failure firstError    // of all operations
+	count   atomic.Int64  // of the elements of busy
+	fences  atomic.Uint64 // calls of Fence that had something to order
+
+	mu   sync.Mutex
+	busy []*pending // those that list a target
+}
 
 // Fence makes the puts and atomics that this PE has started take effect before
 // those that it starts later on the same target. It does not wait, and orders
 // neither gets nor operations on different targets.
 func (pe *PE) Fence() {
 	cpu.StoreFence()
-	if pe.unquiet.count.Load() != 0 {
-		pe.unquiet.fences.Add(1) // Each endpoint catches up on its next use.
+	if pe.outstanding.count.Load() != 0 {
+		pe.outstanding.fences.Add(1) // Each endpoint catches up on its next use.
 	}
 }
 
@@ -49,98 +75,70 @@ func (pe *PE) Quiet() error {
 	if err := cmp.Or(pe.complete(), pe.err()); err != nil {
 		return named("Quiet", err)
 	}
-	return pe.unquiet.takeError()
+	return pe.outstanding.takeError()
 }
 
-// remember keeps the error of an operation without a reply for the next Quiet.
-func (u *unquiet) remember(err error) { u.err.CompareAndSwap(nil, &err) }
+// QuietRank is [PE.Quiet] for the operations on one rank. It leaves the errors
+// of earlier calls for Quiet.
+func (pe *PE) QuietRank(rank int) error {
+	cpu.Fence()
+	ranks := []int{rank}
+	err := pe.checkRanks(ranks)
+	if err == nil {
+		err = cmp.Or(pe.completeOn(ranks), pe.err())
+	}
+	return named("QuietRank", err)
+}
 
-func (u *unquiet) takeError() error {
-	if u.err.Load() != nil {
-		if err := u.err.Swap(nil); err != nil {
-			return *err
+func (pe *PE) checkRanks(ranks []int) error {
+	for _, rank := range ranks {
+		if rank < 0 || rank >= pe.size {
+			return pe.noRank(rank)
 		}
 	}
 	return nil
+}
+
+// complete waits for all that is outstanding. It fails only if the job does.
+func (pe *PE) complete() error {
+	if pe.outstanding.count.Load() == 0 {
+		return nil
+	}
+	return pe.completeOn(nil)
+}
+
+// completeOn is complete for some ranks, or for all if none is given.
+func (pe *PE) completeOn(ranks []int) (err error) {
+	u := &pe.outstanding
+	u.mu.Lock()
+	busy := append(make([]*pending, 0, 8), u.busy...)
+	u.mu.Unlock()
+	for _, p := range busy {
+		err = cmp.Or(err, p.complete(pe, ranks))
+	}
+	return err
 }
 
 // order comes before a put or an atomic on a rank's endpoint.
 func (pe *PE) order(rank int) {
 	p := &pe.peers[rank]
-	if fences := pe.unquiet.fences.Load(); p.fenced.Load() != fences {
+	if fences := pe.outstanding.fences.Load(); p.fenced.Load() != fences {
 		p.ep.Load().Fence()
 		p.fenced.Store(fences)
 	}
 }
 
-// wrote comes after a put or an update on a rank's endpoint.
-func (pe *PE) wrote(rank int) {
-	if p, u := &pe.peers[rank], &pe.unquiet; !p.dirty.Load() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		if !p.dirty.Load() {
-			u.ranks = append(u.ranks, rank)
-			u.count.Add(1)
-			p.dirty.Store(true)
-		}
-	}
-}
+func (u *outstanding) takeError() error { return u.failure.take() }
 
-// track leaves a request for Quiet.
-func (pe *PE) track(rank int, req weft.Request) error {
-	u := &pe.unquiet
-	u.mu.Lock()
-	u.started = append(u.started, started{rank, req})
-	u.count.Add(1)
-	full := len(u.started) >= maxStarted
-	u.mu.Unlock()
-	if full {
-		return pe.complete()
-	}
-	return nil
-}
+// A firstError keeps the error of an operation without a reply for the next Quiet.
+type firstError struct{ atomic.Pointer[error] }
 
-// complete waits for all that is unquiet. It fails only if the job does.
-func (pe *PE) complete() (err error) {
-	u := &pe.unquiet
-	if u.count.Load() == 0 {
-		return nil
-	}
-	u.completing.Lock()
-	defer u.completing.Unlock()
-	// The lists stay in place and may grow meanwhile, so their memory is reused.
-	u.mu.Lock()
-	ranks, requests := u.ranks, u.started
-	for _, rank := range ranks {
-		pe.peers[rank].dirty.Store(false)
-	}
-	u.mu.Unlock()
+func (f *firstError) remember(err error) { f.CompareAndSwap(nil, &err) }
 
-	for _, s := range requests {
-		_, failure := s.req.Wait(pe.ctx)
-		err = cmp.Or(err, pe.blame(s.rank, failure))
-	}
-	err = cmp.Or(err, pe.flush(ranks))
-
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.ranks = append(u.ranks[:0], u.ranks[len(ranks):]...)
-	u.started = append(u.started[:0], u.started[len(requests):]...)
-	u.count.Add(-int64(len(ranks) + len(requests)))
-	return err
-}
-
-// flush overlaps the round trips to many ranks.
-func (pe *PE) flush(ranks []int) error {
-	const inTurn = 2 // A goroutine costs about as much as a round trip.
-	if len(ranks) > inTurn {
-		rest := make(chan error)
-		go func(ranks []int) { rest <- pe.flush(ranks) }(ranks[len(ranks)/2:])
-		return cmp.Or(pe.flush(ranks[:len(ranks)/2]), <-rest)
-	}
-	for _, rank := range ranks {
-		if err := pe.peers[rank].ep.Load().Flush(pe.ctx); err != nil {
-			return pe.blame(rank, err)
+func (f *firstError) take() error {
+	if f.Load() != nil {
+		if err := f.Swap(nil); err != nil {
+			return *err
 		}
 	}
 	return nil

@@ -20,13 +20,13 @@ func (a Array[T]) PutStrided(rank, i, stride int, src []T, srcStride, n int) err
 	case stride == 1:
 		packed := make([]T, n)
 		copyStrided(packed, 1, src, srcStride, n)
-		err = a.a.put(w, rank, i, bytesOf(packed))
+		err = a.a.put(a.c, w, rank, i, bytesOf(packed))
 	default:
 		for k := 0; k < n && err == nil; k++ {
-			err = a.a.put(w, rank, i+k*stride, bytesOf(src[k*srcStride:][:1]))
+			err = a.a.put(a.c, w, rank, i+k*stride, bytesOf(src[k*srcStride:][:1]))
 		}
 	}
-	return a.a.unanswered("PutStrided", err)
+	return a.a.unanswered(a.c, "PutStrided", err)
 }
 
 // GetStrided copies n elements as [Array.Get] does: index i+k*stride of a rank's

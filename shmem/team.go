@@ -112,7 +112,7 @@ func (t *Team) Barrier() error {
 	if err := t.collective(func() error { return t.synchronize(call{op: opBarrier}, nil) }); err != nil {
 		return named("Barrier", err)
 	}
-	return t.pe.unquiet.takeError()
+	return t.pe.outstanding.takeError()
 }
 
 // Split divides the team: the members that pass the same color form a new team,

@@ -27,21 +27,26 @@ func (a Array[T]) putAny(rank, i int, src []T) error {
 	switch {
 	case err != nil:
 	case w.base == nil:
-		err = a.a.put(w, rank, i, bytesOf(src))
+		err = a.a.put(a.c, w, rank, i, bytesOf(src))
 	default:
 		cpu.RaceRelease()
 		copy(a.through(w, i, len(src)), src)
 		err = a.a.changed(w, rank)
 	}
 	if err != nil {
-		return a.a.unanswered("Put", err)
+		return a.a.unanswered(a.c, "Put", err)
 	}
 	return nil
 }
 
-func (a *array) put(w *window, rank, i int, src []byte) error {
+func (a *array) put(c *Context, w *window, rank, i int, src []byte) (err error) {
 	a.pe.order(rank)
-	return a.sent(w, rank, w.remote.Put(a.pe.ctx, a.offset(i), src))
+	if t := a.pending(c).target(a.pe, rank); t.hasty.Load() && t.hasty.Swap(false) {
+		_, err = w.remote.StartPut(a.offset(i), weft.Bytes(src), weft.More).Wait(a.pe.ctx)
+	} else {
+		err = w.remote.Put(a.pe.ctx, a.offset(i), src)
+	}
+	return a.sent(c, w, rank, err)
 }
 
 // Get fills dst from a rank's copy, from index i on, and returns when it has.
@@ -64,14 +69,14 @@ func (a Array[T]) Get(rank, i int, dst []T) error {
 func (a Array[T]) StartPut(rank, i int, src []T) error {
 	w, err := a.a.window(rank, i, len(src))
 	if err != nil {
-		return a.a.unanswered("StartPut", err)
+		return a.a.unanswered(a.c, "StartPut", err)
 	}
 	if w.base != nil {
 		return a.Put(rank, i, src)
 	}
 	a.a.pe.order(rank)
-	err = a.a.pe.track(rank, w.remote.StartPut(a.a.offset(i), weft.Bytes(bytesOf(src))))
-	return a.a.unanswered("StartPut", a.a.sent(w, rank, err))
+	err = a.a.pending(a.c).track(a.a.pe, rank, w.remote.StartPut(a.a.offset(i), weft.Bytes(bytesOf(src))))
+	return a.a.unanswered(a.c, "StartPut", a.a.sent(a.c, w, rank, err))
 }
 
 // StartGet is [Array.Get] that does not wait. Leave dst alone until the next
@@ -81,17 +86,18 @@ func (a Array[T]) StartGet(rank, i int, dst []T) error {
 	switch {
 	case err != nil:
 	case w.base == nil:
-		err = a.a.pe.track(rank, w.remote.StartGet(a.a.offset(i), weft.Bytes(bytesOf(dst))))
+		err = a.a.pending(a.c).track(a.a.pe, rank, w.remote.StartGet(a.a.offset(i), weft.Bytes(bytesOf(dst))))
 	default:
 		err = errors.Unwrap(a.Get(rank, i, dst))
 	}
-	return a.a.unanswered("StartGet", err)
+	return a.a.unanswered(a.c, "StartGet", err)
 }
 
 // PutSignal is [Array.Put] followed by an [Update] of element j of sig on the same
 // rank, which takes effect only after the data has arrived. The target can wait
 // for it with [WaitUntil] and then read the data. Use [weft.Swap] to set the
 // signal and [weft.Add] to count. If any argument is bad, nothing is written.
+// Both writes belong to the context of a.
 func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op weft.Op, v uint64) error {
 	w, err := a.a.window(rank, i, len(src))
 	if err == nil {
@@ -101,7 +107,7 @@ func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op w
 		err = errors.New("the signal array belongs to another PE")
 	}
 	if err != nil {
-		return a.a.unanswered("PutSignal", err)
+		return a.a.unanswered(a.c, "PutSignal", err)
 	}
 	if err := a.Put(rank, i, src); err != nil {
 		return err
@@ -110,5 +116,5 @@ func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op w
 		w.ep.Fence()
 	}
 	cpu.StoreFence()
-	return Update(sig, rank, j, op, v)
+	return Update(sig.In(a.c), rank, j, op, v)
 }
