@@ -19,14 +19,14 @@ type PE struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	launcher *pmi.Client
-	exit     func(code int) // does not return
-	worker   *weft.Worker
-	peers    []peer
-	hosts    []int // for each rank, the lowest rank that it shares memory with
-	tree     tree
-	waiter   waiter
-	outstanding  outstanding
+	launcher    *pmi.Client
+	exit        func(code int) // does not return
+	worker      *weft.Worker
+	peers       []peer
+	hosts       []int // for each rank, the lowest rank that it shares memory with
+	tree        tree
+	waiter      waiter
+	outstanding outstanding
 
 	world, host *Team
 	lastTeam    atomic.Uint32

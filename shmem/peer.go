@@ -14,7 +14,6 @@ type peer struct {
 	mu sync.Mutex // held while dialling
 	ep atomic.Pointer[weft.Endpoint]
 
-	dirty  atomic.Bool   // it is in outstanding.ranks
 	fenced atomic.Uint64 // the value of outstanding.fences that ep has caught up with
 }
 

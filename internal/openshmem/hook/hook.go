@@ -1,0 +1,56 @@
+// Package hook gives the OpenSHMEM library the few things that it needs of package
+// shmem and that Go programs do not. Package shmem sets the variables. Its types
+// appear as any, because naming them here would be an import cycle.
+package hook
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft"
+)
+
+var (
+	// JobOf takes a *shmem.PE.
+	JobOf func(pe any) Job
+
+	// MemoryOf takes a shmem.Array[byte].
+	MemoryOf func(array any) Memory
+)
+
+// A Job is the inside of a PE.
+type Job interface {
+	// Context ends with the job, and its cause says why.
+	Context() context.Context
+
+	// Fail ends the job. The error of every PE then ends with why.
+	Fail(why string)
+
+	// Leave tells the launcher that this process is about to exit in good order.
+	// With together, it first waits for every other PE to get this far.
+	Leave(ctx context.Context, together bool)
+
+	// Form returns the *shmem.Team of the given ranks, which alone call it. Teams
+	// that form at the same time and share members need different keys.
+	Form(ranks []int, key uint32) (any, error)
+
+	// Poll serves the transports once.
+	Poll()
+}
+
+// Memory is the inside of a symmetric array. A context is a *shmem.Context.
+type Memory interface {
+	// Words returns the same memory as a shmem.Array[uint32] and a shmem.Array[uint64].
+	Words() (narrow, wide any)
+
+	// StartFetch starts an atomic on the word at an offset of a rank's copy. The
+	// word is as long as old, which holds its former value once the context is quiet.
+	StartFetch(context any, rank, off int, op weft.Op, v uint64, old []byte) error
+
+	// Await returns once ok is true, which a write to this PE's copy makes it.
+	Await(ok func() bool) error
+
+	// Bell returns a word to look at after a store to a rank's mapped copy. Unless
+	// it holds quiet, Wake must be called.
+	Bell(rank int) (word *uint32, quiet uint32)
+	Wake(rank int) error
+}

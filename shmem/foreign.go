@@ -1,0 +1,119 @@
+package shmem
+
+import (
+	"context"
+	"slices"
+	"unsafe" // C code reads a bell as a plain word
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/openshmem/hook"
+)
+
+// This file is what the OpenSHMEM library for C uses beyond the public API.
+// Package hook documents it, and says why it takes any.
+
+func init() {
+	hook.JobOf = func(pe any) hook.Job { return foreignJob{pe.(*PE)} }
+	hook.MemoryOf = func(a any) hook.Memory { return foreignMemory{a.(Array[byte]).a} }
+}
+
+// channelForm carries the ids of a team that forms without a parent.
+const channelForm channel = 255
+
+type foreignJob struct{ pe *PE }
+
+func (j foreignJob) Context() context.Context { return j.pe.ctx }
+
+func (j foreignJob) Fail(why string) { j.pe.fail(j.pe.rank, why) }
+
+func (j foreignJob) Leave(ctx context.Context, together bool) {
+	// The process exits whatever the launcher answers.
+	if !together || j.pe.launcher.Barrier(ctx) == nil {
+		_ = j.pe.launcher.Finalize(ctx)
+	}
+}
+
+func (j foreignJob) Poll() {
+	polled := true
+	_ = j.pe.waiter.region.Wait(j.pe.ctx, func() bool { polled = !polled; return polled }) // Context tells of a failure.
+}
+
+// Form passes the members' ids up a binary tree, and the whole list down again.
+func (j foreignJob) Form(ranks []int, key uint32) (any, error) {
+	pe, me := j.pe, slices.Index(ranks, j.pe.rank)
+	ids, theirs := make([]teamID, len(ranks)), make([]teamID, len(ranks))
+	ids[me] = teamID(pe.lastTeam.Add(1))
+	send := func(to int) error {
+		ep, err := pe.dial(ranks[to])
+		if err == nil {
+			err = ep.Send(pe.ctx, tag(teamID(key), channelForm, pe.rank), bytesOf(ids))
+		}
+		return pe.blame(ranks[to], err)
+	}
+	merge := func(from int) error {
+		_, err := pe.worker.Recv(pe.ctx, weft.Match{Tag: tag(teamID(key), channelForm, ranks[from])}, bytesOf(theirs))
+		BitOr(ids, theirs)
+		return pe.blame(ranks[from], err)
+	}
+	children := func(f func(int) error) (err error) {
+		for child := 2*me + 1; child < min(2*me+3, len(ranks)) && err == nil; child++ {
+			err = f(child)
+		}
+		return err
+	}
+	err := children(merge)
+	if parent := (me - 1) / 2; err == nil && me > 0 {
+		if err = send(parent); err == nil {
+			err = merge(parent)
+		}
+	}
+	if err == nil {
+		err = children(send)
+	}
+	if err != nil {
+		return nil, err
+	}
+	members := make([]member, len(ranks))
+	for i, rank := range ranks {
+		members[i] = member{rank, ids[i]}
+	}
+	return newTeam(pe, members)
+}
+
+type foreignMemory struct{ a *array }
+
+func (m foreignMemory) Words() (narrow, wide any) {
+	return Array[uint32]{a: m.as(4)}, Array[uint64]{a: m.as(8)}
+}
+
+// as returns another array over the same memory, which must never be freed.
+func (m foreignMemory) as(size int) *array {
+	a := m.a
+	return &array{pe: a.pe, windows: a.windows, n: a.n / size, size: size, extent: a.extent, segment: a.segment, id: a.id}
+}
+
+func (m foreignMemory) StartFetch(context any, rank, off int, op weft.Op, v uint64, old []byte) error {
+	a, c := m.a, context.(*Context)
+	w, err := a.window(rank, off, len(old))
+	if err != nil {
+		return err
+	}
+	a.pe.order(rank)
+	var req weft.Request
+	if len(old) == 4 {
+		req = weft.StartFetch(w.remote, a.offset(off), op, uint32(v), &elementsOf[uint32](old)[0])
+	} else {
+		req = weft.StartFetch(w.remote, a.offset(off), op, v, &elementsOf[uint64](old)[0])
+	}
+	return a.pending(c).track(a.pe, rank, req)
+}
+
+func (m foreignMemory) Await(ok func() bool) error {
+	return m.a.pe.await(m.a.windows[m.a.pe.rank].Load().bell(), ok)
+}
+
+func (m foreignMemory) Bell(rank int) (word *uint32, quiet uint32) {
+	return (*uint32)(unsafe.Pointer(m.a.windows[rank].Load().bell())), bellQuiet
+}
+
+func (m foreignMemory) Wake(rank int) error { return m.a.wake(m.a.windows[rank].Load(), rank) }
