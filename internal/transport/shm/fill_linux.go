@@ -56,7 +56,7 @@ func copyWith(streaming bool, dst, src []byte) {
 	if streaming {
 		cpu.Stream(dst, src)
 	} else {
-		copy(dst, src)
+		cpu.CopyShared(dst, src)
 	}
 }
 

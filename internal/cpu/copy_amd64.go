@@ -1,0 +1,37 @@
+package cpu
+
+import (
+	"unsafe" // to compare the addresses of two buffers
+
+	"golang.org/x/sys/cpu"
+)
+
+// stringFrom is the length from which a string instruction repays its start.
+const stringFrom = 2 << 10
+
+// CopyShared is copy for memory that another core has been using. Ordinary stores first
+// fetch each line that they overwrite, and a string instruction does not, which makes it
+// two to five times as fast there. The runtime uses one only on Intel's processors.
+func CopyShared(dst, src []byte) int {
+	if len(src) < stringFrom {
+		return copy(dst, src)
+	}
+	return copyLong(dst, src)
+}
+
+func copyLong(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	to, from := unsafe.SliceData(dst), unsafe.SliceData(src)
+	ahead := uintptr(unsafe.Pointer(to)) - uintptr(unsafe.Pointer(from))
+	overlaps := ahead < uintptr(n) || -ahead < uintptr(n)
+	// AMD's string copy crawls when its target lies a few bytes further into a page than its source.
+	aliased := (ahead-1)%4096 < CacheLine-1
+	if Race || n < stringFrom || overlaps || aliased || !cpu.X86.HasERMS {
+		return copy(dst, src)
+	}
+	copyString(to, from, n)
+	return n
+}
+
+//go:noescape
+func copyString(dst, src *byte, n int)
