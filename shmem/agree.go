@@ -31,6 +31,8 @@ const (
 	opFree
 	opNewLock
 	opClose
+	opSync
+	opExclusiveScan
 )
 
 // A call is what the members must agree on.
@@ -50,18 +52,20 @@ func (c call) digest() digest { return digest{uint64(c.size)<<8 | uint64(c.op), 
 func (c call) String() string {
 	elements := fmt.Sprintf(" with %d elements of %d bytes", c.n, c.size)
 	return map[operation]string{
-		opBarrier:   "Barrier",
-		opBroadcast: fmt.Sprintf("Broadcast with %d bytes from root %d", c.n, c.size),
-		opReduce:    "Reduce" + elements,
-		opScan:      "Scan" + elements,
-		opCollect:   fmt.Sprintf("Collect with elements of %d bytes", c.size),
-		opAllToAll:  "AllToAll" + elements,
-		opSplit:     "Split",
-		opCloseTeam: "Team.Close",
-		opAlloc:     "Alloc" + elements,
-		opFree:      fmt.Sprintf("Free on allocation number %d", c.n),
-		opNewLock:   "NewLock",
-		opClose:     "Close",
+		opBarrier:       "Barrier",
+		opBroadcast:     fmt.Sprintf("Broadcast with %d bytes from root %d", c.n, c.size),
+		opReduce:        "Reduce" + elements,
+		opScan:          "Scan" + elements,
+		opCollect:       fmt.Sprintf("Collect with elements of %d bytes", c.size),
+		opAllToAll:      "AllToAll" + elements,
+		opSync:          "Sync",
+		opExclusiveScan: "ExclusiveScan" + elements,
+		opSplit:         "Split",
+		opCloseTeam:     "Team.Close",
+		opAlloc:         "Alloc" + elements,
+		opFree:          fmt.Sprintf("Free on allocation number %d", c.n),
+		opNewLock:       "NewLock",
+		opClose:         "Close",
 	}[c.op]
 }
 

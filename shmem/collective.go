@@ -110,27 +110,48 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 // Scan leaves in each member's data the combination of its own and that of all
 // members of lower rank: an inclusive prefix. The rest is as for [Reduce].
 func Scan[T any](t *Team, data []T, combine func(dst, src []T)) error {
-	return named("Scan", t.collective(func() error {
-		c := call{op: opScan, size: sizeOf[T](), n: len(data)}
+	return named("Scan", scan(t, opScan, data, combine))
+}
+
+// ExclusiveScan is [Scan] without a member's own data: each gets the combination of
+// those of lower rank, and the first member gets zero values. With [Sum], that
+// turns each member's count into its offset.
+func ExclusiveScan[T any](t *Team, data []T, combine func(dst, src []T)) error {
+	return named("ExclusiveScan", scan(t, opExclusiveScan, data, combine))
+}
+
+func scan[T any](t *Team, op operation, data []T, combine func(dst, src []T)) error {
+	return t.collective(func() error {
+		c := call{op: op, size: sizeOf[T](), n: len(data)}
 		if problem := checkCombine(combine); problem != nil || c.size*c.n == 0 {
 			return t.agree(c, problem)
 		}
 		return t.scan(c, bytesOf(data), func(dst, src []byte) { combine(elementsOf[T](dst), elementsOf[T](src)) })
-	}))
+	})
 }
 
 func (t *Team) scan(c call, data []byte, combine combiner) error {
 	if t.flat() && len(data) <= t.small {
-		_, err := t.agreeOnCall(c, nil, data, nil)
-		if err == nil {
-			t.area.fold(data, 0, t.rank, combine)
+		if _, err := t.agreeOnCall(c, nil, data, nil); err != nil {
+			return err
 		}
-		return err
+		below := t.rank
+		if c.op == opExclusiveScan {
+			if clear(data); below > 0 {
+				below--
+				copy(data, t.area.part(below))
+			}
+		}
+		t.area.fold(data, 0, below, combine)
+		return nil
 	}
 	if err := t.agree(c, nil); err != nil {
 		return err
 	}
-	return t.all.scan(data, combine)
+	if err := t.all.scan(data, combine); err != nil || c.op == opScan {
+		return err
+	}
+	return t.all.shift(data)
 }
 
 // Collect returns, on every member, a new slice of all members' parts in the

@@ -183,6 +183,20 @@ func (g *group) scan(data []byte, combine combiner) error {
 	return nil
 }
 
+// shift gives each member the data of the one before it, and the first zeros.
+func (g *group) shift(data []byte) error {
+	in, to := g.team.spare(len(data)), g.me+1
+	if to == len(g.ranks) {
+		to = nobody
+	}
+	if g.me == 0 {
+		clear(in)
+	}
+	err := g.swap(to, weft.Bytes(data), max(g.me-1, nobody), weft.Bytes(in))
+	copy(data, in)
+	return err
+}
+
 // allToAll sends each block straight to its member, a few at a time.
 func (g *group) allToAll(dst, src []byte) (err error) {
 	var steps [8]step

@@ -7,19 +7,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strconv"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/pmi"
 )
 
 // Init joins the job of the launcher that started this process, and returns when
-// every PE has. A process that no launcher started is a job of one. Under a
-// launcher that starts several processes but offers no PMI-1, such as plain srun
-// or Open MPI's mpirun, Init fails and names the command to use.
+// every PE has. A process that no launcher started is a job of one, and so is a
+// program that a PE starts. Under a launcher that Init cannot talk to, such as plain
+// srun, it fails and says what to do.
+//
+// Open MPI's mpirun and `srun --mpi=pmix` need a blank import of package
+// [github.com/weft-hpc/weft/shmem/pmix]. Processes that were started separately find
+// each other through RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, and need a secret.
 //
 // ctx bounds the whole job, not only this call: once it ends, every call on this
 // PE returns its error, and the other PEs count this one as lost.
@@ -30,7 +34,7 @@ import (
 //
 // A process can join its launcher's job once. It must call [PE.Close] before it exits.
 func Init(ctx context.Context, cfg weft.Config) (*PE, error) {
-	launcher, err := pmi.Join(ctx)
+	launcher, err := pmi.Join(ctx, cfg)
 	if errors.Is(err, pmi.ErrAlone) {
 		launcher, err = pmi.NewServer(1, func(int, int) {}).Connect(ctx, 0)
 	}
@@ -69,8 +73,9 @@ type plan struct {
 const planVersion = 1
 
 // join is Init for a PE that runs in the given place, on the given cores if it is a process.
-func join(ctx context.Context, cfg weft.Config, launcher *pmi.Client, place string, cores []uint64, exit func(int)) (*PE, error) {
-	pe := &PE{rank: launcher.Rank, size: launcher.Size, launcher: launcher, exit: exit, peers: make([]peer, launcher.Size)}
+func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place string, cores []uint64, exit func(int)) (*PE, error) {
+	rank, size := launcher.Place()
+	pe := &PE{rank: rank, size: size, launcher: launcher, exit: exit, peers: make([]peer, size)}
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
 	for _, step := range []func() error{
 		func() error { return launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), []byte(place)) },
@@ -156,7 +161,7 @@ func (pe *PE) listen(cfg weft.Config) error {
 		return err
 	}
 	pe.hosts = p.Hosts
-	if len(cfg.Secret) == 0 && os.Getenv(config.EnvSecret) == "" && os.Getenv(config.EnvSecretFile) == "" {
+	if !pmi.HasSecret(cfg) {
 		cfg.Secret = []byte(p.Secret)
 	}
 	if pe.worker, err = weft.NewWorker(cfg); err != nil {
@@ -165,7 +170,7 @@ func (pe *PE) listen(cfg weft.Config) error {
 	if err := pe.waiter.open(pe.worker); err != nil {
 		return err
 	}
-	addr := "127.0.0.1:0"
+	addr := net.JoinHostPort(pmi.Loopback(), "0")
 	if slices.Max(p.Hosts) > 0 {
 		addr = ":0"
 	}

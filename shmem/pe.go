@@ -19,7 +19,7 @@ type PE struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	launcher    *pmi.Client
+	launcher    pmi.Launcher
 	exit        func(code int) // does not return
 	worker      *weft.Worker
 	peers       []peer

@@ -390,8 +390,11 @@ func collectives(t *shmem.Team) {
 		must(shmem.Broadcast(t, root, data))
 		same(what("Broadcast"), data, cells(n, root))
 
-		total, prefix := make([]cell, n), []cell(nil)
+		total, prefix, below := make([]cell, n), []cell(nil), []cell(nil)
 		for rank := range size {
+			if rank == me {
+				below = slices.Clone(total)
+			}
 			if addCells(total, cells(n, rank)); rank == me {
 				prefix = slices.Clone(total)
 			}
@@ -402,6 +405,9 @@ func collectives(t *shmem.Team) {
 		data = cells(n, me)
 		must(shmem.Scan(t, data, addCells))
 		same(what("Scan"), data, prefix)
+		data = cells(n, me)
+		must(shmem.ExclusiveScan(t, data, addCells))
+		same(what("ExclusiveScan"), data, below)
 
 		var all, part []cell
 		for rank := range size {
@@ -423,6 +429,7 @@ func collectives(t *shmem.Team) {
 		must(shmem.AllToAll(t, dst, src))
 		same(what("AllToAll"), dst, want)
 		must(t.Barrier())
+		must(t.Sync())
 	}
 	long := cells(100_000, me)
 	must(shmem.Broadcast(t, size-1, long))

@@ -115,6 +115,13 @@ func (t *Team) Barrier() error {
 	return t.pe.outstanding.takeError()
 }
 
+// Sync waits until every member has called Sync. Unlike [Team.Barrier] it completes
+// no puts or atomics, so it costs no round trip to the PEs that they went to.
+// Afterwards the members see what each had stored in its own copies, or completed.
+func (t *Team) Sync() error {
+	return named("Sync", t.collective(func() error { return t.agree(call{op: opSync}, nil) }))
+}
+
 // Split divides the team: the members that pass the same color form a new team,
 // in the order of their keys and then of their ranks in t. A member that passes a
 // negative color gets nil. Split is collective over t.

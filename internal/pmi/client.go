@@ -27,9 +27,9 @@ const (
 // MaxSize is the largest number of ranks in a job.
 const MaxSize = 1 << 24
 
-// A Client is one process's connection to its launcher.
+// A Client is a Launcher that is reached by PMI-1.
 type Client struct {
-	Rank, Size int
+	rank, size int
 
 	conn  net.Conn
 	name  string // of the job's store
@@ -41,13 +41,16 @@ type Client struct {
 
 // NewClient greets the launcher at the other end of conn, which it then owns.
 func NewClient(ctx context.Context, conn net.Conn, rank, size int) (*Client, error) {
-	c := &Client{Rank: rank, Size: size, conn: conn, r: newLineReader(conn)}
+	c := &Client{rank: rank, size: size, conn: conn, r: newLineReader(conn)}
 	if err := c.greet(ctx); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return c, nil
 }
+
+// Place returns this process's rank, and the size of the job.
+func (c *Client) Place() (rank, size int) { return c.rank, c.size }
 
 func (c *Client) greet(ctx context.Context) error {
 	if _, err := c.call(ctx, "init pmi_version=1 pmi_subversion=1", "response_to_init"); err != nil {

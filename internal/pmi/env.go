@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"sync/atomic"
+
+	"github.com/weft-hpc/weft"
 )
 
 // The variables through which a launcher hands a process its place in a job.
@@ -15,6 +18,8 @@ const (
 	envFD   = "PMI_FD"
 	envRank = "PMI_RANK"
 	envSize = "PMI_SIZE"
+
+	envPMIxRank = "PMIX_RANK"
 )
 
 // Environ returns the variables for a process that inherits its socket as fd.
@@ -29,14 +34,94 @@ func Environ(fd, rank, size int) []string {
 // ErrAlone means that no launcher started this process as one of several.
 var ErrAlone = errors.New("no launcher")
 
+// envJoined tells the programs that a member of a job starts that the place which
+// their environment describes is taken. Removing the launcher's variables instead
+// would hide them from the member itself. The name lies outside weft's settings.
+const envJoined = "_WEFT_JOINED"
+
 var joined atomic.Bool
 
-// Join connects to the launcher that started this process. A process has one
-// socket, so it can join once.
-func Join(ctx context.Context) (*Client, error) {
-	if os.Getenv(envFD) == "" {
-		return nil, withoutPMI()
+// Join connects to the launcher that started this process, which a process can do
+// once. cfg gives the secret for a job that has no launcher but RANK and WORLD_SIZE.
+func Join(ctx context.Context, cfg weft.Config) (Launcher, error) {
+	if joined.Load() {
+		return nil, errJoined
 	}
+	connect, err := findLauncher(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if joined.Swap(true) {
+		return nil, errJoined
+	}
+	launcher, err := connect(ctx)
+	if err != nil {
+		joined.Store(false)
+		return nil, err
+	}
+	// PMI_FD has to go: it names a descriptor that is closed now, and a launcher
+	// that this process starts may hand out the very same values again.
+	if err := errors.Join(os.Unsetenv(envFD), os.Setenv(envJoined, placeInEnvironment())); err != nil {
+		launcher.Close()
+		return nil, err
+	}
+	return launcher, nil
+}
+
+var errJoined = errors.New("this process has joined its launcher's job before, and can do so only once")
+
+// placeInEnvironment differs between any two processes that launchers started.
+func placeInEnvironment() string {
+	var values []string
+	for _, name := range []string{
+		envRank, envSize, "PMI_PORT", envPMIxRank, "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
+		envWorldRank, envWorldSize, envMasterAddr, envMasterPort,
+	} {
+		values = append(values, os.Getenv(name))
+	}
+	return strings.Join(values, ",")
+}
+
+// findLauncher reads the environment, and returns the way to join the job that it describes.
+func findLauncher(cfg weft.Config) (func(context.Context) (Launcher, error), error) {
+	switch {
+	case os.Getenv(envFD) != "":
+		return joinInherited, nil
+	case os.Getenv(envJoined) == placeInEnvironment():
+		return nil, ErrAlone
+	case os.Getenv(envWorldRank) != "" && os.Getenv(envMasterAddr) != "" && several(os.Getenv(envWorldSize)):
+		// These come first, since they are often set inside another launcher's task.
+		r, err := rendezvousFromEnvironment(cfg)
+		return r.join, err
+	}
+	const advice = "start it with `weft run -n N`, `srun --mpi=pmi2` or MPICH's `mpiexec`"
+	openMPI, slurm := os.Getenv("OMPI_COMM_WORLD_SIZE"), ""
+	if os.Getenv("SLURM_PROCID") != "" {
+		slurm = cmp.Or(os.Getenv("SLURM_STEP_NUM_TASKS"), os.Getenv("SLURM_NTASKS"))
+	}
+	offersPMIx := openMPI != "" || os.Getenv(envPMIxRank) != ""
+	switch {
+	case offersPMIx && cmp.Or(openMPI, slurm) == "1":
+	case offersPMIx && JoinPMIx != nil:
+		return JoinPMIx, nil
+	case offersPMIx:
+		return nil, errors.New("the launcher speaks PMIx, as Open MPI's mpirun and `srun --mpi=pmix` do: " +
+			`add import _ "github.com/weft-hpc/weft/shmem/pmix" to the program, or ` + advice)
+	case several(os.Getenv(envSize)), os.Getenv("PMI_PORT") != "":
+		return nil, fmt.Errorf("the launcher set no %s: %s, without -pmi-port", envFD, advice)
+	case several(slurm):
+		return nil, fmt.Errorf("this Slurm job has %s tasks but no PMI: start it with `srun --mpi=pmi2`", slurm)
+	case several(os.Getenv(envWorldSize)) && os.Getenv(envWorldRank)+os.Getenv(envMasterAddr) != "":
+		return nil, fmt.Errorf("%s is %s, but the processes cannot find each other without both %s and %s",
+			envWorldSize, os.Getenv(envWorldSize), envWorldRank, envMasterAddr)
+	}
+	return nil, ErrAlone
+}
+
+// several reports whether a variable for the size of a job is set to anything but one.
+func several(size string) bool { return size != "" && size != "1" }
+
+func joinInherited(ctx context.Context) (Launcher, error) {
 	size, err := number(envSize, 1, MaxSize)
 	if err != nil {
 		return nil, err
@@ -49,43 +134,22 @@ func Join(ctx context.Context) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if joined.Swap(true) {
-		return nil, errors.New("this process has joined its launcher's job before, and can do so only once")
-	}
 	conn, err := inherit(fd)
 	if err != nil {
-		joined.Store(false)
 		return nil, fmt.Errorf("%s=%d is not the launcher's socket; did a wrapper close it? %w", envFD, fd, err)
 	}
-	return NewClient(ctx, conn, rank, size)
+	client, err := NewClient(ctx, conn, rank, size)
+	if err != nil {
+		return nil, err
+	}
+	return client, nil
 }
 
 func number(name string, lo, hi int) (int, error) {
 	text := os.Getenv(name)
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(strings.TrimSpace(text))
 	if err != nil || n < lo || n > hi {
 		return 0, fmt.Errorf("%s=%q is not a number from %d to %d", name, text, lo, hi)
 	}
 	return n, nil
-}
-
-// withoutPMI tells a process that is on its own from one of several that cannot find each other.
-func withoutPMI() error {
-	const advice = "start it with `weft run -n N`, `srun --mpi=pmi2` or MPICH's `mpiexec`"
-	openMPI := os.Getenv("OMPI_COMM_WORLD_SIZE")
-	slurm := cmp.Or(os.Getenv("SLURM_STEP_NUM_TASKS"), os.Getenv("SLURM_NTASKS"))
-	inSlurm := os.Getenv("SLURM_PROCID") != "" && slurm != ""
-	switch size := os.Getenv(envSize); {
-	case openMPI == "1":
-	case openMPI != "":
-		return fmt.Errorf("this is one of %s processes of Open MPI's mpirun, which offers no PMI-1: %s", openMPI, advice)
-	case size != "" && size != "1", os.Getenv("PMI_PORT") != "":
-		return fmt.Errorf("the launcher set no %s: %s, without -pmi-port", envFD, advice)
-	case inSlurm && slurm == "1":
-	case inSlurm:
-		return fmt.Errorf("this Slurm job has %s tasks but no PMI-1: start it with `srun --mpi=pmi2`", slurm)
-	case os.Getenv("PMIX_RANK") != "":
-		return errors.New("the launcher offers PMIx but no PMI-1: " + advice)
-	}
-	return ErrAlone
 }

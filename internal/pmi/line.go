@@ -1,7 +1,8 @@
-// Package pmi speaks PMI-1, the protocol by which a launcher tells the copies of
-// a program their ranks and lets them publish values to each other.
+// Package pmi finds the launcher of a job, which tells the copies of a program
+// their ranks and lets them publish values to each other.
 //
-// A process inherits a socket, sends one request at a time and reads its reply.
+// It speaks PMI-1, also between ranks that have no launcher. A process inherits
+// a socket, sends one request at a time and reads its reply.
 // Each is a line of space-separated fields, the first of which names it:
 //
 //	cmd=put kvsname=job key=address.3 value=MTI3LjAuMC4x

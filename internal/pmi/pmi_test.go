@@ -12,6 +12,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/weft-hpc/weft"
 )
 
 func must(t testing.TB, err error) {
@@ -175,23 +177,33 @@ func TestJoinReadsTheEnvironment(t *testing.T) {
 
 		"SLURM_PROCID=2 SLURM_NTASKS=4":       "srun --mpi=pmi2",
 		"OMPI_COMM_WORLD_SIZE=4 PMIX_RANK=1":  "Open MPI's mpirun",
-		"PMIX_RANK=1":                         "PMIx",
+		"PMIX_RANK=1":                         "weft/shmem/pmix",
 		"PMI_PORT=localhost:1":                "-pmi-port",
 		"PMI_SIZE=2 PMI_RANK=0":               "no PMI_FD",
 		"PMI_FD=900 PMI_SIZE=x":               "PMI_SIZE",
 		"PMI_FD=900 PMI_SIZE=2 PMI_RANK=2":    "PMI_RANK",
 		"PMI_FD=-1 PMI_SIZE=2 PMI_RANK=1":     "PMI_FD",
 		"PMI_FD=900000 PMI_SIZE=2 PMI_RANK=1": "not the launcher's socket",
+
+		"RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1": "no launcher",
+		"WORLD_SIZE=2":                                          "no launcher",
+		"RANK=1 WORLD_SIZE=2":                                   "without both RANK and MASTER_ADDR",
+		"WORLD_SIZE=2 MASTER_ADDR=127.0.0.1":                    "without both RANK and MASTER_ADDR",
+		"RANK=1 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1":             "WEFT_SECRET",
+		"RANK=2 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1":             `RANK="2"`,
+		"RANK=0 WORLD_SIZE=two MASTER_ADDR=127.0.0.1":           `WORLD_SIZE="two"`,
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1:80":          "MASTER_PORT",
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 MASTER_PORT=70000": `MASTER_PORT="70000"`,
 	} {
 		t.Run(settings, func(t *testing.T) {
-			for name := range strings.FieldsSeq("PMI_FD PMI_SIZE PMI_RANK PMI_PORT PMIX_RANK OMPI_COMM_WORLD_SIZE SLURM_PROCID SLURM_NTASKS SLURM_STEP_NUM_TASKS") {
+			for name := range strings.FieldsSeq("PMI_FD PMI_SIZE PMI_RANK PMI_PORT PMIX_RANK OMPI_COMM_WORLD_SIZE SLURM_PROCID SLURM_NTASKS SLURM_STEP_NUM_TASKS RANK WORLD_SIZE MASTER_ADDR MASTER_PORT WEFT_SECRET WEFT_SECRET_FILE") {
 				t.Setenv(name, "")
 			}
 			for setting := range strings.FieldsSeq(settings) {
 				name, value, _ := strings.Cut(setting, "=")
 				t.Setenv(name, value)
 			}
-			_, err := Join(t.Context())
+			_, err := Join(t.Context(), weft.Config{})
 			wantError(t, err, want)
 		})
 	}
