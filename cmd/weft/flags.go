@@ -70,6 +70,24 @@ func (f *sizeFlag) Set(text string) error {
 	return err
 }
 
+// A countFlag is a whole number. It is always decimal, where pflag's own takes 010 for 8.
+type countFlag int
+
+func (f *countFlag) Type() string   { return "int" }
+func (f *countFlag) String() string { return strconv.Itoa(int(*f)) }
+
+func (f *countFlag) Set(text string) error {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if errors.Is(err, strconv.ErrRange) {
+		return errors.New("the number is too large")
+	}
+	if err != nil {
+		return errors.New("want a whole number in decimal digits, such as 4")
+	}
+	*f = countFlag(n)
+	return nil
+}
+
 // A durationFlag is a time above zero, such as 1.5s.
 type durationFlag time.Duration
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,9 +20,11 @@ func newRunCommand() *cobra.Command {
 		Long: `Run starts N copies of a program on this host, as the PEs of one shmem job.
 On a cluster, use "srun --mpi=pmi2" or MPICH's "mpiexec" instead.
 
-Lines of output stay whole. Rank 0 gets standard input. Signals are passed on, and a
-second interrupt kills the job. When a rank fails, the others have three seconds to end
-by themselves, and three more after SIGTERM. No process of the job outlives this command.
+Rank 0 gets standard input and the terminal, and its prompts are shown. Lines of output
+stay whole. Signals are passed on, and a second interrupt kills the job. When a rank
+fails, the others have three seconds to end by themselves, and three more after SIGTERM.
+What the ranks have started has as long after the last of them has ended: no process of
+the job outlives this command.
 
 The exit status is that of the first rank to fail, or 128+N if signal N ended it.`,
 		Example: `  weft run -n 4 ./program --its-own-flag
@@ -42,7 +45,7 @@ The exit status is that of the first rank to fail, or 128+N if signal N ended it
 			// An interrupt goes to the ranks, which may want to finish something first.
 			err := launch.Run(context.WithoutCancel(cmd.Context()), job)
 			if failure, ok := errors.AsType[*launch.Failure](err); ok {
-				cmd.PrintErrln("weft:", failure)
+				printUnlessBlocked(cmd, failure)
 				return exitStatus(failure.Status)
 			}
 			return err
@@ -50,7 +53,25 @@ The exit status is that of the first rank to fail, or 128+N if signal N ended it
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // What follows the program is the program's.
-	flags.IntVarP(&job.Size, "processes", "n", 0, "how many copies to start")
+	flags.VarP((*countFlag)(&job.Size), "processes", "n", "how many copies to start")
 	flags.BoolVarP(&job.Label, "label", "l", false, "start each line of output with its rank")
 	return cmd
+}
+
+// printUnlessBlocked reports a failure, but does not let a standard error that
+// nobody reads keep the command from ending on a signal.
+func printUnlessBlocked(cmd *cobra.Command, failure error) {
+	printed := make(chan struct{})
+	go func() {
+		cmd.PrintErrln("weft:", failure)
+		close(printed)
+	}()
+	select {
+	case <-printed:
+	case <-cmd.Context().Done():
+		select {
+		case <-printed:
+		case <-time.After(time.Second):
+		}
+	}
 }

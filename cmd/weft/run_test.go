@@ -3,9 +3,11 @@
 package main
 
 import (
+	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestRunPassesOnArgumentsAndInput(t *testing.T) {
@@ -25,6 +27,8 @@ func TestRunExplainsItsStatus(t *testing.T) {
 		{[]string{"-n", "2", "no-such-program"}, 1, `no-such-program.*not found`},
 		{[]string{"true"}, 2, `-n is missing`},
 		{[]string{"-n", "0", "true"}, 2, `-n 0: want a number from 1`},
+		{[]string{"-n", "0x2", "true"}, 2, `want a whole number`},
+		{[]string{"-n", "99999999999999999999", "true"}, 2, `too large`},
 		{[]string{"-n", "2"}, 2, `no program`},
 	} {
 		r := weftCommand(t, nil, append([]string{"run"}, c.args...)...)
@@ -43,5 +47,41 @@ func TestRunLetsRanksHandleASignal(t *testing.T) {
 	}
 	if got := r.wait(); got.code != 3 || got.stdout != "ready\nready\nsaved\nsaved\n" {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestRunCountsInDecimal(t *testing.T) {
+	for typed, want := range map[string]int{"010": 10, "08": 8, " 2 ": 2} {
+		if got := weftCommand(t, nil, "run", "-n", typed, "echo").stdout; len(got) != want {
+			t.Errorf("-n %q started %d ranks", typed, len(got))
+		}
+	}
+}
+
+func TestRunEndsOnASignalWhileItsOutputIsBlocked(t *testing.T) {
+	// The second job's ranks fit their output into their pipes, and end before the signal.
+	for _, script := range []string{"yes", "yes | head -c 50000"} {
+		t.Run(script, func(t *testing.T) {
+			t.Parallel()
+			unread, w, err := os.Pipe()
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer unread.Close()
+			r := newWeft(t, nil, "run", "-n", "3", "sh", "-c", script)
+			r.Stdout, r.Stderr = w, w
+			r.start()
+			w.Close()
+			if _, err := unread.Read(make([]byte, 1)); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(200 * time.Millisecond) // Any moment must work; this one finds the pipe full.
+			if err := r.Process.Signal(syscall.SIGTERM); err != nil {
+				t.Fatal(err)
+			}
+			if got := r.wait(); got.code != 128+int(syscall.SIGTERM) {
+				t.Errorf("got %+v", got)
+			}
+		})
 	}
 }

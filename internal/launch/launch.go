@@ -17,14 +17,15 @@ type Job struct {
 	Env  []string // added to this process's environment
 
 	Stdin          *os.File  // for rank 0; the others read nothing
-	Stdout, Stderr io.Writer // get whole lines; nil discards
+	Stdout, Stderr io.Writer // get whole lines, and the prompts of rank 0; nil discards
 	Label          bool      // starts each line with its rank
 
 	// Signals are passed on to every process. See [Notify].
 	Signals <-chan os.Signal
 
 	// Grace is how long the other ranks have to end by themselves after one
-	// has failed, and then again after being told to. Zero means DefaultGrace.
+	// has failed, and then again after being told to. What the ranks have started
+	// has as long once they are all gone. Zero means DefaultGrace.
 	Grace time.Duration
 
 	// Prepare, if set, may change a rank's command before it starts.
@@ -34,11 +35,16 @@ type Job struct {
 // DefaultGrace leaves the ranks of a shmem job time to report the one they lost.
 const DefaultGrace = 3 * time.Second
 
-// A Failure is the first rank that failed.
+// A Failure is the first rank that failed, or the launcher's own end by a signal.
 type Failure struct {
-	Rank   int
+	Rank   int // -1 for the launcher
 	Status int // as a shell would give it: 128 plus the number of a signal
 	how    string
 }
 
-func (f *Failure) Error() string { return fmt.Sprintf("rank %d %s", f.Rank, f.how) }
+func (f *Failure) Error() string {
+	if f.Rank < 0 {
+		return "a signal ended the job before all of its output was written"
+	}
+	return fmt.Sprintf("rank %d %s", f.Rank, f.how)
+}

@@ -103,7 +103,7 @@ func TestRanksLearnTheirPlaceAndCanSpeakPMI(t *testing.T) {
 }
 
 func TestLinesStayWhole(t *testing.T) {
-	job := shell(3, `for i in 1 2 3; do printf $PMI_RANK; sleep 0.01; done; echo; printf %0100000d 0; echo; printf end`)
+	job := shell(3, `for i in 1 2 3; do printf $PMI_RANK; sleep 0.07; done; echo; printf %0100000d 0; echo; printf end`)
 	job.Label = true
 	var want []string
 	for rank := range job.Size {
@@ -198,11 +198,70 @@ func TestContextKillsTheJob(t *testing.T) {
 }
 
 func TestWhatARankLeavesBehindIsKilled(t *testing.T) {
-	pids, err := finish(t, shell(2, `sleep 60 & echo $!`))
+	job := shell(2, `[ $PMI_RANK = 1 ] && trap '' TERM; sleep 60 & echo $!`)
+	job.Grace = 50 * time.Millisecond
+	pids, err := finish(t, job)
 	if err != nil || len(pids) != 2 {
 		t.Fatal(pids, err)
 	}
 	wantGone(t, pids)
+}
+
+func TestWhatARankStartedMayFinish(t *testing.T) {
+	dir := t.TempDir()
+	job := shell(2, `(exec <&- >&- 2>&- 3>&- 4>&-; sleep 0.2; echo done >"$DIR/$PMI_RANK") &`)
+	job.Env, job.Grace = []string{"DIR=" + dir}, time.Minute
+	wantLines(t, job)
+	for _, rank := range []string{"0", "1"} {
+		if got, err := os.ReadFile(dir + "/" + rank); string(got) != "done\n" {
+			t.Errorf("rank %s left %q, %v", rank, got, err)
+		}
+	}
+}
+
+func TestPromptIsShownAndKeepsNobodyWaitingForLong(t *testing.T) {
+	input, keys, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer input.Close()
+	defer keys.Close()
+	var out rig.Log
+	job := shell(2, `if [ $PMI_RANK = 0 ]; then printf 'How many? '; read n; echo got $n
+		else until [ -e "$GO" ]; do sleep 0.01; done; echo other; fi`)
+	shown := t.TempDir() + "/shown"
+	job.Stdin, job.Stdout, job.Env = input, &out, []string{"GO=" + shown}
+	done := make(chan error)
+	go func() { done <- Run(patient(t), job) }()
+	await := func(want string) {
+		if !rig.Eventually(20*time.Second, func() bool { return out.String() == want }) {
+			t.Errorf("the output is %q, want %q", out.String(), want)
+		}
+	}
+	await("How many?")
+	if err := os.WriteFile(shown, nil, 0o600); err != nil {
+		t.Error(err)
+	}
+	await("How many? \nother")
+	fmt.Fprintln(keys, 3)
+	await("How many? \nother\ngot 3")
+	if err := <-done; err != nil {
+		t.Error(err)
+	}
+}
+
+func TestOutputAndErrorIntoOneFileKeepTheirOrder(t *testing.T) {
+	f, err := os.Create(t.TempDir() + "/log")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	job := shell(1, `for i in $(seq 100); do echo a; echo b >&2; done`)
+	job.Stdout, job.Stderr, job.Label = f, f, true
+	err = Run(patient(t), job)
+	if got, _ := os.ReadFile(f.Name()); err != nil || string(got) != strings.Repeat("[0] a\n[0] b\n", 100) {
+		t.Errorf("got %q, %v", got, err)
+	}
 }
 
 var launcher = rig.NewRole("launcher", func(p *rig.Parent) error {

@@ -3,15 +3,12 @@
 package launch
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
-	"os/signal"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,8 +20,13 @@ const pmiFD = 3
 
 // A process is one rank. It leads a process group, so that a signal also
 // reaches what it started, and a terminal's signals reach it only once.
+//
+// The group's number stays taken until release, also after the process has
+// ended, so a signal to the group can never reach a stranger.
 type process struct {
-	pid     int // zero once it has ended
+	cmd     *exec.Cmd
+	pid     int
+	keeper  int // a member of the group that is the launcher's own, or zero
 	outputs []*output
 	ours    []io.Closer // the launcher's ends of its other descriptors
 	theirs  []*os.File  // its own ends, needed only until it has started
@@ -43,20 +45,8 @@ func (r *run) start(rank int) (err error) {
 	cmd := exec.Command(r.Args[0], r.Args[1:]...)
 	cmd.Env = append(append(os.Environ(), r.Env...), pmi.Environ(pmiFD, rank, r.Size)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	label := ""
-	if r.Label {
-		label = fmt.Sprintf("[%*d] ", len(fmt.Sprint(r.Size-1)), rank)
-	}
-	if cmd.Stdout, err = r.capture(p, r.stdout, label); err != nil {
+	if err := r.direct(p, rank, cmd); err != nil {
 		return err
-	}
-	if cmd.Stderr, err = r.capture(p, r.stderr, label); err != nil {
-		return err
-	}
-	if rank == 0 && r.Stdin != nil {
-		if cmd.Stdin, err = p.input(r.Stdin); err != nil {
-			return err
-		}
 	}
 	conn, err := p.connect(cmd)
 	if err != nil {
@@ -68,7 +58,7 @@ func (r *run) start(rank int) (err error) {
 	if err := p.startTethered(cmd); err != nil {
 		return err
 	}
-	p.pid = cmd.Process.Pid
+	p.cmd, p.pid = cmd, cmd.Process.Pid
 	r.procs = append(r.procs, p)
 	r.served.Go(func() {
 		defer conn.Close()
@@ -76,22 +66,23 @@ func (r *run) start(rank int) (err error) {
 			r.stderr.write(nil, fmt.Appendf(nil, "weft run: rank %d: %v\n", rank, err))
 		}
 	})
-	go func() { r.events <- event{rank: rank, failure: failure(rank, cmd.Wait())} }()
+	go func() {
+		status, err := p.awaitExit()
+		r.events <- event{rank: rank, failure: failure(rank, status, err)}
+	}()
 	return nil
 }
 
-func failure(rank int, err error) *Failure {
-	if err == nil {
-		return nil
-	}
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
+func failure(rank int, status syscall.WaitStatus, err error) *Failure {
+	switch {
+	case err != nil:
 		return &Failure{rank, 1, "failed: " + err.Error()}
-	}
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+	case status.Signaled():
 		return &Failure{rank, 128 + int(status.Signal()), "was ended by " + unix.SignalName(status.Signal())}
+	case status.ExitStatus() != 0:
+		return &Failure{rank, status.ExitStatus(), fmt.Sprintf("exited with status %d", status.ExitStatus())}
 	}
-	return &Failure{rank, exit.ExitCode(), fmt.Sprintf("exited with status %d", exit.ExitCode())}
+	return nil
 }
 
 // connect gives cmd its PMI socket, and returns the other end.
@@ -117,53 +108,43 @@ func (p *process) connect(cmd *exec.Cmd) (net.Conn, error) {
 	return conn, err
 }
 
-// capture returns a pipe whose lines go to s.
-func (r *run) capture(p *process, s *sink, label string) (*os.File, error) {
+// direct gives cmd its standard input, output and error.
+func (r *run) direct(p *process, rank int, cmd *exec.Cmd) (err error) {
+	if rank == 0 && r.Stdin != nil {
+		cmd.Stdin = r.Stdin
+	}
+	if cmd.Stdout, err = r.capture(p, rank, r.stdout); err != nil {
+		return err
+	}
+	if r.stderr == r.stdout {
+		cmd.Stderr = cmd.Stdout // One pipe keeps the two in the order in which they were written.
+		return nil
+	}
+	cmd.Stderr, err = r.capture(p, rank, r.stderr)
+	return err
+}
+
+// capture returns a pipe whose lines go to s. A rank that is alone and has no
+// label gets the file itself, and so can tell whether that is a terminal.
+func (r *run) capture(p *process, rank int, s *sink) (*os.File, error) {
+	if f, ok := s.w.(*os.File); ok && r.Size == 1 && !r.Label {
+		return f, nil
+	}
 	ours, theirs, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	o := &output{pipe: ours, sink: s, label: label}
+	o := &output{pipe: ours, sink: s, prompts: rank == 0}
+	if r.Label {
+		o.label = fmt.Sprintf("[%*d] ", len(fmt.Sprint(r.Size-1)), rank)
+	}
 	p.outputs, p.theirs = append(p.outputs, o), append(p.theirs, theirs)
 	r.served.Go(o.copy)
 	return theirs, nil
 }
 
-// input returns what the process should read to get stdin. A terminal serves
-// only its foreground group, so the launcher reads it on the process's behalf.
-func (p *process) input(stdin *os.File) (*os.File, error) {
-	if info, err := stdin.Stat(); err != nil || info.Mode()&os.ModeCharDevice == 0 {
-		return stdin, nil
-	}
-	theirs, ours, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	p.ours, p.theirs = append(p.ours, ours), append(p.theirs, theirs)
-	// With this, a launcher in the background gets EIO instead of being stopped.
-	signal.Ignore(syscall.SIGTTIN)
-	go func() {
-		defer ours.Close()
-		for {
-			if _, err := io.Copy(ours, stdin); !errors.Is(err, syscall.EIO) {
-				return
-			}
-			time.Sleep(200 * time.Millisecond)
-		}
-	}()
-	return theirs, nil
-}
-
 func (p *process) signal(sig syscall.Signal) {
-	if p.pid != 0 {
-		_ = syscall.Kill(-p.pid, sig) // It may have ended just now.
-	}
-}
-
-// ended kills what the process left in its group, before the number can be reused.
-func (p *process) ended() {
-	p.signal(syscall.SIGKILL)
-	p.pid = 0
+	_ = syscall.Kill(-p.pid, sig) // The group may hold only the dead.
 }
 
 func (p *process) close() {

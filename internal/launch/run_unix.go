@@ -7,8 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"runtime"
 	"sync"
 	"syscall"
@@ -16,21 +14,6 @@ import (
 
 	"github.com/weft-hpc/weft/internal/pmi"
 )
-
-// Notify catches the signals that a launcher passes on, for Job.Signals. One
-// that is ignored, as under nohup, stays ignored.
-func Notify() (signals <-chan os.Signal, stop func()) {
-	c := make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{
-		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT,
-	} {
-		if !signal.Ignored(sig) {
-			signal.Notify(c, sig)
-		}
-	}
-	return c, func() { signal.Stop(c) }
-}
 
 // An event is the end of a rank's process, or its request to end the job.
 type event struct {
@@ -47,11 +30,17 @@ type run struct {
 	procs          []*process
 	events         chan event
 	served         sync.WaitGroup // the goroutines that serve PMI and copy output
+
+	terminal    *terminal      // while rank 0 may use it
+	relayed     syscall.Signal // on its way to the launcher, and rank 0 has had it
+	lastAsked   syscall.Signal // the last that asked the job to end
+	interrupted bool           // SIGINT or SIGTERM has been passed on
 }
 
 // Run returns when every process of the job is gone, and their output written.
 // The error is a *Failure if a rank failed or aborted; an abort with status 0
-// is no error. The end of ctx kills the job.
+// is no error. The end of ctx kills the job. Output that cannot be written does
+// not keep a job that was told to end.
 func Run(ctx context.Context, job Job) error {
 	switch {
 	case job.Size < 1 || job.Size > pmi.MaxSize:
@@ -78,30 +67,41 @@ func Run(ctx context.Context, job Job) error {
 		}
 	})
 
-	var err error
-	for rank := 0; rank < job.Size && err == nil; rank++ {
-		if err = r.start(rank); err != nil {
-			err = fmt.Errorf("starting rank %d: %w", rank, err)
-			r.signal(syscall.SIGKILL)
-		}
-	}
+	err := r.startAll()
 	err = cmp.Or(err, r.supervise(ctx))
 	close(over)
+	r.awaitStragglers(ctx)
+	r.signal(syscall.SIGKILL)
 	for _, p := range r.procs {
+		p.release()
 		p.close()
 	}
-	r.served.Wait()
-	return cmp.Or(err, r.stdout.err, r.stderr.err)
+	return cmp.Or(err, r.awaitOutput(ctx, err))
 }
 
-// supervise waits for every process, and returns what first went wrong.
+func (r *run) startAll() error {
+	if r.Stdin != nil {
+		defer defaultTerminalSignals()()
+	}
+	for rank := range r.Size {
+		if err := r.start(rank); err != nil {
+			r.signal(syscall.SIGKILL)
+			return fmt.Errorf("starting rank %d: %w", rank, err)
+		}
+	}
+	if r.Stdin != nil {
+		r.terminal = watchTerminal(r.procs[0].pid)
+	}
+	return nil
+}
+
+// supervise waits for every rank, and returns what first went wrong.
 func (r *run) supervise(ctx context.Context) error {
 	var (
 		first    error
 		deadline <-chan time.Time
 		next     = syscall.SIGTERM // what the deadline brings
 		done     = ctx.Done()
-		asked    bool // by a signal, to end
 	)
 	for running := len(r.procs); running > 0; {
 		select {
@@ -110,8 +110,10 @@ func (r *run) supervise(ctx context.Context) error {
 				r.signal(syscall.SIGKILL)
 			} else {
 				running--
-				r.procs[e.rank].ended()
 				r.server.Leave(e.rank)
+			}
+			if e.rank == 0 {
+				r.returnTerminal()
 			}
 			if e.failure != nil && first == nil {
 				first, deadline = e.failure, time.After(r.Grace)
@@ -123,7 +125,9 @@ func (r *run) supervise(ctx context.Context) error {
 			first, done = cmp.Or(first, ctx.Err()), nil
 			r.signal(syscall.SIGKILL)
 		case sig := <-r.Signals:
-			asked = r.forward(sig, asked)
+			r.forward(sig.(syscall.Signal))
+		case sig, alive := <-r.terminal.signals():
+			r.witnessed(sig, alive)
 		}
 	}
 	if f, ok := errors.AsType[*Failure](first); ok && f.Status == 0 {
@@ -132,27 +136,72 @@ func (r *run) supervise(ctx context.Context) error {
 	return first
 }
 
-// forward passes a signal on. The second that asks the job to end kills it.
-func (r *run) forward(s os.Signal, asked bool) bool {
-	sig, ok := s.(syscall.Signal)
-	switch {
-	case !ok:
-	case sig == syscall.SIGTSTP:
-		r.signal(syscall.SIGSTOP)
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-	case sig != syscall.SIGINT && sig != syscall.SIGTERM:
-		r.signal(sig)
-	case asked:
-		r.signal(syscall.SIGKILL)
-	default:
-		r.signal(sig)
-		return true
+// awaitStragglers gives what the ranks have started, such as a compressor of
+// their output, the grace to end by itself, and as long again after SIGTERM.
+func (r *run) awaitStragglers(ctx context.Context) {
+	deadline, told := time.After(r.Grace), false
+	for pause := time.Millisecond; r.hasStragglers(); pause = min(2*pause, 100*time.Millisecond) {
+		select {
+		case <-time.After(pause):
+		case sig := <-r.Signals:
+			r.forward(sig.(syscall.Signal))
+		case <-ctx.Done():
+			return
+		case <-deadline:
+			if told {
+				return
+			}
+			r.served.Go(func() {
+				r.stderr.write(nil, fmt.Appendf(nil, "weft run: ending processes that outlived the ranks by %v\n", r.Grace))
+			})
+			r.signal(syscall.SIGTERM)
+			deadline, told = time.After(r.Grace), true
+		}
 	}
-	return asked
 }
 
-func (r *run) signal(sig syscall.Signal) {
+func (r *run) hasStragglers() bool {
+	groups := make(map[int]*process)
 	for _, p := range r.procs {
-		p.signal(sig)
+		groups[p.pid] = p
+	}
+	for pid, group := range living() {
+		if p := groups[group]; p != nil && pid != p.keeper {
+			return true
+		}
+	}
+	return false
+}
+
+// lastWords is how long the output of a job that was told to end may still take.
+const lastWords = time.Second
+
+// awaitOutput waits until the output is written, unless the job is told to end.
+func (r *run) awaitOutput(ctx context.Context, outcome error) error {
+	written := make(chan struct{})
+	go func() {
+		r.served.Wait()
+		close(written)
+	}()
+	var deadline <-chan time.Time
+	f, failed := errors.AsType[*Failure](outcome)
+	if r.interrupted || failed && f.Status == 128+int(r.lastAsked) {
+		deadline = time.After(lastWords)
+	}
+	for done := ctx.Done(); ; {
+		select {
+		case <-written:
+			return cmp.Or(r.stdout.err, r.stderr.err)
+		case <-deadline:
+			return cmp.Or[error](ctx.Err(), &Failure{Rank: -1, Status: 128 + int(r.lastAsked)})
+		case <-done:
+			deadline, done = time.After(lastWords), nil
+		case s := <-r.Signals:
+			if sig := s.(syscall.Signal); sig == syscall.SIGTSTP {
+				_ = syscall.Kill(syscall.Getpid(), syscall.SIGSTOP)
+			} else if asksToEnd(sig) && deadline == nil {
+				r.lastAsked, deadline = sig, time.After(lastWords)
+			}
+		}
 	}
 }

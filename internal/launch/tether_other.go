@@ -25,6 +25,7 @@ func (p *process) startTethered(cmd *exec.Cmd) error {
 	keeper.Stdin = theirs
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 	if keeper.Start() == nil { // It fails if the group has already ended.
+		p.keeper = keeper.Process.Pid
 		go func() { _ = keeper.Wait() }()
 	}
 	return nil
