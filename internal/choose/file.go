@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ var loaded = struct {
 type loadedFile struct {
 	info    fs.FileInfo // nil if it could not be examined
 	profile *Profile    // nil if it was refused
+	err     error       // and why
 }
 
 // LoadProfile returns the profile at path, or nil if there is none. A file that
@@ -38,6 +40,9 @@ type loadedFile struct {
 func LoadProfile(path string, log *slog.Logger) *Profile {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		loaded.Lock()
+		defer loaded.Unlock()
+		delete(loaded.byPath, path)
 		return nil
 	}
 	loaded.Lock()
@@ -50,12 +55,29 @@ func LoadProfile(path string, log *slog.Logger) *Profile {
 	if err == nil {
 		file.profile, err = readProfile(path, info)
 	}
+	file.err = err
 	loaded.byPath[path] = file
 	loaded.Unlock()
 	if err != nil && log != nil {
 		log.Warn("using the built-in costs; run `weft tune` to replace the profile", "profile", path, "reason", err)
 	}
 	return file.profile
+}
+
+// DescribeProfile returns path, and says so if [LoadProfile] has found no profile there.
+func DescribeProfile(path string) string {
+	if path == "" {
+		return "none"
+	}
+	loaded.Lock()
+	defer loaded.Unlock()
+	switch file, seen := loaded.byPath[path]; {
+	case !seen:
+		return path + " (not in force: there is no such file)"
+	case file.err != nil:
+		return fmt.Sprintf("%s (not in force: %v)", path, file.err)
+	}
+	return path
 }
 
 func unchanged(a, b fs.FileInfo) bool {
@@ -80,10 +102,11 @@ func readProfile(path string, info fs.FileInfo) (*Profile, error) {
 }
 
 func parseProfile(data []byte, cpu string) (*Profile, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	// The version comes first, since a newer one may give other fields new types.
 	var head struct{ Version int }
 	if err := json.Unmarshal(data, &head); err != nil {
-		return nil, fmt.Errorf("it is damaged: %w", err)
+		return nil, fmt.Errorf("it is damaged, or saved in an encoding other than UTF-8, such as UTF-16: %w", err)
 	}
 	if head.Version > profileVersion {
 		return nil, fmt.Errorf("it has version %d, newer than this release's %d", head.Version, profileVersion)

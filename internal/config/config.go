@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/choose"
 )
 
 // The variables that Resolve reads.
@@ -34,6 +36,9 @@ const (
 	EnvLanes             = "WEFT_LANES"
 	EnvReconnect         = "WEFT_RECONNECT"
 )
+
+// EnvDeviceAtomics is read by package shmem.
+const EnvDeviceAtomics = "WEFT_DEVICE_ATOMICS"
 
 // The values of settings that nobody gave.
 const (
@@ -311,7 +316,7 @@ func (s Settings) Describe() map[string]string {
 		EnvMaxBuffered:       FormatSize(s.MaxBuffered),
 		EnvLog:               levelOf(s.Logger),
 		EnvProtocol:          or(s.Protocol, automatic),
-		EnvProfile:           or(s.Profile, "none"),
+		EnvProfile:           choose.DescribeProfile(s.Profile),
 		EnvRDMA:              or(s.RDMA.String(), "defaults"),
 		EnvAcceptSecretFiles: accepted,
 		EnvShards:            count(s.Shards),

@@ -53,7 +53,7 @@ func TestVariablesAsTyped(t *testing.T) {
 		{EnvLog, " DEBUG ", "debug"},
 		{EnvLog, "off", "off"},
 		{EnvProtocol, " Rendezvous ", "rendezvous"},
-		{EnvProfile, "/Some/File.json", "/Some/File.json"},
+		{EnvProfile, "/Some/File.json", "/Some/File.json (not in force: there is no such file)"},
 		{EnvSecret, "hunter2", "set (hidden)"},
 		{EnvShards, " 010 ", "10"},
 		{EnvShards, "Auto", "automatic"},
@@ -125,6 +125,19 @@ func TestSecrets(t *testing.T) {
 	_, err := resolveWith(t, Settings{}, EnvSecret, "hunter2", EnvSecretFile, secretFile(t, "other"))
 	if err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("with both variables: %v", err)
+	}
+}
+
+func TestSecretFilesWithAMark(t *testing.T) {
+	for _, text := range []string{"\ufeff", "\ufeff\r\n", "\xff\xfe", "\xff\xfe\r\x00\n\x00", "\xfe\xff\x00\n", "\xff\xfe\x00\x00"} {
+		if _, err := ReadSecretFile(secretFile(t, text)); !strings.Contains(fmt.Sprint(err), "only a byte-order mark") {
+			t.Errorf("%q gives %v", text, err)
+		}
+	}
+	for _, text := range []string{"\ufeffword", "\xff\xfea\x00", "\xff\xff"} {
+		if got, err := ReadSecretFile(secretFile(t, text)); string(got) != text {
+			t.Errorf("%q gives %q, %v", text, got, err)
+		}
 	}
 }
 

@@ -7,9 +7,17 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 )
 
 const maxSecretFile = 64 << 10
+
+// What editors save for an empty text, which anybody could guess. Line endings
+// and marks have zero bytes in UTF-16 and UTF-32.
+var (
+	byteOrderMarks     = []string{"\ufeff", "\xff\xfe", "\xfe\xff"}
+	withoutLineEndings = strings.NewReplacer("\r", "", "\n", "", "\x00", "")
+)
 
 func (s *Settings) resolveSecrets() error {
 	if err := s.resolveSecret(); err != nil {
@@ -62,6 +70,7 @@ func (s *Settings) resolveSecret() error {
 }
 
 // ReadSecretFile returns the secret in a file, without its final line endings.
+// Every other byte belongs to it, whatever the file's encoding.
 func ReadSecretFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -77,6 +86,9 @@ func ReadSecretFile(path string) ([]byte, error) {
 	}
 	if b = trimNewlines(b); len(b) == 0 {
 		return nil, fmt.Errorf("%q is empty; want a file that holds the secret", path)
+	}
+	if slices.Contains(byteOrderMarks, withoutLineEndings.Replace(string(b))) {
+		return nil, fmt.Errorf("%q holds only a byte-order mark; want a file that holds the secret", path)
 	}
 	return b, nil
 }
