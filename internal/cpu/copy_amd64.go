@@ -7,7 +7,7 @@ import (
 )
 
 // stringFrom is the length from which a string instruction repays its start.
-const stringFrom = 2 << 10
+const stringFrom = 4 << 10
 
 // CopyShared is copy for memory that another core has been using. Ordinary stores first
 // fetch each line that they overwrite, and a string instruction does not, which makes it

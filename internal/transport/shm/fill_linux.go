@@ -8,16 +8,15 @@ import (
 
 const (
 	// streamFrom is the shortest payload for which streaming stores can pay.
-	streamFrom = 2 << 10
+	streamFrom = 4 << 10
 	// Of this many such payloads, one is timed with each kind of store.
-	trialEvery = 64
+	trialEvery = 256
 )
 
-// A filler copies long payloads into the ring. Where the two cores share a
-// cache, ordinary stores are fastest. Where they do not, each such store must
-// first fetch its line from the consumer, and streaming stores, which go to
-// memory, are twice as fast. Threads move and virtual machines hide their
-// layout, so the filler keeps trying both.
+// A filler copies long payloads into the ring. Stores that stay in the cache are
+// fastest, unless the cores share none and the processor fetches each line before it
+// overwrites it. Then streaming stores, which go to memory, are twice as fast. Threads
+// move and virtual machines hide their layout, so the filler keeps trying both.
 type filler struct {
 	count     uint32
 	streaming bool
@@ -66,7 +65,7 @@ func timeCopy(streaming bool, dst, src []byte) (nanosPerByte float64) {
 	cpu.Fence() // ordinary stores are not done until they leave the store buffer
 	nanosPerByte = float64(time.Since(start)) / float64(len(src))
 	if streaming {
-		nanosPerByte *= 1.2 // the consumer pays too, by reading from memory
+		nanosPerByte *= 1.5 // the consumer pays too, by reading from memory
 	}
 	return nanosPerByte
 }

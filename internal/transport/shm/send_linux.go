@@ -15,7 +15,7 @@ import (
 const (
 	slotsAhead = 8        // how far ahead slots are taken
 	slotGroup  = 16       // and how many at a time
-	dataGroup  = 4 << 10  // bytes taken at a time in a stream of short payloads
+	dataGroup  = 16 << 10 // bytes taken at a time in a stream of short payloads
 	maxTaken   = 12 << 10 // the longest payload whose lines are taken
 )
 
@@ -121,12 +121,10 @@ func (l *link) Commit(h transport.Header) {
 	}
 }
 
+// takeData clears whole lines, since a long run of those is taken without being fetched.
 func (l *link) takeData(start, end uint32) {
-	if end-l.dataFreed > dataSize {
-		return
-	}
-	for data := &l.out.data; start != end; start += cpu.CacheLine {
-		data[start%dataSize] = 0
+	if end-l.dataFreed <= dataSize {
+		clear(l.out.data[start%dataSize:][:end-start])
 	}
 }
 
