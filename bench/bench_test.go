@@ -168,7 +168,7 @@ func runRows(t *testing.T, n int, args ...string) {
 }
 
 func TestRowsWithoutOtherPrograms(t *testing.T) {
-	runRows(t, 5, "-rows", `^shm/(conn|alloc|idle/memory)|^tcp/rate/8B/64-gor`)
+	runRows(t, 10, "-rows", `^shm/(streams/100B|grpc|alloc|idle/memory|.*2-cores)|^tcp/(rate/8B/64-gor|puts/.*veth|sends/.*/2ms)`)
 }
 
 func TestProtocolSweep(t *testing.T) {

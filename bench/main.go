@@ -20,6 +20,8 @@ import (
 	"github.com/weft-hpc/weft/internal/perf/child"
 )
 
+const defaultDuration = 30 * time.Millisecond
+
 type options struct {
 	args       []string
 	rows, skip *regexp.Regexp
@@ -70,7 +72,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 		return err
 	})
 	f.IntVar(&o.pairs, "pairs", 9, "pairs of runs for each row")
-	f.DurationVar(&o.duration, "duration", 30*time.Millisecond, "length of one run")
+	f.DurationVar(&o.duration, "duration", defaultDuration, "length of one run")
 	f.StringVar(&o.peers, "peers", defaultPeers(), "the `directory` in which UCX and Open MPI are installed")
 	f.BoolVar(&o.list, "list", false, "list the rows and exit")
 	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")

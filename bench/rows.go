@@ -30,7 +30,8 @@ func allRows(sizes []int) []row {
 		sizeRows(sizes),
 		otherRows(),
 		shmemRows(),
-		connRows(),
+		serviceRows(),
+		networkRows(),
 		scalingRows(),
 	)
 }

@@ -10,12 +10,13 @@ import (
 
 // scalingRows compare weft under load with weft at ease, and measure what it costs when idle.
 func scalingRows() []row {
-	var rows []row
+	rows := coresRows()
 	for _, transport := range transports {
 		latency, stream := at(perf.Latency, 8).on(transport), at(perf.Rate, 8).on(transport)
 		rows = append(rows,
 			endpointsRow(latency, 1000),
 			goroutinesRow(stream, 64), goroutinesRow(stream.unpin(), 64))
+		rows = append(rows, releaseRows(transport)...)
 		rows = append(rows, costRows(transport)...)
 	}
 	return grouped("Scaling and idle cost", rows)

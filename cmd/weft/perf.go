@@ -70,8 +70,9 @@ Tests:` + tests.String(),
 	o.memory.addTo(cmd, "memory", "keep the buffers in this kind of memory")
 	f.BoolVar(&o.spec.Fresh, "fresh", false, "rewrite the buffer before each send or put")
 	f.BoolVar(&o.spec.Verify, "verify", false, "check every byte that arrives; the figures include the checking")
-	f.IntVar(&o.spec.Goroutines, "goroutines", 1, "run this many goroutines a side, on one endpoint")
-	f.IntVar(&o.spec.IdleEndpoints, "idle-endpoints", 0, fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))
+	o.spec.Goroutines = 1
+	f.Var((*countFlag)(&o.spec.Goroutines), "goroutines", "run this many goroutines a side, on one endpoint")
+	f.Var((*countFlag)(&o.spec.IdleEndpoints), "idle-endpoints", fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))
 	f.Var(&o.bulk, "bulk", "meanwhile send messages of this size on the same endpoint")
 	f.Var(&o.pause, "pause", "wait this long between the round trips of latency")
 	f.Var(&o.cpus, "cpus", "pin the two processes to these cores, such as 0,1")

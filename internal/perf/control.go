@@ -80,7 +80,7 @@ func decodeControl[T control](b []byte) (v T, err error) {
 // usage answers an order for CPU or Resident, about this process.
 func (o order) usage() (int64, error) {
 	if o.CPU {
-		return cpuNanos()
+		return CPUNanos()
 	}
 	return residentBytes()
 }

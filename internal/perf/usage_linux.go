@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cpuNanos returns the processor time that all of this process's threads have used.
-func cpuNanos() (int64, error) {
+// CPUNanos returns the processor time that all of this process's threads have used.
+func CPUNanos() (int64, error) {
 	var t unix.Timespec
 	err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t)
 	return t.Nano(), err

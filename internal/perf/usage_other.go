@@ -6,6 +6,7 @@ import "errors"
 
 var errNoUsage = errors.New("the idle test needs Linux")
 
-func cpuNanos() (int64, error) { return 0, errNoUsage }
+// CPUNanos needs Linux.
+func CPUNanos() (int64, error) { return 0, errNoUsage }
 
 func residentBytes() (int64, error) { return 0, errNoUsage }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"time"
 )
@@ -18,6 +19,7 @@ const AnyCPU = -1
 type Options struct {
 	CPU        int      // the core to confine it to, or AnyCPU
 	Env        []string // entries to add to this process's environment
+	Launcher   []string // if set, a command that becomes the child, such as nsenter
 	CPUProfile string   // if set, the file to which it writes a CPU profile
 }
 
@@ -33,7 +35,8 @@ func Start(role string, opts Options) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self)
+	args := append(slices.Clone(opts.Launcher), self)
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(append(os.Environ(), opts.Env...), Role(role), envProfile+"="+opts.CPUProfile)
 	cmd.Stderr = os.Stderr
 	stdin, err := cmd.StdinPipe()
