@@ -136,7 +136,7 @@ func TestOnlyTheWinnerIsAdmitted(t *testing.T) {
 		}
 	})
 	targets := append([]string{stranger.Addr().String()}, slices.Repeat([]string{gate.Addr().String()}, 3)...)
-	h, err := a.race(t.Context(), b.ID(), targets)
+	h, err := a.race(t.Context(), route{targets: targets, stagger: dialStringStagger, id: &b.id})
 	check(t, err)
 	defer h.close()
 	check(t, h.send(message{kind: kindBegin}))

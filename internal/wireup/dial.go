@@ -1,10 +1,12 @@
 package wireup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"syscall"
 	"time"
@@ -12,11 +14,25 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// stagger is each address's head start on the next, so that a dial usually
-// costs the listener one connection.
-const stagger = 20 * time.Millisecond
+// Each address has a head start on the next, so that a dial usually costs the
+// listener one connection. Those of a dial string are all the same worker's and
+// many lead nowhere; those of a name are in order of preference, as for package net.
+const (
+	dialStringStagger = 20 * time.Millisecond
+	nameStagger       = 250 * time.Millisecond
+)
+
+// maxTries bounds how often one address is tried in a dial.
+const maxTries = 4
 
 var errSilent = errors.New("no answer in time")
+
+// A timeoutError is a [net.Error] for a dial that has used up PeerTimeout.
+type timeoutError struct{ error }
+
+func (e timeoutError) Unwrap() error { return e.error }
+func (timeoutError) Timeout() bool   { return true }
+func (timeoutError) Temporary() bool { return true }
 
 // Dial connects to host:port or to a dial string. Besides ctx, PeerTimeout
 // bounds it, though never to less than a few seconds.
@@ -44,13 +60,21 @@ func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, err
 	case n.ctx.Err() != nil:
 		err = transport.ErrClosed
 	case errors.Is(context.Cause(bounded), errSilent) && !errors.Is(err, transport.ErrAuth) && !errors.Is(err, transport.ErrVersion):
-		err = fmt.Errorf("%w: not connected after %v; a firewall may drop the packets, or the peer may be stopped",
-			transport.ErrPeerLost, limit)
+		err = timeoutError{fmt.Errorf("%w: not connected after %v; a firewall may drop the packets, or the peer may be stopped",
+			transport.ErrPeerLost, limit)}
+	}
+	if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, transport.ErrClosed) {
+		n.events.count(keyDialsFailed)
 	}
 	return peer, link, err
 }
 
 func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, error) {
+	endTurn, err := n.turns.take(ctx, addr, n.limits.turns)
+	if err != nil {
+		return Peer{}, nil, err
+	}
+	defer endTurn()
 	h, err := n.reach(ctx, addr)
 	if err != nil {
 		return Peer{}, nil, err
@@ -60,6 +84,7 @@ func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, err
 		link, err = h.negotiate(ctx)
 	}
 	if err == nil {
+		endTurn() // The listener's Admit may take its time.
 		_, _, err = h.receive(kindWelcome)
 	}
 	if err == nil && !h.detach() {
@@ -70,28 +95,74 @@ func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, err
 		h.close()
 		return Peer{}, nil, err
 	}
-	link, err = h.finish(link)
+	if link, err = h.finish(link); err == nil {
+		h.noteFallbacks()
+	}
 	return h.peer, link, err
+}
+
+// A route says where to dial, and who must answer.
+type route struct {
+	targets []string // host:port, best first
+	stagger time.Duration
+	id      *[16]byte // of the worker, if it is known
+	name    string    // of the host, if one was dialled
 }
 
 // reach returns an authenticated connection that ends with ctx.
 func (n *Node) reach(ctx context.Context, addr string) (*handshake, error) {
-	if !strings.HasPrefix(addr, dialPrefix) {
-		if _, _, err := net.SplitHostPort(addr); err != nil {
-			return nil, fmt.Errorf("%w; want host:port, [IPv6]:port or a listener's dial string", err)
-		}
-		a := n.attempt(ctx, addr, nil)
-		return a.h, a.err
-	}
-	d, err := parseDialString(addr)
+	r, err := n.routeTo(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
-	h, err := n.race(ctx, d.id, n.networks.targets(d))
+	if r.id == nil && len(r.targets) == 1 {
+		a := n.attempt(ctx, r, r.targets[0])
+		return a.h, a.err
+	}
+	h, err := n.race(ctx, r)
 	if err == nil {
 		h.watch(ctx)
 	}
 	return h, err
+}
+
+func (n *Node) routeTo(ctx context.Context, addr string) (route, error) {
+	if strings.HasPrefix(addr, dialPrefix) {
+		d, err := parseDialString(addr)
+		return route{targets: n.networks.targets(d), stagger: dialStringStagger, id: &d.id}, err
+	}
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return route{}, fmt.Errorf("%w; want host:port, [IPv6]:port or a listener's dial string", err)
+	}
+	if _, err := netip.ParseAddr(host); err == nil || host == "" {
+		return route{targets: []string{addr}}, nil
+	}
+	ips, err := n.lookup(ctx, host)
+	if err != nil {
+		return route{}, &net.OpError{Op: "dial", Net: "tcp", Err: err}
+	}
+	r := route{stagger: nameStagger, name: host}
+	for _, ip := range alternateFamilies(ips) {
+		r.targets = append(r.targets, net.JoinHostPort(ip.String(), port))
+	}
+	return r, nil
+}
+
+// alternateFamilies lets IPv4 and IPv6 take turns, since one often fails as a whole.
+func alternateFamilies(ips []net.IPAddr) []net.IPAddr {
+	var first, second, all []net.IPAddr
+	for _, ip := range ips {
+		if (ip.IP.To4() == nil) == (ips[0].IP.To4() == nil) {
+			first = append(first, ip)
+		} else {
+			second = append(second, ip)
+		}
+	}
+	for ; len(first) > 0; first, second = second, first[1:] {
+		all = append(all, first[0])
+	}
+	return append(all, second...)
 }
 
 // An attempt is the outcome of connecting to one address and authenticating.
@@ -102,7 +173,25 @@ type attempt struct {
 	found bool // the wanted worker answered, so its other addresses would say the same
 }
 
-func (n *Node) attempt(ctx context.Context, addr string, want *[16]byte) attempt {
+// attempt tries again where a listener may have lost patience with this side,
+// which happens when either is very busy. Nothing has been admitted by then.
+func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
+	mark := true
+	for try := 1; ; try++ {
+		began := time.Now()
+		a := n.attemptOnce(ctx, r, addr, mark)
+		dropped := errors.Is(a.err, transport.ErrPeerLost) || errors.Is(a.err, errForeign)
+		switch {
+		case errors.Is(a.err, errMarkRefused):
+			mark = false
+		case !dropped || time.Since(began) < n.limits.grace || try >= maxTries || ctx.Err() != nil:
+			return a
+		}
+		n.log.Debug("dialling again", "address", addr, "reason", a.err)
+	}
+}
+
+func (n *Node) attemptOnce(ctx context.Context, r route, addr string, mark bool) attempt {
 	dialer := net.Dialer{KeepAlive: -1} // the engine has its own keepalives
 	conn, err := dialer.DialContext(ctx, "tcp", addr)
 	if errors.Is(err, syscall.ECONNRESET) {
@@ -114,21 +203,22 @@ func (n *Node) attempt(ctx context.Context, addr string, want *[16]byte) attempt
 	h := n.newHandshake(ctx, conn, true)
 	host, _, _ := net.SplitHostPort(addr)
 	if err = n.networks.check(conn.LocalAddr()); err == nil {
-		err = h.secure(host)
+		err = h.secureDialler(cmp.Or(r.name, host), mark)
 	}
 	if err == nil {
-		err = h.greetListener(want)
+		err = h.greetListener(r.id)
 	}
 	if err != nil {
 		h.close()
-		return attempt{addr: addr, err: err, found: want != nil && h.peer.ID == *want && errors.Is(err, transport.ErrAuth)}
+		return attempt{addr: addr, err: err, found: r.id != nil && h.peer.ID == *r.id && errors.Is(err, transport.ErrAuth)}
 	}
 	return attempt{addr: addr, h: h}
 }
 
-// race returns the first connection to authenticate as the worker id, detached.
-// The others end before they begin, so the listener never admits them.
-func (n *Node) race(ctx context.Context, id [16]byte, targets []string) (*handshake, error) {
+// race returns the first connection to authenticate, detached. The others end
+// before they begin, so no listener admits them.
+func (n *Node) race(ctx context.Context, r route) (*handshake, error) {
+	targets := r.targets
 	ctx, cancel := context.WithCancel(ctx)
 	results, running := make(chan attempt, len(targets)), 0
 	defer func() {
@@ -139,14 +229,14 @@ func (n *Node) race(ctx context.Context, id [16]byte, targets []string) (*handsh
 			}
 		}
 	}()
-	next := time.NewTimer(stagger)
+	next := time.NewTimer(r.stagger)
 	defer next.Stop()
 	var failures error
 	for len(targets) > 0 || running > 0 {
 		if len(targets) > 0 {
-			go func(addr string) { results <- n.attempt(ctx, addr, &id) }(targets[0])
+			go func(addr string) { results <- n.attempt(ctx, r, addr) }(targets[0])
 			targets, running = targets[1:], running+1
-			next.Reset(stagger)
+			next.Reset(r.stagger)
 		}
 		select {
 		case <-next.C:

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -18,6 +20,11 @@ import (
 const (
 	labelDialler  = "dialler proof"
 	labelListener = "listener proof"
+)
+
+const (
+	reasonSecrets = "the two sides' secrets differ"
+	secretsHint   = "if they look alike, one may be in a file saved with a byte-order mark or as UTF-16, or have a space: every byte counts"
 )
 
 var errStranger = fmt.Errorf("%w: another worker answers there, not the one in the dial string", transport.ErrAuth)
@@ -33,11 +40,20 @@ type handshake struct {
 	mine, theirs hello
 	peer         Peer
 	key          []byte // known to both sides and bound to this handshake
+	fallbacks    []fallback
+
+	heard   bool // the peer has sent something
+	earnest bool // it has sent a whole hello, of weft or of TLS
+
+	// known is called before the last message of the listener's greeting, so a
+	// dialler that has got that is never dropped as a stranger.
+	known     func()
+	admission // on a listener
 }
 
 // newHandshake takes over conn, and closes it if ctx ends before [handshake.detach].
 func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *handshake {
-	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn}
+	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn, known: func() {}}
 	h.watch(ctx)
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
 	h.mine = hello{
@@ -83,6 +99,8 @@ func (h *handshake) receive(want kind) (message, []byte, error) {
 	case err != nil:
 		err = lost(err)
 	case m.kind == want:
+	case m.kind == kindRefusal && m.fields[tagBusy] != nil:
+		err = ErrBusy
 	case m.kind == kindRefusal:
 		err = fmt.Errorf("%w: %s", transport.ErrAuth, m.reason())
 	case m.kind == kindDiallerHello && h.dialler, m.kind == kindListenerHello && !h.dialler:
@@ -102,11 +120,12 @@ func (h *handshake) refuse(first []byte, reason string) error {
 // readHello reads the peer's preamble and hello, and returns their bytes.
 func (h *handshake) readHello(want kind) ([]byte, error) {
 	var preamble [preambleLen]byte
-	if _, err := io.ReadFull(h.conn, preamble[:]); err != nil {
+	n, err := io.ReadFull(h.conn, preamble[:])
+	if h.heard = n > 0; err != nil {
 		return nil, lost(err)
 	}
 	if !h.dialler && looksLikeTLS(preamble[:]) {
-		return nil, h.refuse(spoken.preamble(), reasonDiallerTLS)
+		return nil, because(causeTLS, h.refuse(spoken.preamble(), reasonDiallerTLS))
 	}
 	version, err := agreeVersion(preamble)
 	if err != nil {
@@ -119,6 +138,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	if h.theirs, err = parseHello(m); err != nil {
 		return nil, err
 	}
+	h.earnest = true
 	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
 	h.peer.Version, h.peer.Features = version, h.mine.features&h.theirs.features
 	return append(preamble[:], raw...), nil
@@ -138,7 +158,7 @@ func (h *handshake) greetListener(want *[16]byte) error {
 	if want != nil && h.theirs.id != *want {
 		return errStranger
 	}
-	if err := h.deriveKey(sent, got); err != nil || !h.mine.secret {
+	if err := h.deriveKey(h.node.settings.Secret, sent, got); err != nil || !h.mine.secret {
 		return err
 	}
 	// The dialler proves first, so that merely connecting to a listener yields
@@ -147,6 +167,9 @@ func (h *handshake) greetListener(want *[16]byte) error {
 		return err
 	}
 	m, _, err := h.receive(kindProof)
+	if errors.Is(err, transport.ErrAuth) && strings.HasSuffix(err.Error(), reasonSecrets) {
+		return fmt.Errorf("%w; %s", err, secretsHint)
+	}
 	if err == nil && !hmac.Equal(m.fields[tagData], h.derive(labelListener)) {
 		return fmt.Errorf("%w: the listener does not know the secret", transport.ErrAuth)
 	}
@@ -163,41 +186,50 @@ func (h *handshake) greetDialler() error {
 		return err
 	}
 	sent := append(spoken.preamble(), h.mine.message(kindListenerHello).encode()...)
+	if !h.mine.secret {
+		h.known()
+	}
 	if err := h.write(sent); err != nil {
 		return err
 	}
-	if err := h.deriveKey(got, sent); err != nil || !h.mine.secret {
+	if err := h.deriveKey(h.node.settings.Secret, got, sent); err != nil || !h.mine.secret {
 		return err
 	}
 	m, _, err := h.receive(kindProof)
 	if err != nil {
 		return err
 	}
-	if !hmac.Equal(m.fields[tagData], h.derive(labelDialler)) {
-		return h.refuse(nil, "the two sides' secrets differ")
+	for _, secret := range slices.Concat([][]byte{h.node.settings.Secret}, h.node.settings.AcceptSecrets) {
+		if err := h.deriveKey(secret, got, sent); err != nil {
+			return err
+		}
+		if hmac.Equal(m.fields[tagData], h.derive(labelDialler)) {
+			h.known()
+			return h.send(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
+		}
 	}
-	return h.send(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
+	return because(causeSecret, fmt.Errorf("%w; %s", h.refuse(nil, reasonSecrets), secretsHint))
 }
 
 // deriveKey binds the secret to both hellos and to the TLS session. Each side
 // sees from the hellos when only one has a secret, so neither tells the other.
-func (h *handshake) deriveKey(fromDialler, fromListener []byte) error {
+func (h *handshake) deriveKey(secret, fromDialler, fromListener []byte) error {
 	if h.mine.secret != h.theirs.secret {
 		with, without := "listener", "dialler"
 		if h.mine.secret == h.dialler {
 			with, without = without, with
 		}
-		return fmt.Errorf("%w: the %s has a secret and the %s has none; give both the same Secret or WEFT_SECRET",
-			transport.ErrAuth, with, without)
+		return because(causeSecret, fmt.Errorf("%w: the %s has a secret and the %s has none; give both the same Secret or WEFT_SECRET",
+			transport.ErrAuth, with, without))
 	}
 	var session []byte
 	if h.mine.secret && h.peer.TLS != nil {
 		var err error
 		if session, err = h.peer.TLS.ExportKeyingMaterial("EXPORTER-weft", nil, sha256.Size); err != nil {
-			return fmt.Errorf("%w: the secret cannot be bound to this TLS session: %w", transport.ErrAuth, err)
+			return because(causeTLS, fmt.Errorf("%w: the secret cannot be bound to this TLS session: %w", transport.ErrAuth, err))
 		}
 	}
-	h.key = mac(h.node.settings.Secret, fromDialler, fromListener, session)
+	h.key = mac(secret, fromDialler, fromListener, session)
 	return nil
 }
 

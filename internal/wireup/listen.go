@@ -1,15 +1,14 @@
 package wireup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
@@ -20,7 +19,7 @@ import (
 type Listener struct {
 	node       *Node
 	ln         net.Listener
-	admit      func(Peer) (start func(transport.Link), err error)
+	admit      Admit
 	dialString string
 	strangers  strangers
 
@@ -30,12 +29,7 @@ type Listener struct {
 }
 
 // Listen accepts connections at host:port.
-//
-// It calls admit, concurrently and without the set's lock, for each peer that
-// has authenticated and proved a transport. Unless admit fails it then calls
-// start once: with the link, or with nil if the handshake failed after all or
-// the listener closed. A call of start may come after [Listener.Close].
-func (n *Node) Listen(addr string, admit func(Peer) (start func(transport.Link), err error)) (*Listener, error) {
+func (n *Node) Listen(addr string, admit Admit) (*Listener, error) {
 	if err := n.enter(); err != nil {
 		return nil, err
 	}
@@ -44,11 +38,24 @@ func (n *Node) Listen(addr string, admit func(Peer) (start func(transport.Link),
 	if err != nil {
 		return nil, err
 	}
+	return n.serve(ln, admit), nil
+}
+
+func (n *Node) serve(ln net.Listener, admit Admit) *Listener {
 	l := &Listener{node: n, ln: ln, admit: admit, dialString: n.dialStringFor(ln.Addr()).String()}
 	l.ctx, l.cancel = context.WithCancel(n.ctx)
 	n.log.Debug("listening", "address", ln.Addr(), "dial", l.dialString)
 	n.running.Go(l.acceptAll)
-	return l, nil
+	return l
+}
+
+// checkExposure fails if anybody could connect at a local address.
+func (n *Node) checkExposure(local net.Addr) error {
+	if s := n.settings; ipOf(local).IsLoopback() || s.Secret != nil || s.TLS != nil || s.Insecure {
+		return nil
+	}
+	return fmt.Errorf("%q reaches beyond loopback, where anyone could connect: "+
+		"set Config.Secret (%s) or Config.TLS, or Config.Insecure on a trusted network", local, config.EnvSecret)
 }
 
 func (n *Node) bind(addr string) (net.Listener, error) {
@@ -56,12 +63,7 @@ func (n *Node) bind(addr string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; want host:port or [IPv6]:port", err)
 	}
-	s := n.settings
-	if !at.IP.IsLoopback() && s.Secret == nil && s.TLS == nil && !s.Insecure {
-		return nil, fmt.Errorf("%q reaches beyond loopback, where anyone could connect: "+
-			"set Config.Secret (%s) or Config.TLS, or Config.Insecure on a trusted network", addr, config.EnvSecret)
-	}
-	if err := checkServerTLS(s.TLS); err != nil {
+	if err := cmp.Or(n.checkExposure(at), checkServerTLS(n.settings.TLS)); err != nil {
 		return nil, err
 	}
 	if at.IP != nil && !at.IP.IsUnspecified() {
@@ -80,7 +82,8 @@ func (n *Node) bind(addr string) (net.Listener, error) {
 
 func (n *Node) dialStringFor(at net.Addr) dialString {
 	addr := ipOf(at)
-	d := dialString{id: n.id, port: uint16(at.(*net.TCPAddr).Port), addrs: []netip.Addr{addr}}
+	tcp, _ := at.(*net.TCPAddr)
+	d := dialString{id: n.id, port: tcp.AddrPort().Port(), addrs: []netip.Addr{addr}}
 	if !addr.IsUnspecified() {
 		return d
 	}
@@ -103,9 +106,9 @@ func (l *Listener) Close() error {
 	if l.closed.Swap(true) {
 		return transport.ErrClosed
 	}
-	l.cancel()
-	_ = l.ln.Close()
-	return nil
+	// Closing comes first, so that its result is not that of acceptAll's second try.
+	defer l.cancel()
+	return l.ln.Close()
 }
 
 func (l *Listener) acceptAll() {
@@ -133,6 +136,9 @@ func (l *Listener) acceptAll() {
 			l.node.running.Go(func() { l.serve(conn, known) })
 			continue
 		}
+		if errors.Is(err, net.ErrClosed) {
+			l.cancel()
+		}
 		if l.ctx.Err() == nil && time.Since(warned) > warnEvery {
 			warned = time.Now()
 			l.node.log.Warn("cannot accept connections for now", "address", l.Addr(), "error", err)
@@ -155,21 +161,28 @@ func (l *Listener) sleep(d time.Duration) {
 func (l *Listener) serve(conn net.Conn, known func()) {
 	defer known()
 	h := l.node.newHandshake(l.ctx, conn, false)
+	h.listener, h.known = l, known
 	err := l.greet(h)
+	// A health check leaves before its first byte, and a dialler that has raced
+	// several addresses leaves all but one before it begins.
+	expected := !h.heard && !h.earnest
 	if err == nil {
-		known()
+		_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.negotiate))
+		_, _, err = h.receive(kindBegin)
+		expected = err != nil
+	}
+	if err == nil {
 		err = l.connect(h)
 	}
 	if err == nil {
 		return
 	}
-	level := slog.LevelDebug
-	refused := errors.Is(err, transport.ErrAuth) || errors.Is(err, transport.ErrVersion)
-	if refused {
-		level = slog.LevelInfo
+	if l.ctx.Err() != nil || expected && causeOf(err) == causeAbandoned {
+		l.node.log.Debug("handshake not finished", "peer", h.peer.Remote, "error", err)
+	} else {
+		h.noteFailure(err)
 	}
-	l.node.log.Log(l.ctx, level, "handshake failed", "peer", h.peer.Remote, "error", err)
-	if refused {
+	if errors.Is(err, transport.ErrAuth) || errors.Is(err, transport.ErrVersion) || errors.Is(err, ErrBusy) {
 		h.linger()
 	}
 	h.close()
@@ -178,71 +191,38 @@ func (l *Listener) serve(conn net.Conn, known func()) {
 func (l *Listener) greet(h *handshake) error {
 	_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.greet))
 	if err := l.node.networks.check(h.peer.Local); err != nil {
-		return err
+		return because(causeAddress, err)
 	}
-	if err := h.secure(""); err != nil {
+	// Listen has checked this, but Upgrade must go on serving other clients.
+	if err := l.node.checkExposure(h.peer.Local); err != nil {
+		return because(causeAddress, h.refuse(spoken.preamble(), err.Error()))
+	}
+	if err := h.secureListener(); err != nil {
 		return err
 	}
 	return h.greetDialler()
 }
 
-// connect takes an authenticated peer through to start.
+// connect takes a peer that has begun through to start.
 func (l *Listener) connect(h *handshake) error {
-	limit := l.node.limits.negotiate
-	_ = h.raw.SetDeadline(time.Now().Add(limit))
-	if _, _, err := h.receive(kindBegin); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(l.ctx, limit)
+	defer h.settle(nil)
+	ctx, cancel := context.WithTimeout(l.ctx, l.node.limits.negotiate)
 	defer cancel()
 	link, err := h.negotiate(ctx)
+	if err == nil {
+		err = h.admit()
+	}
+	if err == nil && !h.detach() {
+		err = transport.ErrClosed
+	}
 	if err != nil {
+		l.node.closeLink(link)
 		return err
 	}
-	start, err := l.ask(h.peer)
-	_ = h.raw.SetDeadline(time.Now().Add(limit))
-	if err != nil {
-		l.node.closeLink(link)
-		if l.ctx.Err() != nil {
-			return transport.ErrClosed
-		}
-		// The application's reason may tell more than a refused peer should learn.
-		return fmt.Errorf("%w: %w", h.refuse(nil, "the listener did not admit the dialler"), err)
+	_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.negotiate))
+	if link, err = h.welcome(link); err == nil {
+		h.noteFallbacks()
 	}
-	if !h.detach() {
-		l.node.closeLink(link)
-		start(nil)
-		return transport.ErrClosed
-	}
-	link, err = h.welcome(link)
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-		l.node.log.Warn("cannot finish a connection", "peer", h.peer.Remote, "error", err)
-	}
-	start(link)
+	h.settle(link)
 	return err
-}
-
-// ask calls admit on a goroutine of its own, which closing can leave behind.
-func (l *Listener) ask(peer Peer) (func(transport.Link), error) {
-	type verdict struct {
-		start func(transport.Link)
-		err   error
-	}
-	answer := make(chan verdict)
-	go func() {
-		start, err := l.admit(peer)
-		select {
-		case answer <- verdict{start, err}:
-		case <-l.ctx.Done():
-			if err == nil {
-				start(nil)
-			}
-		}
-	}()
-	select {
-	case v := <-answer:
-		return v.start, v.err
-	case <-l.ctx.Done():
-		return nil, transport.ErrClosed
-	}
 }

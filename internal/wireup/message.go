@@ -26,7 +26,12 @@ const (
 	maxReason   = 512
 )
 
-var errForeign = fmt.Errorf("%w: it does not speak weft", transport.ErrProtocol)
+var (
+	errForeign = fmt.Errorf("%w: it does not speak weft", transport.ErrProtocol)
+
+	// This does not wrap io.EOF, which to weft's callers means an orderly close.
+	errHungUp = fmt.Errorf("%w: it closed the connection during the handshake", transport.ErrPeerLost)
+)
 
 // versions is a range of wire versions.
 type versions struct{ oldest, newest uint16 }
@@ -80,6 +85,7 @@ const (
 	tagData
 	tagReason
 	tagFeatures // u64 of bits, and perhaps more; absent if there are none
+	tagBusy     // empty; present in a refusal that is for lack of room
 	tagEnd
 )
 
@@ -208,8 +214,7 @@ func lost(err error) error {
 	case isAlert(err):
 		return fmt.Errorf("%w: the peer rejected this side's TLS: %w", transport.ErrAuth, err)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		// Not wrapped: to weft's callers io.EOF means an orderly close.
-		return fmt.Errorf("%w: it closed the connection during the handshake", transport.ErrPeerLost)
+		return errHungUp
 	}
 	return fmt.Errorf("%w during the handshake: %w", transport.ErrPeerLost, err)
 }

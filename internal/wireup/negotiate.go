@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -21,9 +23,13 @@ var ranked = []string{nameSHM, nameRC, nameTCP}
 
 // offered returns the transports of the wire that the settings allow.
 func (n *Node) offered() []string {
-	return slices.DeleteFunc(slices.Clone(ranked), func(name string) bool {
+	names := slices.DeleteFunc(slices.Clone(ranked), func(name string) bool {
 		return n.excluded(name) != nil && (name != nameRC || n.excluded(nameMLX5) != nil)
 	})
+	if i := slices.Index(names, nameSHM); i >= 0 && n.settings.SocketDir != "" {
+		names = slices.Insert(names, i+1, nameSHMDir)
+	}
+	return names
 }
 
 // A declined error means that both sides have given up one transport, and are
@@ -100,8 +106,8 @@ func (h *handshake) candidates() []string {
 func (h *handshake) negotiate(ctx context.Context) (transport.Link, error) {
 	names := h.candidates()
 	if names == nil {
-		return nil, fmt.Errorf("no transport in common: this side allows %s and the peer %s",
-			strings.Join(h.mine.transports, ","), strings.Join(h.theirs.transports, ","))
+		return nil, because(causeTransport, fmt.Errorf("no transport in common: this side allows %s and the peer %s",
+			strings.Join(h.mine.transports, ","), strings.Join(h.theirs.transports, ",")))
 	}
 	h.logExcluded(names)
 	var failures error
@@ -112,12 +118,16 @@ func (h *handshake) negotiate(ctx context.Context) (transport.Link, error) {
 		)
 		switch h.peer.Transport = name; name {
 		case nameSHM:
-			link, err = h.trySHM(ctx)
+			link, err = h.trySHM(ctx, false)
+		case nameSHMDir:
+			h.peer.Transport = nameSHM
+			link, err = h.trySHM(ctx, true)
 		case nameRC:
 			link, err = h.tryRDMA(ctx, i == len(names)-1)
 		}
 		if err == nil {
 			h.logChosen(names[i+1:])
+			h.fallbacks = slices.DeleteFunc(h.fallbacks, func(f fallback) bool { return f.name == h.peer.Transport })
 			return link, nil
 		}
 		h.node.closeLink(link)
@@ -125,9 +135,41 @@ func (h *handshake) negotiate(ctx context.Context) (transport.Link, error) {
 			return nil, err
 		}
 		h.logUnused(name, err.Error())
+		h.addFallback(name, err)
 		failures = appendError(failures, fmt.Errorf("%s: %w", name, err))
 	}
-	return nil, fmt.Errorf("no transport that both sides allow works: %w", failures)
+	return nil, because(causeTransport, fmt.Errorf("no transport that both sides allow works: %w", failures))
+}
+
+// addFallback remembers a declined transport, unless nobody could have expected it to work.
+func (h *handshake) addFallback(name string, err error) {
+	switch last := len(h.fallbacks) - 1; {
+	case name == nameSHMDir:
+		if last >= 0 {
+			h.fallbacks[last].err = appendError(h.fallbacks[last].err, err)
+		}
+	case name == nameSHM && (strings.HasSuffix(err.Error(), reasonElsewhere) || strings.HasSuffix(err.Error(), reasonNeedsLinux)):
+	case name == nameRC && !h.node.hasRDMA():
+	default:
+		h.fallbacks = append(h.fallbacks, fallback{name, err})
+	}
+}
+
+// The reasons for which shm is declined between hosts. They cross the wire, and
+// the first release gives them in these words too.
+const (
+	reasonElsewhere  = "the two sides are on different hosts or in different network namespaces"
+	reasonNeedsLinux = "shared memory needs Linux"
+)
+
+// hasRDMA reports whether this host has an RDMA port that is up, whether or not
+// this build can drive it.
+func (n *Node) hasRDMA() bool {
+	states, _ := filepath.Glob("/sys/class/infiniband/*/ports/*/state")
+	return slices.ContainsFunc(states, func(path string) bool {
+		state, _ := os.ReadFile(path)
+		return strings.HasPrefix(string(state), "4:") // IBV_PORT_ACTIVE
+	})
 }
 
 // appendError is errors.Join on one line.

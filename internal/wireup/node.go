@@ -39,18 +39,22 @@ type Node struct {
 	// the engine's, which sets them before the first Dial or Listen.
 	Features uint64
 
-	settings config.Settings
-	set      *poll.Set
-	log      *slog.Logger
-	id       [16]byte
-	networks interfaceSet
-	limits   limits
-	device   device
+	settings  config.Settings
+	set       *poll.Set
+	log       *slog.Logger
+	id        [16]byte
+	networks  interfaceSet
+	limits    limits
+	device    device
+	events    events
+	lookup    func(ctx context.Context, host string) ([]net.IPAddr, error)
+	serverTLS *tls.Config
 
 	mu      sync.Mutex // orders running.Add before running.Wait
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	turns   turns
 }
 
 // limits bound what connecting may cost.
@@ -59,8 +63,9 @@ type limits struct {
 	greet     time.Duration // from accepting a connection until it has authenticated
 	negotiate time.Duration // from then until the transport is proved
 	prove     time.Duration // waiting for a transport that another could replace
-	grace     time.Duration // how long a stranger is safe from being dropped for room
+	grace     time.Duration // how long a stranger is safe from being dropped for room, or taken for another protocol's client
 	strangers int           // connections of one listener that have not authenticated
+	turns     int           // handshakes under way with one address
 }
 
 var defaultLimits = limits{
@@ -70,18 +75,26 @@ var defaultLimits = limits{
 	prove:     2 * time.Second,
 	grace:     500 * time.Millisecond,
 	strangers: 2048,
+	turns:     256,
 }
 
 // New returns a node for resolved settings. It fails if Transports names only
 // what cannot work here, or Interfaces only what does not exist.
 func New(s config.Settings, set *poll.Set) (*Node, error) {
-	n := &Node{settings: s, set: set, log: s.Logger, limits: defaultLimits}
+	n := &Node{settings: s, set: set, log: s.Logger, limits: defaultLimits, serverTLS: serverTLS(s.TLS)}
+	n.events.init()
+	n.lookup = func(ctx context.Context, host string) ([]net.IPAddr, error) {
+		return net.DefaultResolver.LookupIPAddr(ctx, host) // which a program may replace later
+	}
 	n.device.open = openFabric
 	_, _ = rand.Read(n.id[:]) // never fails
 	if err := n.resolveInterfaces(); err != nil {
 		return nil, err
 	}
 	if err := n.checkTransports(); err != nil {
+		return nil, err
+	}
+	if err := n.prepareSocketDir(); err != nil {
 		return nil, err
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())

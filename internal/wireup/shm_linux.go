@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,28 +27,49 @@ const (
 	labelSocket        = "shm socket"
 	labelDiallerToken  = "shm dialler"
 	labelListenerToken = "shm listener"
+	labelHost          = "shm host "
 )
 
-var errNoToken = errors.New("the Unix socket's other end is not the peer")
+var (
+	errNoToken        = errors.New("the Unix socket's other end is not the peer")
+	errOtherNamespace = errors.New("the two sides are not on different hosts, but in different network namespaces: give them a SocketDir that they share")
+)
 
-// trySHM meets the peer on an abstract Unix socket and sets up the rings over it.
+// A meeting is where the two sides of a handshake find each other on one host.
+type meeting interface {
+	listen() (*net.UnixListener, error)
+	dial() (*net.UnixConn, error) // never blocks
+
+	// place names the socket that this side has used, in a way that nobody who
+	// relays between two sockets can imitate. It is "" if it cannot be known.
+	place() string
+	close()
+}
+
+// trySHM meets the peer on a Unix socket, an abstract one or one in SocketDir,
+// and sets up the rings over it.
 //
 // The dialler listens, under a name that both derive. Each side writes its token
 // before it says so over TCP, so the other never waits on the Unix socket, where
 // any local process may connect and stay silent.
-func (h *handshake) trySHM(ctx context.Context) (transport.Link, error) {
+func (h *handshake) trySHM(ctx context.Context, inDir bool) (transport.Link, error) {
+	var at meeting = abstractSocket(h.socketName())
+	if inDir {
+		at = &socketFile{dir: h.node.settings.SocketDir, name: h.socketName()}
+	}
+	defer at.close()
 	meet := h.reachDialler
 	if h.dialler {
 		meet = h.awaitListener
 	}
-	conn, err := meet(ctx)
+	conn, err := meet(ctx, at)
 	if err != nil {
 		closeUnix(conn)
 		return nil, err
 	}
 	var link transport.Link
 	if !h.dialler {
-		err = h.checkToken(conn, labelDiallerToken)
+		err = h.checkToken(conn, at, labelDiallerToken)
 	}
 	if err == nil {
 		link, err = shm.Connect(ctx, conn, h.dialler, h.node.log)
@@ -65,39 +87,92 @@ func closeUnix(conn *net.UnixConn) {
 	}
 }
 
-func (h *handshake) socketAddr() *net.UnixAddr {
-	return &net.UnixAddr{Net: "unixpacket", Name: "@weft-" + hex.EncodeToString(h.derive(labelSocket)[:16])}
+const (
+	socketPrefix = "weft-"
+	socketBytes  = 16 // of the name, which has them in hexadecimal
+)
+
+func (h *handshake) socketName() string {
+	return socketPrefix + hex.EncodeToString(h.derive(labelSocket)[:socketBytes])
 }
 
+func unixAddr(name string) *net.UnixAddr { return &net.UnixAddr{Net: "unixpacket", Name: name} }
+
+// An abstractSocket is a name within one network namespace.
+type abstractSocket string
+
+func (s abstractSocket) listen() (*net.UnixListener, error) {
+	return net.ListenUnix("unixpacket", unixAddr("@"+string(s)))
+}
+
+func (s abstractSocket) dial() (*net.UnixConn, error) {
+	conn, err := net.DialUnix("unixpacket", nil, unixAddr("@"+string(s)))
+	if errors.Is(err, unix.ECONNREFUSED) {
+		err = errOtherNamespace
+	}
+	return conn, err
+}
+
+// place names this boot and network namespace.
+func (abstractSocket) place() string {
+	namespace, err := os.Readlink("/proc/self/ns/net")
+	if err != nil || bootID() == "" {
+		return ""
+	}
+	return bootID() + " " + namespace
+}
+
+func (abstractSocket) close() {}
+
+// bootID names this boot of this host, or is "" without /proc.
+func bootID() string {
+	if id := knownBootID.Load(); id != nil {
+		return *id
+	}
+	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "" // Descriptors may be short just now, so this is not remembered.
+	}
+	id := strings.TrimSpace(string(text))
+	knownBootID.Store(&id)
+	return id
+}
+
+var knownBootID atomic.Pointer[string]
+
+// hostMark lets the listener tell a peer on another host from one that it should
+// have reached. It tells nobody else anything.
+func (h *handshake) hostMark() []byte { return h.derive(labelHost + bootID()) }
+
 // awaitListener is the dialler's side. It may return a connection with an error.
-func (h *handshake) awaitListener(ctx context.Context) (*net.UnixConn, error) {
-	ln, err := net.ListenUnix("unixpacket", h.socketAddr())
+func (h *handshake) awaitListener(ctx context.Context, at meeting) (*net.UnixConn, error) {
+	ln, err := at.listen()
 	if err == nil {
 		defer ln.Close()
 		defer context.AfterFunc(ctx, func() { _ = ln.Close() })()
 	}
-	if err := h.tell(nil, err); err != nil {
+	if err := h.tell(h.hostMark(), err); err != nil {
 		return nil, err
 	}
 	if _, err := h.hear(); err != nil {
 		return nil, err
 	}
-	conn, err := h.acceptPeer(ln)
+	conn, err := h.acceptPeer(ln, at)
 	if err == nil {
-		_, err = conn.Write(h.token(labelDiallerToken))
+		_, err = conn.Write(h.token(at, labelDiallerToken))
 	}
 	return conn, h.tell(nil, err)
 }
 
 // acceptPeer picks the peer's connection out of those that are waiting.
-func (h *handshake) acceptPeer(ln *net.UnixListener) (*net.UnixConn, error) {
+func (h *handshake) acceptPeer(ln *net.UnixListener, at meeting) (*net.UnixConn, error) {
 	_ = ln.SetDeadline(time.Now().Add(h.node.limits.prove))
 	for {
 		conn, err := ln.AcceptUnix()
 		if err != nil {
 			return nil, err
 		}
-		if err = h.checkToken(conn, labelListenerToken); !errors.Is(err, errNoToken) {
+		if err = h.checkToken(conn, at, labelListenerToken); !errors.Is(err, errNoToken) {
 			return conn, err
 		}
 		_ = conn.Close()
@@ -105,19 +180,20 @@ func (h *handshake) acceptPeer(ln *net.UnixListener) (*net.UnixConn, error) {
 }
 
 // reachDialler is the listener's side. It may return a connection with an error.
-func (h *handshake) reachDialler(context.Context) (*net.UnixConn, error) {
-	if _, err := h.hear(); err != nil {
+func (h *handshake) reachDialler(_ context.Context, at meeting) (*net.UnixConn, error) {
+	mark, err := h.hear()
+	if err != nil {
 		return nil, err
 	}
-	conn, err := net.DialUnix("unixpacket", nil, h.socketAddr()) // never blocks
-	if errors.Is(err, unix.ECONNREFUSED) {
-		err = errors.New("the two sides are on different hosts or in different network namespaces")
+	conn, err := at.dial()
+	if errors.Is(err, errOtherNamespace) && (bootID() == "" || !hmac.Equal(mark, h.hostMark())) {
+		err = errors.New(reasonElsewhere)
 	}
 	if err == nil {
 		_, err = h.checkUser(conn)
 	}
 	if err == nil {
-		_, err = conn.Write(h.token(labelListenerToken))
+		_, err = conn.Write(h.token(at, labelListenerToken))
 	}
 	if err := h.tell(nil, err); err != nil {
 		return conn, err
@@ -129,29 +205,16 @@ func (h *handshake) reachDialler(context.Context) (*net.UnixConn, error) {
 // token shows that its sender took part in this handshake and, in its second
 // half, where it runs. Without that half, another user with a process beside
 // each side could pass the tokens along and end up holding both sets of rings.
-func (h *handshake) token(label string) []byte {
+func (h *handshake) token(at meeting, label string) []byte {
 	place := ""
 	if h.mine.secret {
-		place = whereabouts()
+		place = at.place()
 	}
 	return append(h.derive(label), h.derive(label+" at "+place)...)
 }
 
-// whereabouts names this boot and network namespace, or is "" without /proc.
-func whereabouts() string {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return ""
-	}
-	namespace, err := os.Readlink("/proc/self/ns/net")
-	if err != nil {
-		return ""
-	}
-	return strings.TrimSpace(string(boot)) + " " + namespace
-}
-
 // checkToken reads a token that must already be there, and vets its sender.
-func (h *handshake) checkToken(conn *net.UnixConn, label string) error {
+func (h *handshake) checkToken(conn *net.UnixConn, at meeting, label string) error {
 	var got [2*sha256.Size + 1]byte
 	var n int
 	err := control(conn, func(fd int) (err error) {
@@ -164,8 +227,8 @@ func (h *handshake) checkToken(conn *net.UnixConn, label string) error {
 	if same, err := h.checkUser(conn); same || err != nil {
 		return err
 	}
-	if whereabouts() == "" || !hmac.Equal(got[:n], h.token(label)) {
-		return errors.New("the two sides run as different users, and /proc does not show them in one network namespace")
+	if at.place() == "" || !hmac.Equal(got[:n], h.token(at, label)) {
+		return errors.New("the two sides run as different users, and /proc does not show them in one network namespace or at one socket")
 	}
 	return nil
 }

@@ -8,6 +8,9 @@ import (
 	"testing"
 )
 
+// at stands for any socket of this network namespace.
+const at = abstractSocket("")
+
 func keyedHandshake(t *testing.T) *handshake {
 	h, _ := goldenHandshake(t, true, goldenListener)
 	check(t, h.greetListener(nil))
@@ -16,14 +19,14 @@ func keyedHandshake(t *testing.T) *handshake {
 
 func TestGoldenSocketAndTokens(t *testing.T) {
 	h := keyedHandshake(t)
-	if got := h.socketAddr().Name; got != "@weft-20de9a8a4a402f3e7cdfe1a62c193aaa" {
+	if got := h.socketName(); got != "weft-20de9a8a4a402f3e7cdfe1a62c193aaa" {
 		t.Errorf("the socket is %s", got)
 	}
 	for label, want := range map[string]string{
 		labelDiallerToken:  "d1426b5f67ac31b6a66c87c3cd409f967226c8d853bd34d5cfd4bb3740739bd6",
 		labelListenerToken: "90662f5e66f7e7d51cddfb29d7e0818d127d2eb0a198096f47a2976daac98194",
 	} {
-		if got := h.token(label); len(got) != 64 || !bytes.HasPrefix(got, unhex(want)) {
+		if got := h.token(at, label); len(got) != 64 || !bytes.HasPrefix(got, unhex(want)) {
 			t.Errorf("%s: got %x", label, got)
 		}
 	}
@@ -32,13 +35,13 @@ func TestGoldenSocketAndTokens(t *testing.T) {
 func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
 	h := keyedHandshake(t)
 	h.key = []byte(t.TempDir()) // a socket name that no other run has
-	ln, err := net.ListenUnix("unixpacket", h.socketAddr())
+	ln, err := net.ListenUnix("unixpacket", unixAddr("@"+h.socketName()))
 	check(t, err)
 	defer ln.Close()
 	// Silent, wrong, reflected, and at last the peer.
 	var conn *net.UnixConn
-	for _, token := range [][]byte{nil, make([]byte, 64), h.token(labelDiallerToken), h.token(labelListenerToken)} {
-		conn, err = net.DialUnix("unixpacket", nil, h.socketAddr())
+	for _, token := range [][]byte{nil, make([]byte, 64), h.token(at, labelDiallerToken), h.token(at, labelListenerToken)} {
+		conn, err = net.DialUnix("unixpacket", nil, unixAddr("@"+h.socketName()))
 		check(t, err)
 		defer conn.Close()
 		if token != nil {
@@ -46,13 +49,13 @@ func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
 			check(t, err)
 		}
 	}
-	accepted, err := h.acceptPeer(ln)
+	accepted, err := h.acceptPeer(ln, at)
 	check(t, err)
 	defer accepted.Close()
-	_, err = accepted.Write(h.token(labelDiallerToken))
+	_, err = accepted.Write(h.token(at, labelDiallerToken))
 	check(t, err)
-	check(t, h.checkToken(conn, labelDiallerToken))
-	if err := h.checkToken(conn, labelDiallerToken); !errors.Is(err, errNoToken) {
+	check(t, h.checkToken(conn, at, labelDiallerToken))
+	if err := h.checkToken(conn, at, labelDiallerToken); !errors.Is(err, errNoToken) {
 		t.Fatalf("with nothing to read: %v", err)
 	}
 }
@@ -60,10 +63,10 @@ func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
 func TestDiallerFallsBackWhenItsSocketNameIsTaken(t *testing.T) {
 	h := keyedHandshake(t)
 	h.key = []byte(t.TempDir())
-	ln, err := net.ListenUnix("unixpacket", h.socketAddr())
+	ln, err := net.ListenUnix("unixpacket", unixAddr("@"+h.socketName()))
 	check(t, err)
 	defer ln.Close()
-	if link, err := h.trySHM(context.Background()); link != nil || !isDeclined(err) {
+	if link, err := h.trySHM(context.Background(), false); link != nil || !isDeclined(err) {
 		t.Fatalf("got %v, %v", link, err)
 	}
 }

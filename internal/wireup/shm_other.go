@@ -12,11 +12,14 @@ import (
 const shmFix = "run on Linux"
 
 // trySHM declines at this side's first step.
-func (h *handshake) trySHM(context.Context) (transport.Link, error) {
+func (h *handshake) trySHM(context.Context, bool) (transport.Link, error) {
 	if !h.dialler {
 		if _, err := h.hear(); err != nil {
 			return nil, err
 		}
 	}
-	return nil, h.tell(nil, errors.New("shared memory needs Linux"))
+	return nil, h.tell(nil, errors.New(reasonNeedsLinux))
 }
+
+// prepareSocketDir has nothing to do where there is no shm.
+func (n *Node) prepareSocketDir() error { return nil }

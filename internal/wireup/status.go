@@ -12,6 +12,9 @@ const (
 	nameTCP  = "tcp"
 	nameRC   = "rc"
 	nameMLX5 = "mlx5"
+
+	// nameSHMDir is the name on the wire of shm that is reached through SocketDir.
+	nameSHMDir = "shm-dir"
 )
 
 // Status says whether a worker can use a transport.

@@ -1,11 +1,13 @@
 package wireup
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -16,8 +18,19 @@ const (
 	reasonListenerTLS = "the listener uses TLS and the dialler does not; set Config.TLS on both sides or on neither"
 )
 
+const (
+	tlsHandshake = 22 // the type of a TLS record
+
+	// alpn marks a dialler's TLS hello, so that a port which also serves HTTPS can
+	// tell the two apart. A listener need not choose it.
+	alpn = "weft/1"
+)
+
+// errMarkRefused comes from a listener of the first release whose NextProtos lack alpn.
+var errMarkRefused = errors.New("the listener's TLS refuses weft's application protocol")
+
 // looksLikeTLS reports whether b starts a TLS handshake record.
-func looksLikeTLS(b []byte) bool { return b[0] == 22 && b[1] == 3 }
+func looksLikeTLS(b []byte) bool { return b[0] == tlsHandshake && b[1] == 3 }
 
 // isAlert reports whether the peer's TLS ended the connection with an alert,
 // for which crypto/tls exports no type.
@@ -33,24 +46,62 @@ func checkServerTLS(c *tls.Config) error {
 	return nil
 }
 
-// secure starts TLS if the settings have it. A dialler passes the host that it
-// dialled, which the certificate must name unless the settings name a server.
-func (h *handshake) secure(host string) error {
-	cfg := h.node.settings.TLS
+// serverTLS returns cfg, but letting in a dialler that names no protocol but alpn.
+func serverTLS(cfg *tls.Config) *tls.Config {
 	if cfg == nil {
 		return nil
 	}
-	var conn *tls.Conn
-	if h.dialler {
-		if cfg.ServerName == "" {
-			cfg = cfg.Clone()
-			cfg.ServerName, _, _ = strings.Cut(host, "%")
+	outer := cfg.Clone()
+	outer.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		chosen := cfg
+		if cfg.GetConfigForClient != nil {
+			special, err := cfg.GetConfigForClient(hello)
+			if err != nil {
+				return nil, err
+			}
+			chosen = cmp.Or(special, cfg)
 		}
-		conn = tls.Client(h.raw, cfg)
-	} else {
-		conn = tls.Server(h.raw, cfg)
+		if len(chosen.NextProtos) > 0 && slices.Equal(hello.SupportedProtos, []string{alpn}) {
+			chosen = chosen.Clone()
+			chosen.NextProtos = nil
+		}
+		return chosen, nil
 	}
+	return outer
+}
+
+// secureDialler starts TLS if the settings have it. The certificate must name the
+// host that was dialled, unless the settings name a server.
+func (h *handshake) secureDialler(host string, mark bool) error {
+	if h.node.settings.TLS == nil {
+		return nil
+	}
+	cfg := h.node.settings.TLS.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = strings.Cut(host, "%")
+	}
+	if mark {
+		cfg.NextProtos = append(slices.Clip(cfg.NextProtos), alpn)
+	}
+	err := h.secure(tls.Client(h.raw, cfg))
+	// Package tls exports no type for an alert that it receives.
+	if mark && isAlert(err) && strings.HasSuffix(err.Error(), "no application protocol") {
+		return errMarkRefused
+	}
+	return err
+}
+
+// secureListener starts TLS if the settings have it.
+func (h *handshake) secureListener() error {
+	if h.node.serverTLS == nil {
+		return nil
+	}
+	return h.secure(tls.Server(h.raw, h.node.serverTLS))
+}
+
+func (h *handshake) secure(conn *tls.Conn) error {
 	if err := conn.Handshake(); err != nil {
+		h.earnest = conn.ConnectionState().Version != 0
 		return h.tlsFailure(err)
 	}
 	state := conn.ConnectionState()
@@ -65,11 +116,11 @@ func (h *handshake) tlsFailure(err error) error {
 	case foreign && string(record.RecordHeader[:len(magic)]) != magic:
 		return errForeign
 	case foreign && h.dialler:
-		return fmt.Errorf("%w: %s", transport.ErrAuth, reasonDiallerTLS)
+		return because(causeTLS, fmt.Errorf("%w: %s", transport.ErrAuth, reasonDiallerTLS))
 	case foreign:
-		return h.refuse(spoken.preamble(), reasonListenerTLS)
+		return because(causeTLS, h.refuse(spoken.preamble(), reasonListenerTLS))
 	case network && op.Op != "local error", errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return lost(err)
 	}
-	return fmt.Errorf("%w: %w", transport.ErrAuth, err)
+	return because(causeTLS, fmt.Errorf("%w: %w", transport.ErrAuth, err))
 }

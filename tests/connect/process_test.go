@@ -84,8 +84,10 @@ var commands = map[string]func(p *puppet, arg string) (any, error){
 	"descriptors": func(*puppet, string) (any, error) { return rig.Measure().Descriptors, nil },
 }
 
+const insecureVariable = "WEFTTEST_INSECURE"
+
 var processRole = rig.NewRole("process", func(parent *rig.Parent) error {
-	w, err := weft.NewWorker(weft.Config{Insecure: len(parent.Args) > 0 && parent.Args[0] == "insecure"})
+	w, err := weft.NewWorker(weft.Config{Insecure: len(parent.Args) > 0 && parent.Args[0] == "insecure" || os.Getenv(insecureVariable) != ""})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,79 @@
+package sniff
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"time"
+)
+
+// readAhead judges a connection that cannot be peeked at. It sets no deadline,
+// from which some connections never recover, and leaves its last read running.
+func readAhead(conn net.Conn, rule Rule) (net.Conn, Verdict) {
+	r := &replay{Conn: conn}
+	limit := time.NewTimer(rule.Patience)
+	defer limit.Stop()
+	for {
+		reading := make(chan chunk, 1)
+		r.reading = reading
+		go func(buf []byte) {
+			n, err := conn.Read(buf)
+			reading <- chunk{buf[:n], err}
+		}(make([]byte, min(2048, MaxPrefix-len(r.ahead))))
+		select {
+		case <-limit.C:
+			return r, Undecided
+		case c := <-reading:
+			r.take(c)
+		}
+		verdict := Undecided
+		if len(r.ahead) > 0 {
+			verdict = rule.Judge(r.ahead)
+		}
+		if verdict != Undecided || r.err != nil || len(r.ahead) == MaxPrefix {
+			return r, verdict
+		}
+	}
+}
+
+type chunk struct {
+	data []byte
+	err  error
+}
+
+// A replay is a connection that first gives what was read ahead.
+type replay struct {
+	net.Conn
+	mu      sync.Mutex
+	ahead   []byte
+	err     error      // that followed ahead
+	reading chan chunk // the read that follows those, if it is still running
+}
+
+func (r *replay) take(c chunk) { r.ahead, r.err, r.reading = append(r.ahead, c.data...), c.err, nil }
+
+func (r *replay) Read(b []byte) (n int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.ahead) == 0 && r.reading != nil && len(b) > 0 {
+		r.take(<-r.reading) // The connection's deadlines and Close end that read too.
+	}
+	switch {
+	case len(r.ahead) > 0:
+		n = copy(b, r.ahead)
+		r.ahead = r.ahead[n:]
+	case r.err != nil:
+		err, r.err = r.err, nil
+	case r.reading == nil:
+		return r.Conn.Read(b)
+	}
+	return n, err
+}
+
+// CloseWrite is passed on, since servers look for it to end a reply in good order.
+func (r *replay) CloseWrite() error {
+	if c, ok := r.Conn.(interface{ CloseWrite() error }); ok {
+		return c.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
