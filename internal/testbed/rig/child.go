@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -12,12 +13,13 @@ import (
 	"time"
 )
 
-// Options say how a child starts. All but Args, Env and Patience need Linux,
+// Options say how a child starts. All but Args, Env, Patience and Binary need Linux,
 // and Net, User and Container need root: without, Start skips the test.
 type Options struct {
 	Args     []string
 	Env      []string      // NAME=value, added to this process's
 	Patience time.Duration // limit of each Hear and Wait; default one minute
+	Binary   string        // another test binary that declares the role; default this one
 
 	Deny      []string // system calls that fail from the first instruction on; see Deny
 	Net       *Netns   // network namespace
@@ -55,7 +57,7 @@ func (r Role) Start(t testing.TB, o Options) *Child {
 	c := r.newChild(t, o)
 	binary, err := os.Executable()
 	check(t, err)
-	cmd := exec.Command(binary, o.Args...)
+	cmd := exec.Command(cmp.Or(o.Binary, binary), o.Args...)
 	// The race detector would otherwise sleep for a second at every exit.
 	cmd.Env = append(os.Environ(), roleVariable+"="+r.name, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	cmd.Env = append(cmd.Env, o.Env...)

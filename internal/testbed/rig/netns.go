@@ -39,6 +39,12 @@ func (n *Netns) IP(commands ...string) {
 	n.run(strings.Join(commands, "\n"), "ip", "-batch", "-")
 }
 
+// TC runs tc(8) commands inside, such as "qdisc del dev lo root".
+func (n *Netns) TC(commands ...string) {
+	n.t.Helper()
+	n.run(strings.Join(commands, "\n"), "tc", "-batch", "-")
+}
+
 // Nft runs an nftables script inside.
 func (n *Netns) Nft(script string) {
 	n.t.Helper()
