@@ -3,25 +3,41 @@ package poll
 import (
 	"runtime"
 	"testing"
+	"unsafe" // for the argument of getcpu
 
 	"golang.org/x/sys/unix"
 )
+
+func currentProcessor(t *testing.T) (cpu uint32) {
+	if _, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0); errno != 0 {
+		t.Fatal(errno)
+	}
+	return cpu
+}
 
 func TestMoveThreadKeepsItsAffinity(t *testing.T) {
 	runtime.LockOSThread() // and never unlocked, so the thread ends with the test
 	var all, one unix.CPUSet
 	must(t, unix.SchedGetaffinity(0, &all))
-	for cpu := 0; one.Count() == 0; cpu++ {
-		if all.IsSet(cpu) {
-			one.Set(cpu)
-		}
-	}
+	one.Set(int(currentProcessor(t)))
 	for _, want := range []unix.CPUSet{all, one} {
 		must(t, unix.SchedSetaffinity(0, &want))
-		MoveThread()
-		var got unix.CPUSet
-		if must(t, unix.SchedGetaffinity(0, &got)); got != want {
-			t.Errorf("the thread may use %d processors, and not the %d that it had", got.Count(), want.Count())
+		const tries = 20
+		moves := 0
+		for range tries {
+			before := currentProcessor(t)
+			MoveThread()
+			if currentProcessor(t) != before {
+				moves++
+			}
+			var got unix.CPUSet
+			if must(t, unix.SchedGetaffinity(0, &got)); got != want {
+				t.Fatalf("the thread may use %d processors, and not the %d that it had", got.Count(), want.Count())
+			}
+		}
+		// The kernel may move a thread too, or move it back, but seldom within microseconds.
+		if mayMove := want.Count() > 1 && unfiltered(); mayMove != (moves > tries/2) {
+			t.Errorf("with %d processors, the thread moved in %d of %d tries", want.Count(), moves, tries)
 		}
 	}
 }

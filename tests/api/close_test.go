@@ -75,7 +75,8 @@ func TestEndOfAnEndpoint(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			testbed.ForEachLink(t, func(t *testing.T, tr transport) {
-				a, b := testbed.Pair(t, tr)
+				server := testbed.Listen(t, tr)
+				a, b := server.Connect()
 				equal(t, "Err of a live endpoint", a.E.Err(), nil)
 				here, there := unfinished(a), unfinished(b)
 				undirected := b.W.StartRecv(weft.Match{Tag: 2}, weft.Bytes(nil))
@@ -96,7 +97,10 @@ func TestEndOfAnEndpoint(t *testing.T) {
 					}
 				}
 				want(t, errOf(b.E.Recv(b.Ctx, 2, nil)), c.there)
-				wantPending(t, undirected)
+				// A receive from any endpoint is still there for the next peer.
+				next, _ := server.Connect()
+				next.Send(2, nil)
+				equal(t, "whether the ended endpoint satisfied it", b.Wait(undirected).From == b.E, false)
 				want(t, a.E.Close(), weft.ErrClosed)
 			})
 		})

@@ -150,7 +150,7 @@ func TestBlockedSenderGoesOnOnceThereIsRoom(t *testing.T) {
 			reqs[i] = startPattern(a, 1, size, i)
 		}
 		settle(a, b)
-		wantPending(t, reqs[len(reqs)-1])
+		wantPending(a, b, reqs[len(reqs)-1])
 		// What is left fits, so its sends complete without their receives.
 		taken := len(reqs) - 10
 		for i := range taken {

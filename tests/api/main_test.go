@@ -90,13 +90,20 @@ func wantMention(t testbed.T, err error, words ...string) {
 	}
 }
 
-// wantPending fails the test if a request completes by itself.
-func wantPending(t testbed.T, reqs ...weft.Request) {
-	time.Sleep(glance)
+// wantPending fails the test if a request of a has completed by the time that b
+// has answered all that a started. A transfer that began by mistake may take
+// several exchanges, so more than any test's message holds passes each way first.
+func wantPending(a, b side, reqs ...weft.Request) {
+	a.T.Helper()
+	data, buf := make([]byte, large), make([]byte, large)
+	for _, way := range [][2]side{{a, b}, {b, a}} {
+		sent := way[0].E.StartSend(tagControl, weft.Bytes(data), weft.Sync)
+		check(a.T, errOf(way[1].E.Recv(a.Ctx, tagControl, buf)))
+		a.Wait(sent)
+	}
 	for i, r := range reqs {
 		if r.Ready() {
-			t.Helper()
-			t.Fatalf("request %d is ready too soon: %v", i, errOf(r.Wait(ended)))
+			a.T.Fatalf("request %d is ready too soon: %v", i, errOf(r.Wait(ended)))
 		}
 	}
 }

@@ -61,7 +61,7 @@ func TestSyncWaitsForTheMatch(t *testing.T) {
 		a.Flush() // It never waits for a match.
 		settle(a, b)
 		for i, size := range sizeClasses {
-			wantPending(t, sends[i:]...)
+			wantPending(a, b, sends[i:]...)
 			b.Expect(1, size, i)
 			a.Wait(sends[i])
 		}
