@@ -1,0 +1,91 @@
+package model
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/testbed"
+)
+
+// drawSize is mostly small, and now and then needs each of the larger protocols.
+func drawSize(rng *rand.Rand) int {
+	if oneIn(rng, 12) {
+		return rng.IntN(pick(rng, 300<<10, 3<<19)) &^ pick(rng, 0, 63)
+	}
+	return testbed.Spread(rng, 64<<10) &^ pick(rng, 0, 7)
+}
+
+// A buffer is poisoned memory in a random layout, with gaps that must stay so.
+type buffer struct {
+	weft.Buffer
+	a      *actor
+	memory []byte
+	pieces [][]byte
+}
+
+func (a *actor) buffer(size int) *buffer {
+	// A closed worker's memory is garbage, which would hide what happened to it.
+	shared := oneIn(a.Rand, 6) && !a.doomed(noLink)
+	b := &buffer{a: a}
+	reserve := func(n int) []byte {
+		if b.memory = make([]byte, n); shared {
+			region, err := a.w.Alloc(n, 0)
+			a.must(noLink, err)
+			b.memory = region.Bytes()
+			a.afterRound(func() { region.Close() })
+		}
+		return testbed.Poison(b.memory)
+	}
+	block := pick(a.Rand, 1, 8, 64, size/2)
+	switch layout := a.IntN(4); {
+	case layout == 0 && block > 0 && size > 0 && size%block == 0 && size/block <= 4096:
+		stride, count := block+a.IntN(9), size/block
+		b.Buffer = weft.Strided(reserve(stride*count), block, stride, count)
+		for i := range count {
+			b.pieces = append(b.pieces, b.memory[i*stride:][:block])
+		}
+	case layout <= 1:
+		count := 1 + testbed.Spread(a.Rand, 40)
+		rest := reserve(size + count)
+		for i, left := 0, size; i < count; i++ {
+			n := left
+			if i < count-1 {
+				n = a.IntN(min(left, 2*size/count) + 1)
+			}
+			b.pieces, rest, left = append(b.pieces, rest[:n]), rest[n+1:], left-n
+		}
+		b.Buffer = weft.Vector(b.pieces...)
+	default:
+		skip := pick(a.Rand, 0, 0, 3)
+		b.pieces = [][]byte{reserve(skip + size + 1)[skip:][:size]}
+		b.Buffer = weft.Bytes(b.pieces[0])
+	}
+	return b
+}
+
+// source returns a buffer that holds data.
+func (a *actor) source(data []byte) *buffer {
+	b := a.buffer(len(data))
+	for _, piece := range b.pieces {
+		data = data[copy(piece, data):]
+	}
+	return b
+}
+
+// release returns what the buffer holds, once its operation has ended, and poisons
+// it. If weft still reads it, poison arrives; if weft still writes it, or wrote in
+// a gap, that shows after the round.
+func (b *buffer) release() []byte {
+	data := slices.Concat(b.pieces...)
+	for _, piece := range b.pieces {
+		testbed.Poison(piece)
+	}
+	b.a.afterRound(func() {
+		if bytes.Count(b.memory, testbed.Poisoned(1)) != len(b.memory) {
+			b.a.Errorf("a buffer of %d bytes was written outside its layout, or after its operation had ended", len(data))
+		}
+	})
+	return data
+}
