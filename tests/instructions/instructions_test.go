@@ -1,0 +1,116 @@
+// Package instructions holds the short paths to the instruction counts in
+// counts.json, which may not exceed the first release's. Unlike times, counts do
+// not depend on what else the machine is doing.
+//
+//	go test -v ./tests/instructions -callgrind   # check
+//	go test -v ./tests/instructions -record      # after a change that was meant
+package instructions
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/released"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+)
+
+var (
+	callgrind = flag.Bool("callgrind", false, "count instructions, which needs valgrind")
+	record    = flag.Bool("record", false, "count instructions and rewrite "+countsFile)
+)
+
+const (
+	countsFile = "counts.json"
+	tolerance  = 0.03
+	batches    = 60
+	operations = 256 // in a batch
+)
+
+// counts are the instructions of one operation, at both of its ends.
+type counts struct {
+	Today   float64 `json:"today"`
+	Release float64 `json:"release"`
+}
+
+func TestShortPaths(t *testing.T) {
+	if !*callgrind && !*record {
+		t.Skip("runs with -callgrind")
+	}
+	rig.NeedLinux(t)
+	rig.NeedTool(t, "valgrind")
+	released.Need(t)
+	t.Setenv("CGO_ENABLED", "0")
+	release, err := released.Build(t.TempDir(), "paths", []string{"paths/main.go"}, "build")
+	testbed.Check(t, err)
+	today := filepath.Join(t.TempDir(), "paths")
+	run(t, exec.Command("go", "build", "-trimpath", "-o", today, "./paths"))
+
+	var recorded map[string]counts
+	text, err := os.ReadFile(countsFile)
+	testbed.Check(t, err)
+	testbed.Check(t, json.Unmarshal(text, &recorded))
+	for _, path := range []string{"tagged", "active", "put", "fetch-add"} {
+		got := counts{count(t, today, path), count(t, release, path)}
+		t.Logf("%-9s %6.0f instructions; the release takes %.0f", path, got.Today, got.Release)
+		if *record {
+			recorded[path] = got
+		}
+		was := recorded[path]
+		if was.Today > was.Release || was.Today == 0 {
+			t.Errorf("%s: %.0f instructions are not a count within the release's %.0f", path, was.Today, was.Release)
+		}
+		// Another compiler or processor changes the release's count as well.
+		if want := was.Today * got.Release / was.Release; math.Abs(got.Today-want) > tolerance*want {
+			t.Errorf("%s takes %.0f instructions, not %.0f. If that is meant, run this test with -record.", path, got.Today, want)
+		}
+	}
+	if *record && !t.Failed() {
+		text, err := json.MarshalIndent(recorded, "", "\t")
+		testbed.Check(t, err)
+		testbed.Check(t, os.WriteFile(countsFile, append(text, '\n'), 0o644))
+	}
+}
+
+// count returns the instructions, on all threads, of one operation in a batch
+// that nothing disturbed. Timers and the scheduler only ever add to a batch.
+func count(t *testing.T, program, path string) float64 {
+	out := filepath.Join(t.TempDir(), "counts")
+	cmd := exec.Command("valgrind", "--tool=callgrind", "--dump-before=main.endBatch", "--combine-dumps=yes",
+		"--callgrind-out-file="+out, program, path, strconv.Itoa(batches), strconv.Itoa(operations))
+	// Callgrind cannot follow Go's preemption signals. No setting or profile of the user's may count.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GOMAXPROCS=1", "GOGC=off", "GODEBUG=asyncpreemptoff=1"}
+	run(t, cmd)
+	text, err := os.ReadFile(out)
+	testbed.Check(t, err)
+	var totals []int
+	for line := range strings.Lines(string(text)) {
+		var n int
+		if strings.HasPrefix(line, "totals:") {
+			_, err := fmt.Sscanf(line, "totals: %d", &n)
+			testbed.Check(t, err)
+			totals = append(totals, n)
+		}
+	}
+	if len(totals) != batches+1 {
+		t.Fatalf("callgrind wrote %d counts for %d batches", len(totals), batches)
+	}
+	totals = totals[1:batches] // without the program's start and end
+	slices.Sort(totals)
+	return math.Round(float64(totals[len(totals)/10]) / operations)
+}
+
+func run(t *testing.T, cmd *exec.Cmd) {
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
+	}
+}
