@@ -1,0 +1,167 @@
+package bond
+
+import "time"
+
+const (
+	// DefaultBeat is the longest time between two heartbeats of a lane.
+	DefaultBeat = 250 * time.Millisecond
+	// A lane is given up after this many beats in which only others were heard.
+	silentBeats = 6
+
+	// A peer is taken for dead when a lane broke and it has been silent since for
+	// this long. If no lane is left and its host says so, refusedFor is enough.
+	brokenFor  = 1500 * time.Millisecond
+	refusedFor = time.Second
+	// What a peer sent before it died may arrive this long after a lane broke.
+	afterglow = 500 * time.Millisecond
+
+	// The longest pauses between attempts at a lane that has worked, and one that never has.
+	maxPause         = 750 * time.Millisecond
+	maxUnprovedPause = 10 * time.Second
+)
+
+// Beat returns the time between heartbeats at which a lane is replaced well
+// within both sides' PeerTimeout. Both sides get the same result.
+func Beat(timeout, peerTimeout time.Duration) time.Duration {
+	beat := DefaultBeat
+	for _, t := range []time.Duration{timeout, peerTimeout} {
+		if t > 0 {
+			beat = min(beat, t/16)
+		}
+	}
+	return max(beat, 5*time.Millisecond)
+}
+
+// health decides which lanes to give up, when to look for new ones, and when
+// the peer is gone. Its only clock is the beat, so that time during which this
+// process is stopped does not count.
+type health struct {
+	beat      time.Duration
+	reconnect bool
+	dialler   bool
+	slots     []vitals
+
+	now     time.Duration
+	heardAt time.Duration // the last beat in which any lane was heard
+	broke   bool          // a lane has ended with an error
+	brokeAt time.Duration
+}
+
+// vitals are the health of one slot.
+type vitals struct {
+	up, proved bool
+	heard      bool // since the last beat
+	missed     int  // beats in a row in which only other lanes were heard
+
+	seeking bool
+	refused bool // the last attempt found that the peer is not there
+	upAt    time.Duration
+	seekAt  time.Duration
+	pause   time.Duration
+}
+
+func (h *health) joined(slot int) {
+	v := &h.slots[slot]
+	*v = vitals{up: true, proved: true, heard: true, upAt: h.now, pause: v.pause}
+}
+
+// left records the end of a lane. One that had lasted is sought again at once.
+func (h *health) left(slot int, broke bool) {
+	v := &h.slots[slot]
+	if v.up = false; h.now-v.upAt > maxPause {
+		v.pause = 0
+	}
+	h.postpone(v)
+	if broke {
+		h.broke, h.brokeAt = true, h.now
+	}
+}
+
+// missed records an attempt that brought no lane.
+func (h *health) missed(slot int, refused bool) {
+	v := &h.slots[slot]
+	// On a path that never worked, it may be some other host that refuses.
+	v.seeking, v.refused = false, refused && v.proved
+	h.postpone(v)
+}
+
+func (h *health) postpone(v *vitals) {
+	limit := maxPause
+	if !v.proved {
+		limit = maxUnprovedPause
+	}
+	v.seekAt, v.pause = h.now+v.pause, min(max(2*v.pause, h.beat), limit)
+}
+
+// tick ends a beat. Silence counts against a lane only if the peer shows on
+// another that it is running: a stopped peer loses none.
+func (h *health) tick() {
+	h.now += h.beat
+	alive := false
+	for i := range h.slots {
+		alive = alive || h.slots[i].heard
+	}
+	if !alive {
+		return
+	}
+	h.heardAt = h.now
+	for i := range h.slots {
+		v := &h.slots[i]
+		if v.missed++; v.heard {
+			v.missed = 0
+		}
+		v.heard, v.refused = false, false
+	}
+}
+
+func (h *health) silent(slot int) bool {
+	return h.slots[slot].up && h.slots[slot].missed >= silentBeats
+}
+
+func (h *health) quiet() time.Duration { return h.now - h.heardAt }
+
+func (h *health) anyUp() bool {
+	for i := range h.slots {
+		if h.slots[i].up {
+			return true
+		}
+	}
+	return false
+}
+
+// cutOff reports whether the peer may have died: no lane is left, or one broke
+// and the others, which may be slower to notice, have been silent since.
+func (h *health) cutOff() bool {
+	return !h.anyUp() || h.broke && h.brokeAt+afterglow >= h.heardAt && h.now-max(h.brokeAt, h.heardAt) >= brokenFor
+}
+
+// gone reports whether to stop waiting for the peer.
+func (h *health) gone() bool {
+	if !h.cutOff() {
+		return false
+	}
+	refused := false
+	for i := range h.slots {
+		refused = refused || h.slots[i].refused
+	}
+	return !h.reconnect || refused && h.quiet() >= refusedFor
+}
+
+// seek reports whether an attempt at the slot should start now, and records it.
+func (h *health) seek(slot int) bool {
+	v := &h.slots[slot]
+	var wanted bool
+	switch {
+	case !h.dialler: // it cannot dial, and only asks whether the dialler lives
+		wanted = h.reconnect && v.proved && h.cutOff()
+	case v.up: // a new connection may get through long before an old one tries again
+		wanted = h.reconnect && h.quiet() >= silentBeats*h.beat
+	default:
+		wanted = true
+	}
+	if !wanted || v.seeking || h.now < v.seekAt {
+		return false
+	}
+	v.seeking = true
+	return true
+}

@@ -1,0 +1,122 @@
+package bond
+
+import "github.com/weft-hpc/weft/internal/transport"
+
+// drainStep bounds what one poll delivers from the ring.
+const drainStep = 512 << 10
+
+type input struct {
+	inbox         inbox
+	parser        parser
+	toldDelivered uint64 // what the last opAck said
+	ackTurn       uint
+
+	peerClosed bool
+	peerEnd    uint64 // where its stream ends, once it has closed
+}
+
+// Receive implements [transport.Receiver].
+func (l *lane) Receive(h transport.Header, payload []byte) (more bool) {
+	b := l.bond
+	if l.dead || b.err != nil {
+		return true
+	}
+	b.health.slots[l.Slot].heard = true
+	more = true
+	err := b.outbox.ack(h.A)
+	switch {
+	case err != nil:
+	case h.Op == opData:
+		more, err = l.receiveData(h.B, payload)
+	case h.Op == opAck:
+		var n int
+		if n, err = l.ledger.confirm(h.B); n > 0 {
+			l.gauge.finish(n, clock())
+			b.handle.Heat()
+		}
+	case h.Op == opDrop:
+		err = b.fence(int(h.Aux), h.B)
+	case h.Op == opClose:
+		b.peerClosed, b.peerEnd = true, h.B
+	default:
+		err = violation("unknown frame %#x", h.Op)
+	}
+	if err != nil {
+		b.violated(err)
+	}
+	if b.refused || b.peerClosed || b.inbox.ready() {
+		b.handle.Heat()
+	}
+	return more
+}
+
+// receiveData delivers data at once if its turn has come, and otherwise keeps it.
+func (l *lane) receiveData(offset uint64, data []byte) (more bool, err error) {
+	b, in := l.bond, &l.bond.inbox
+	if !in.within(offset, len(data)) {
+		return true, violation("%d bytes at %d, beyond its window", len(data), offset)
+	}
+	l.received += uint64(len(data))
+	l.slot.Received += uint64(len(data))
+	fresh := span{offset, offset + uint64(len(data))}.after(in.delivered)
+	data, more = data[len(data)-fresh.len():], true
+	if len(data) > 0 && fresh.from == in.delivered && !in.ready() {
+		var used int
+		used, more = b.deliver(data)
+		fresh.from, data = in.delivered, data[used:]
+	}
+	if len(data) > 0 && b.err == nil {
+		err = in.keep(fresh.from, data)
+	}
+	if l.received-l.told >= ackEvery && !l.dead {
+		l.ackOwed = true
+		l.push()
+	}
+	return more, err
+}
+
+// Place implements [transport.Receiver]. Bytes whose turn has come go where the
+// bond's own receiver wants them, and early ones straight into the ring.
+func (l *lane) Place(h transport.Header, n int) []byte {
+	b, in := l.bond, &l.bond.inbox
+	switch {
+	case l.dead, b.err != nil, h.Op != opData, h.B < in.delivered, !in.within(h.B, n):
+		return nil
+	case h.B > in.delivered || in.ready():
+		return in.place(h.B, n)
+	case b.parser.bulkDue():
+		return b.to.Place(b.parser.next.Header, min(n, b.parser.next.length))
+	}
+	return nil
+}
+
+// deliver passes on the next bytes of the stream, and returns how many were wanted.
+func (b *Bond) deliver(data []byte) (used int, more bool) {
+	used, more, err := b.parser.feed(data, b)
+	if b.inbox.advance(used); err != nil {
+		b.violated(err)
+	}
+	return used, more
+}
+
+func (b *Bond) take(r record, payload []byte) (more bool) {
+	if r.kind == kindFrame {
+		return b.to.Receive(r.Header, payload)
+	}
+	b.violated(violation("a record of kind %d", r.kind))
+	return false
+}
+
+// drain delivers what had to wait in the ring.
+func (b *Bond) drain() {
+	for left, more := drainStep, true; left > 0 && more && b.inbox.ready(); {
+		var used int
+		used, more = b.deliver(b.inbox.next(left))
+		left -= used
+	}
+	if b.inbox.delivered-b.toldDelivered >= ackEvery && len(b.carriers) > 0 {
+		// A lane that is stalled or full must not keep the window shut, so the lanes take turns.
+		b.ackTurn++
+		b.carriers[b.ackTurn%uint(len(b.carriers))].ackOwed = true
+	}
+}

@@ -1,0 +1,230 @@
+package bond
+
+import (
+	"time"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+const (
+	// Less than this follows what went before on the same lane, where it cannot overtake.
+	stripeFrom = 16 << 10
+	// A backlog is dealt out in chunks of these sizes, and leaves unasked from minChunk on.
+	minChunk = 64 << 10
+	maxChunk = 256 << 10
+)
+
+type output struct {
+	outbox   outbox
+	carriers []*lane // those that data may take now
+	current  *lane   // the one that took the last bytes
+	refused  bool    // Writable is owed
+
+	reserved []byte // between Reserve and Commit
+	scratch  []byte // stands in for room that is not in one piece
+}
+
+func (b *Bond) chooseCarriers() {
+	b.carriers, b.current = b.carriers[:0], nil
+	for role := Carrier; role < Watch && len(b.carriers) == 0; role++ {
+		for i := range b.slots {
+			if l := b.slots[i].lane; l != nil && b.opt.Slots[i] == role {
+				b.carriers = append(b.carriers, l)
+			}
+		}
+	}
+}
+
+// room reports whether the stream takes a record with n bytes of payload.
+func (b *Bond) room(n int) bool {
+	if b.err == nil && b.outbox.room(headerSize+n) {
+		return true
+	}
+	b.refused = true
+	return false
+}
+
+// write appends a record, if there is room.
+func (b *Bond) write(k kind, h transport.Header, payload []byte) bool {
+	if !b.room(len(payload)) {
+		return false
+	}
+	b.outbox.appendHeader(record{h, k, len(payload)})
+	b.outbox.append(payload)
+	b.wrote()
+	return true
+}
+
+func (b *Bond) wrote() {
+	if b.outbox.end-b.outbox.assigned >= minChunk {
+		b.deal()
+	}
+}
+
+// Send implements [transport.Link].
+func (b *Bond) Send(h transport.Header, payload []byte) bool { return b.write(kindFrame, h, payload) }
+
+// Reserve implements [transport.Link].
+func (b *Bond) Reserve(n int) []byte {
+	if !b.room(n) {
+		return nil
+	}
+	if b.reserved = b.outbox.run(b.outbox.end+headerSize, n); len(b.reserved) < n {
+		if b.scratch == nil {
+			b.scratch = make([]byte, maxFrame)
+		}
+		b.reserved = b.scratch[:n:n]
+	}
+	return b.reserved
+}
+
+// Commit implements [transport.Link].
+func (b *Bond) Commit(h transport.Header) {
+	payload := b.reserved
+	b.reserved = nil
+	b.outbox.appendHeader(record{h, kindFrame, len(payload)})
+	if b.scratch != nil && &payload[0] == &b.scratch[0] {
+		b.outbox.append(payload)
+	} else {
+		b.outbox.end += uint64(len(payload))
+	}
+	b.wrote()
+}
+
+// Gather implements [transport.Link]. It copies too, since the frame may have to be sent again.
+func (b *Bond) Gather(h transport.Header, parts [][]byte) bool {
+	n := 0
+	for _, p := range parts {
+		n += len(p)
+	}
+	if !b.room(n) {
+		return false
+	}
+	b.outbox.appendHeader(record{h, kindFrame, n})
+	for _, p := range parts {
+		b.outbox.append(p)
+	}
+	b.wrote()
+	return true
+}
+
+// Flush implements [transport.Link].
+func (b *Bond) Flush() {
+	if b.err == nil && b.outbox.flushed != b.outbox.end {
+		b.outbox.flushed = b.outbox.end
+		b.deal()
+	}
+}
+
+// pump gives each lane what it is owed, and then more.
+func (b *Bond) pump() {
+	if b.err != nil {
+		return
+	}
+	for i := range b.slots {
+		if l := b.slots[i].lane; l != nil {
+			l.push()
+		}
+	}
+	b.deal()
+}
+
+// unrefuse calls Writable if it is owed and the stream has moved, and reports whether it did.
+func (b *Bond) unrefuse() bool {
+	o := &b.outbox
+	if !b.refused || b.err != nil || o.end-o.assigned >= maxBacklog || o.live().len() > Window-headerSize-maxGather {
+		return false
+	}
+	b.refused = false
+	b.to.Writable()
+	return true
+}
+
+// deal hands out what is due. It stops when the lane that would deliver the next
+// chunk soonest is full, since a slower one would only hold up all that follows.
+func (b *Bond) deal() {
+	for len(b.carriers) > 0 {
+		n := b.outbox.due().len()
+		if n == 0 {
+			return
+		}
+		l := b.current
+		switch {
+		case len(b.carriers) == 1:
+			l, n = b.carriers[0], min(n, maxGather)
+		case n >= stripeFrom:
+			n = min(n, max(n/len(b.carriers), minChunk), maxChunk)
+			l = soonest(b.carriers, n, clock(), func(l *lane) *gauge { return &l.gauge })
+		case l == nil, b.outbox.acked == b.outbox.assigned:
+			l = b.carriers[0] // small messages keep to one lane, which stays hot
+		}
+		if l.blocked || l.todo.len() > 0 {
+			return
+		}
+		b.current, l.todo = l, b.outbox.assign(n)
+		l.gauge.start(n, clock)
+		if l.push(); b.refused {
+			b.handle.Heat()
+		}
+	}
+}
+
+// soonest returns the lane that would deliver n more bytes first.
+func soonest(lanes []*lane, n int, now time.Duration, gaugeOf func(*lane) *gauge) *lane {
+	best, least := lanes[0], gaugeOf(lanes[0]).eta(n, now)
+	for _, l := range lanes[1:] {
+		if eta := gaugeOf(l).eta(n, now); eta < least {
+			best, least = l, eta
+		}
+	}
+	return best
+}
+
+// push offers the link an acknowledgement if one is owed, and the lane's chunk.
+func (l *lane) push() {
+	if l.blocked || !l.ackOwed && l.todo.len() == 0 {
+		return
+	}
+	b := l.bond
+	if l.ackOwed && l.Link.Send(transport.Header{Op: opAck, A: b.inbox.delivered, B: l.received}, nil) {
+		l.ackOwed, l.told, b.toldDelivered = false, l.received, b.inbox.delivered
+	}
+	// The peer may have had the first copy of what is sent again, which the ring then no longer holds.
+	rest := l.todo.after(b.outbox.acked)
+	l.gauge.flying -= l.todo.len() - rest.len()
+	for l.todo = rest; !l.ackOwed && l.todo.len() > 0; {
+		n := l.offer()
+		if n == 0 {
+			break
+		}
+		sent := span{l.todo.from, l.todo.from + uint64(n)}
+		l.ledger.add(sent, b.outbox.acked)
+		l.slot.Sent += uint64(n)
+		l.todo.from = sent.to
+	}
+	l.blocked = l.ackOwed || l.todo.len() > 0
+	l.Link.Flush()
+}
+
+// offer sends the start of the chunk in one frame, and returns how much that was.
+func (l *lane) offer() int {
+	o := &l.bond.outbox
+	h := transport.Header{Op: opData, A: l.bond.inbox.delivered, B: l.todo.from}
+	if n := min(l.todo.len(), l.caps.MaxGather); n >= stripeFrom && l.caps.MaxParts >= len(l.parts) {
+		l.parts[0] = o.run(h.B, n)
+		parts := l.parts[:1]
+		if first := len(l.parts[0]); first < n {
+			parts = append(parts, o.run(h.B+uint64(first), n-first))
+		}
+		if !l.Link.Gather(h, parts) {
+			n = 0
+		}
+		clear(parts)
+		return n
+	}
+	run := o.run(h.B, min(l.todo.len(), l.caps.MaxFrame))
+	if !l.Link.Send(h, run) {
+		return 0
+	}
+	return len(run)
+}
