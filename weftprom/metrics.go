@@ -26,6 +26,10 @@ var counters = []metric{
 	{"preparations", "outcome", "Operations by how their data was prepared for sending."},
 	{"registration_failures", "", "Times that the RDMA device refused to register memory."},
 
+	{"lane_failures", "", "Lanes that broke or fell silent."},
+	{"lanes_restored", "", "Lanes that came back after a failure."},
+	{"lane_resent_bytes", "", "Bytes that were handed to another lane after a failure."},
+
 	{"rc_posts", "", "Work requests posted to the RDMA device."},
 	{"rc_signaled_posts", "", "Work requests that asked for a completion."},
 	{"rc_empty_writes", "", "Empty writes posted to learn that earlier requests have completed."},
@@ -53,6 +57,9 @@ var gauges = []metric{
 	{"regions", "", "Regions that are open."},
 	{"fragments", "", "Registered fragments in use."},
 	{"registrations", "", "Memory registrations held for single transfers."},
+
+	{"lanes_up", "", "Working lanes of endpoints that have several, or Reconnect."},
+	{"lanes_down", "", "Lanes of those endpoints that have failed and not come back."},
 
 	{"rc_window", "", "Frames that RDMA connections may send before their next grants."},
 	{"rc_pending_operations", "", "Operations that wait to be posted to the RDMA device."},

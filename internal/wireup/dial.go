@@ -85,6 +85,9 @@ func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, err
 	}
 	if err == nil {
 		endTurn() // The listener's Admit may take its time.
+		link, err = h.bondLanes(ctx, link)
+	}
+	if err == nil {
 		_, _, err = h.receive(kindWelcome)
 	}
 	if err == nil && !h.detach() {

@@ -41,6 +41,8 @@ type handshake struct {
 	peer         Peer
 	key          []byte // known to both sides and bound to this handshake
 	fallbacks    []fallback
+	tlsHost      string // with tlsMark, how a dialler started TLS
+	tlsMark      bool
 
 	heard   bool // the peer has sent something
 	earnest bool // it has sent a whole hello, of weft or of TLS

@@ -166,12 +166,15 @@ func (l *Listener) serve(conn net.Conn, known func()) {
 	// A health check leaves before its first byte, and a dialler that has raced
 	// several addresses leaves all but one before it begins.
 	expected := !h.heard && !h.earnest
+	var begin message
 	if err == nil {
 		_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.negotiate))
-		_, _, err = h.receive(kindBegin)
+		begin, _, err = h.receive(kindBegin)
 		expected = err != nil
 	}
-	if err == nil {
+	if request := begin.fields[tagData]; err == nil && request != nil {
+		err = h.acceptLane(request)
+	} else if err == nil {
 		err = l.connect(h)
 	}
 	if err == nil {
@@ -211,6 +214,9 @@ func (l *Listener) connect(h *handshake) error {
 	link, err := h.negotiate(ctx)
 	if err == nil {
 		err = h.admit()
+	}
+	if err == nil {
+		link, err = h.bondLanes(l.ctx, link)
 	}
 	if err == nil && !h.detach() {
 		err = transport.ErrClosed

@@ -68,7 +68,7 @@ const (
 	kindDiallerHello kind = 1 + iota
 	kindListenerHello
 	kindProof   // tagData: the sender knows the secret
-	kindBegin   // the dialler has chosen this connection
+	kindBegin   // the dialler has chosen this connection; with tagData, as a lane of an endpoint
 	kindStep    // a step towards a transport: tagData, or tagReason if it failed
 	kindWelcome // admitted; the link's own bytes follow
 	kindRefusal // tagReason: not authenticated or not admitted; the last message

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/bond"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
@@ -238,6 +239,9 @@ func (h *handshake) welcome(link transport.Link) (transport.Link, error) {
 // finish disposes of the detached connection: it becomes the tcp link,
 // stays with an RDMA link, or gives way to shm's Unix socket.
 func (h *handshake) finish(link transport.Link) (transport.Link, error) {
+	if b, ok := link.(*bond.Bond); ok {
+		return h.finishBond(b)
+	}
 	_ = h.raw.SetDeadline(time.Time{})
 	switch h.peer.Transport {
 	case nameTCP:

@@ -47,6 +47,7 @@ type Node struct {
 	limits    limits
 	device    device
 	events    events
+	lanes     lanes
 	lookup    func(ctx context.Context, host string) ([]net.IPAddr, error)
 	serverTLS *tls.Config
 

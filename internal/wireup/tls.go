@@ -76,6 +76,7 @@ func (h *handshake) secureDialler(host string, mark bool) error {
 	if h.node.settings.TLS == nil {
 		return nil
 	}
+	h.tlsHost, h.tlsMark = host, mark
 	cfg := h.node.settings.TLS.Clone()
 	if cfg.ServerName == "" {
 		cfg.ServerName, _, _ = strings.Cut(host, "%")
