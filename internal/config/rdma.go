@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -15,31 +16,39 @@ type RDMA map[string]int
 
 // The names in EnvRDMA. docs/rdma.md describes them.
 const (
-	RDMAGID          = "gid"
-	RDMAServiceLevel = "service-level"
-	RDMATrafficClass = "traffic-class"
-	RDMATimeout      = "timeout"
-	RDMASendQueue    = "send-queue"
-	RDMACompletions  = "completions"
-	RDMAReceives     = "receives"
-	RDMAFragments    = "fragments"
-	RDMAInline       = "inline"
-	RDMAWindow       = "window"
-	RDMAReadBytes    = "read-bytes"
+	RDMAGID            = "gid"
+	RDMAServiceLevel   = "service-level"
+	RDMATrafficClass   = "traffic-class"
+	RDMATimeout        = "timeout"
+	RDMASendQueue      = "send-queue"
+	RDMACompletions    = "completions"
+	RDMAReceives       = "receives"
+	RDMAFragments      = "fragments"
+	RDMAInline         = "inline"
+	RDMAWindow         = "window"
+	RDMAReadBytes      = "read-bytes"
+	RDMAPartition      = "partition"
+	RDMAOrdered        = "ordered"
+	RDMASharedReceives = "shared-receives"
+	RDMATrace          = "trace"
 )
 
 var rdmaRanges = map[string]struct{ least, most int64 }{
-	RDMAGID:          {0, 255},
-	RDMAServiceLevel: {0, 15},
-	RDMATrafficClass: {0, 255},
-	RDMATimeout:      {1, 31},
-	RDMASendQueue:    {4, 1 << 14},
-	RDMACompletions:  {4, 1 << 20},
-	RDMAReceives:     {4, 1 << 15},
-	RDMAFragments:    {4, 1 << 15},
-	RDMAInline:       {0, 256},
-	RDMAWindow:       {0, 1 << 20},
-	RDMAReadBytes:    {0, 1 << 30},
+	RDMAGID:            {0, 255},
+	RDMAServiceLevel:   {0, 15},
+	RDMATrafficClass:   {0, 255},
+	RDMATimeout:        {1, 31},
+	RDMASendQueue:      {4, 1 << 14},
+	RDMACompletions:    {4, 1 << 20},
+	RDMAReceives:       {4, 1 << 15},
+	RDMAFragments:      {4, 1 << 15},
+	RDMAInline:         {0, 256},
+	RDMAWindow:         {0, 1 << 20},
+	RDMAReadBytes:      {0, 1 << 30},
+	RDMAPartition:      {1, 0xffff},
+	RDMAOrdered:        {0, 1},
+	RDMASharedReceives: {0, 1},
+	RDMATrace:          {0, 1},
 }
 
 // Or returns a setting, or otherwise if it was not given.
@@ -72,6 +81,9 @@ func (s *Settings) resolveRDMA() error {
 				EnvRDMA, item, strings.Join(slices.Sorted(maps.Keys(rdmaRanges)), ", "))
 		}
 		n, err := ParseSize(value)
+		if digits, hex := strings.CutPrefix(strings.TrimSpace(value), "0x"); hex {
+			n, err = strconv.ParseInt(digits, 16, 64)
+		}
 		if err != nil || n < allowed.least || n > allowed.most {
 			return fmt.Errorf("%s: %q is out of range; want %s= and a number from %d to %d",
 				EnvRDMA, item, name, allowed.least, allowed.most)

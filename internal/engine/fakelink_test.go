@@ -93,7 +93,7 @@ func (l *fakeLink) RDMA() transport.RDMA {
 	if l.caps.MaxTransfer == 0 {
 		return nil
 	}
-	return fakeDevice{l}
+	return fakeDevice{l: l}
 }
 
 type fakeMemory struct{ l *fakeLink }
@@ -110,7 +110,10 @@ func (m fakeMemory) Read(_ transport.Ticket, _ uint64, dst []byte) (bool, error)
 	return true, m.l.copyErr
 }
 
-type fakeDevice struct{ l *fakeLink }
+type fakeDevice struct {
+	transport.RDMA
+	l *fakeLink
+}
 
 func (d fakeDevice) post(done transport.Completion) bool {
 	if done != nil && !d.l.full {
@@ -137,7 +140,7 @@ func (d fakeDevice) Atomic(_ transport.AtomicOp, _ transport.Target, _, _ uint64
 }
 
 // A fakeFabric is its own registrations.
-type fakeFabric struct{}
+type fakeFabric struct{ transport.Fabric }
 
 func (f fakeFabric) Register([]byte, transport.Rights) (transport.Registration, error) { return f, nil }
 func (fakeFabric) Prepare() (transport.Pending, error)                                 { return nil, transport.ErrClosed }

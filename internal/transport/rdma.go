@@ -2,13 +2,39 @@ package transport
 
 import "net"
 
-// A Fabric is an RDMA device as one worker uses it.
+// A Port is one port of an RDMA adapter.
+type Port struct {
+	Name        string  // as Interfaces names it, such as "mlx5_0:1"
+	Description string  // the name with its addresses, for people
+	PCI         string  // the adapter's address, such as "0000:3b:00.0"; empty if it has none
+	Gbits       float64 // signalling rate
+}
+
+// A Fabric is one port as one [poll.Set] uses it. Keys and registrations mean
+// nothing to another fabric, even one on the same port.
 type Fabric interface {
-	// Register pins b, which must not be empty. It needs no lock.
+	// Port needs no lock.
+	Port() Port
+
+	// Register pins b, which must not be empty. It needs no lock, and can take
+	// a third of a second for each GiB.
 	Register(b []byte, rights Rights) (Registration, error)
 
-	// Prepare makes one end of a connection.
+	// RegisterDMABuf is Register for another device's memory, which starts at
+	// offset in the dma-buf fd. The caller keeps fd. Here and in transfers, b only
+	// names addresses, and is never read or written; it starts as far into its
+	// page as offset does. If the system cannot do it, the error matches
+	// [errors.ErrUnsupported].
+	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights) (Registration, error)
+
+	// Prepare makes one end of a connection. It and the methods of its result
+	// are called with the lock, which they may hold for a second.
 	Prepare() (Pending, error)
+
+	// PreparePath is Prepare, but it and the methods of its result are called
+	// without the lock. Connections with different paths take different routes
+	// where the network has several. Both ends give the same path.
+	PreparePath(path int) (Pending, error)
 
 	// Atomics reports whether the device has 8-byte atomics.
 	Atomics() bool
@@ -71,8 +97,18 @@ type Completion interface {
 	Complete(old uint64, err error)
 }
 
-// RDMA is one-sided access by the device. Operations and frames leave in the
-// order given. Like Send, an operation may be refused for lack of room.
+// A Piece is one contiguous part of a list, on both sides.
+type Piece struct {
+	Local  []byte
+	Remote Target
+}
+
+// RDMA is one-sided access by the device. Operations and frames leave and
+// complete in the order given, and a frame arrives after earlier puts have taken
+// effect. Otherwise only Fence orders their effects. A put that has completed has
+// reached the peer's device, but only Drain shows that its processor can see it.
+//
+// Like Send, an operation may be refused for lack of room.
 type RDMA interface {
 	Fabric() Fabric
 
@@ -84,12 +120,20 @@ type RDMA interface {
 	// registration. The link may write dst until it calls done.
 	Get(dst []byte, local Registration, from Target, done Completion) bool
 
+	// PutList and GetList start the first pieces of a list with one doorbell, and
+	// return how many. Each is limited as for Put or Get. If they take any, they
+	// call done once, when all of those have completed. Taking fewer than all is
+	// a refusal of the rest. They do not keep the list.
+	PutList(list []Piece, local Registration, done Completion) (taken int)
+	GetList(list []Piece, local Registration, done Completion) (taken int)
+
 	// Atomic adds operand, or stores it if the word equals compare.
 	Atomic(op AtomicOp, at Target, operand, compare uint64, done Completion) bool
 
 	// Fence makes earlier operations take effect before later ones and frames.
 	Fence()
 
-	// Drain calls done once every earlier operation has completed. It is never refused.
+	// Drain calls done once every earlier operation has completed and taken
+	// effect. It is never refused.
 	Drain(done Completion)
 }

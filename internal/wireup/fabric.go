@@ -11,74 +11,118 @@ import (
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 
-// device is the one RDMA device of a worker.
+// device is the RDMA fabrics of a worker.
 type device struct {
 	open func(name string, s config.Settings, set *poll.Set) (transport.Fabric, error)
 
-	mu       sync.Mutex // taken before the set's lock
-	fabric   transport.Fabric
-	name     string
+	mu sync.Mutex // taken before a set's lock
+	// A fabric stays here when its device fails, since regions may still be registered with it.
+	fabrics  []openedFabric
 	err      error
 	failedAt time.Time
 	closed   bool
+}
+
+type openedFabric struct {
+	transport.Fabric
+	name string // of the transport
+	set  *poll.Set
+}
+
+// find returns a fabric of set that works, on the port of that name or on any that is up.
+func (d *device) find(port string, set *poll.Set) *openedFabric {
+	for i, o := range d.fabrics {
+		f, real := o.Fabric.(*rc.Fabric)
+		if o.set == set && (!real || f.Err() == nil && (f.Port().Name == port || port == "" && !f.Down())) {
+			return &d.fabrics[i]
+		}
+	}
+	return nil
 }
 
 // A device that failed to open is left alone for this long, so that a burst of
 // connections asks once and a passing shortage is not remembered for good.
 const reopenAfter = time.Second
 
-// Fabric returns the worker's RDMA device, which it opens on first use, or why there is none.
-func (n *Node) Fabric() (transport.Fabric, error) {
-	fabric, _, err := n.namedFabric()
-	return fabric, err
+// Ports returns the active RDMA ports that the settings allow, best first, or why there are none.
+func (n *Node) Ports() ([]transport.Port, error) {
+	if n.excluded(nameRC) != nil && n.excluded(nameMLX5) != nil {
+		return nil, fmt.Errorf("rc is %w", n.excluded(nameRC))
+	}
+	found, err := findPorts(n.settings)
+	var ports []transport.Port
+	for _, p := range found {
+		ports = append(ports, p.Port)
+	}
+	return ports, err
 }
 
-func (n *Node) namedFabric() (transport.Fabric, string, error) {
+// Fabric returns the worker's best RDMA port, which it opens on first use, or why
+// there is none. After a failure it returns another fabric.
+func (n *Node) Fabric() (transport.Fabric, error) { return n.FabricOn("", n.set) }
+
+// FabricOn is Fabric for one of the Ports, as set uses it.
+func (n *Node) FabricOn(port string, set *poll.Set) (transport.Fabric, error) {
+	o, err := n.namedFabric(port, set)
+	return o.Fabric, err
+}
+
+func (n *Node) namedFabric(port string, set *poll.Set) (openedFabric, error) {
 	d := &n.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch {
+	switch o := d.find(port, set); {
 	case d.closed:
-		return nil, "", transport.ErrClosed
-	case d.fabric != nil:
-		return d.fabric, d.name, nil
-	case d.err != nil && time.Since(d.failedAt) < reopenAfter:
-		return nil, "", d.err
+		return openedFabric{}, transport.ErrClosed
+	case o != nil:
+		return *o, nil
+	case port == "" && d.err != nil && time.Since(d.failedAt) < reopenAfter:
+		return openedFabric{}, d.err
 	}
 	var reasons []string
 	for _, name := range []string{nameMLX5, nameRC} {
 		if n.excluded(name) != nil {
 			continue
 		}
-		fabric, err := d.open(name, n.settings, n.set)
+		o := openedFabric{name: name, set: set}
+		var err error
+		if port == "" {
+			o.Fabric, err = d.open(name, n.settings, set)
+		} else {
+			o.Fabric, err = openFabricOn(port, name, n.settings, set)
+		}
 		if err == nil {
-			d.fabric, d.name = fabric, name
-			return fabric, name, nil
+			d.fabrics = append(d.fabrics, o)
+			return o, nil
 		}
 		n.log.Debug("RDMA device not opened", "transport", name, "reason", err)
 		reasons = append(reasons, err.Error())
 	}
 	if reasons == nil {
-		return nil, "", fmt.Errorf("rc is %w", n.excluded(nameRC))
+		return openedFabric{}, fmt.Errorf("rc is %w", n.excluded(nameRC))
 	}
-	d.err, d.failedAt = errors.New(strings.Join(reasons, "; ")), time.Now()
-	return nil, "", d.err
+	err := errors.New(strings.Join(reasons, "; "))
+	if port == "" {
+		d.err, d.failedAt = err, time.Now()
+	}
+	return openedFabric{}, err
 }
 
-// CloseFabrics frees the RDMA device, once every link has been closed.
+// CloseFabrics frees the RDMA devices, once every link has been closed.
 func (n *Node) CloseFabrics() {
 	d := &n.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
-	if d.fabric != nil {
-		n.set.Mu.Lock()
-		defer n.set.Mu.Unlock()
-		d.fabric.Close()
-		d.fabric = nil
+	for _, o := range d.fabrics {
+		o.set.Mu.Lock()
+		o.Close()
+		o.set.Mu.Unlock()
 	}
+	d.fabrics = nil
 }
 
 // A prover is a link that can show, before Start, that its packets reach the peer.
@@ -116,33 +160,26 @@ func (h *handshake) tryRDMA(ctx context.Context, last bool) (transport.Link, err
 	return link, err
 }
 
-func (h *handshake) connectRDMA() (link transport.Link, err error) {
+func (h *handshake) connectRDMA() (transport.Link, error) {
 	var (
-		mu      = &h.node.set.Mu
 		pending transport.Pending
 		address []byte
 	)
-	fabric, name, err := h.node.namedFabric()
+	fabric, err := h.node.namedFabric("", h.node.set)
 	if err == nil {
-		h.peer.Transport = name
-		mu.Lock()
-		if pending, err = fabric.Prepare(); err == nil {
-			address = pending.Address()
-		}
-		mu.Unlock()
+		h.peer.Transport = fabric.name
+		pending, err = fabric.PreparePath(0)
 	}
-	prepared := err == nil
+	if err == nil {
+		address = pending.Address()
+	}
 	if address, err = h.agree(address, err); err != nil {
-		if prepared {
-			mu.Lock()
+		if pending != nil {
 			pending.Close()
-			mu.Unlock()
 		}
 		return nil, err
 	}
-	mu.Lock()
-	link, err = pending.Connect(address, h.raw)
-	mu.Unlock()
+	link, err := pending.Connect(address, h.raw)
 	_, err = h.agree(nil, err)
 	return link, err
 }

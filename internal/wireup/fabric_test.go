@@ -38,7 +38,7 @@ func (f *faultyFabric) step(name string) error {
 
 func (f *faultyFabric) Close() {}
 
-func (f *faultyFabric) Prepare() (transport.Pending, error) {
+func (f *faultyFabric) PreparePath(int) (transport.Pending, error) {
 	if err := f.step("prepare"); err != nil {
 		return nil, err
 	}

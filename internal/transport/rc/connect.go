@@ -2,98 +2,123 @@ package rc
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// An address tells the peer how to reach a queue pair. Numbers are little-endian.
-//
-//	| version | largest transfer (4) | probe address (8) | probe key (4) | mark (4) | the device's address |
-//
-// The probe address is zero on a device without atomics.
-const (
-	addressVersion = 1
-	addressHeader  = 21
-)
-
 // proofTimeout outlasts a resent packet, but not the patience of someone who dials.
 const proofTimeout = 3 * time.Second
 
+// A pendingLink is a link that no poll knows of yet, so that the slow calls that
+// connect it need no lock.
 type pendingLink struct {
 	l       *link // nil once used up
+	mu      sync.Locker
+	path    int
 	address []byte
 }
 
+// alreadyHeld stands for the set's lock where the caller has it.
+type alreadyHeld struct{}
+
+func (alreadyHeld) Lock()   {}
+func (alreadyHeld) Unlock() {}
+
 // Prepare implements [transport.Fabric].
-func (f *Fabric) Prepare() (transport.Pending, error) {
-	if f.err != nil {
-		return nil, f.err
-	}
-	f.ring()
-	qp, err := f.dev.NewQueuePair()
+func (f *Fabric) Prepare() (transport.Pending, error) { return f.prepare(0, alreadyHeld{}) }
+
+// PreparePath implements [transport.Fabric].
+func (f *Fabric) PreparePath(path int) (transport.Pending, error) { return f.prepare(path, &f.set.Mu) }
+
+func (f *Fabric) prepare(path int, mu sync.Locker) (transport.Pending, error) {
+	l, err := f.newLink()
 	if err != nil {
 		return nil, err
 	}
-	l := &link{f: f, qp: qp, caps: f.limits.Caps(), window: window{size: uint64(f.cfg.Window)}}
 	l.mark = max(rand.Uint32(), 1)
-	f.links[qp.Number()] = l
-	b := binary.LittleEndian.AppendUint32([]byte{addressVersion}, uint32(l.caps.MaxTransfer))
-	b = binary.LittleEndian.AppendUint64(b, f.probeTarget.Addr)
-	b = binary.LittleEndian.AppendUint32(b, f.probeTarget.Key)
-	b = binary.LittleEndian.AppendUint32(b, l.mark)
-	return &pendingLink{l: l, address: append(b, qp.Address()...)}, nil
+	mine := address{
+		largest: uint32(l.caps.MaxTransfer), probe: f.probe, atomics: f.limits.Atomics, mark: l.mark,
+		device: l.qp.Address(), ordered: f.limits.Ordered, visible: f.limits.Visible, receives: f.receiveStep(),
+	}
+	return &pendingLink{l: l, mu: mu, path: path, address: mine.encode()}, nil
 }
 
 func (p *pendingLink) Address() []byte { return p.address }
 
 func (p *pendingLink) Close() {
-	if p.l != nil {
-		p.l.Close()
-		p.l = nil
+	l := p.l
+	if p.l = nil; l != nil && l.f.setup.enter() {
+		defer l.f.setup.leave()
+		l.discard()
 	}
 }
 
 func (p *pendingLink) Connect(peer []byte, control net.Conn) (transport.Link, error) {
 	l := p.l
-	if l == nil {
+	if l == nil || !l.f.setup.enter() {
 		return nil, transport.ErrClosed
 	}
+	f := l.f
 	p.l = nil
-	if err := l.connect(peer); err != nil {
-		l.Close()
+	if err := l.connect(peer, p.path); err != nil {
+		l.discard()
+		f.setup.leave()
 		return nil, err
+	}
+	more, n := f.moreReceives()
+	f.setup.leave()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if f.dev == nil {
+		return nil, transport.ErrClosed // and Close has freed l
+	}
+	f.setup.forget(l)
+	f.links[l.qp.Number()] = l
+	if f.err != nil {
+		l.Close()
+		return nil, f.err
+	}
+	if n > 0 {
+		f.receives.add(more, n)
+		f.handle.Heat()
 	}
 	l.control = control
 	return l, nil
 }
 
-func (l *link) connect(peer []byte) error {
-	if l.err != nil {
-		return l.err
+func (l *link) connect(b []byte, path int) error {
+	peer, err := parseAddress(b)
+	if err != nil {
+		return err
 	}
-	if len(peer) < addressHeader {
-		return fmt.Errorf("%w: an RDMA address of %d bytes", transport.ErrProtocol, len(peer))
+	f := l.f
+	l.probe, l.peerMark = peer.probe, peer.mark
+	l.caps.MaxTransfer = int(min(uint32(l.caps.MaxTransfer), peer.largest))
+	l.caps.Atomics = l.caps.Atomics && peer.atomics
+	// The first release says nothing of its device, which is taken to be like this one.
+	l.ordered, l.visible, l.flush, l.window.size = f.limits.Ordered, f.limits.Visible, Write, uint64(f.cfg.Window)
+	if peer.trailer {
+		l.ordered, l.visible, l.flush = l.ordered && peer.ordered, peer.visible, Read
+		// Frames beyond the peer's buffers would only be sent again and again.
+		l.window.size = min(l.window.size, uint64(max(peer.receives, 1)))
+	} else if l.caps.Atomics {
+		l.flush = FetchAdd
 	}
-	if peer[0] != addressVersion {
-		return fmt.Errorf("%w: an RDMA address of version %d", transport.ErrVersion, peer[0])
+	if l.hasOwnReceives() {
+		if err := l.receives.post(l.qp); err != nil {
+			return err
+		}
 	}
-	largest := binary.LittleEndian.Uint32(peer[1:])
-	if largest < maxMessage {
-		return fmt.Errorf("%w: its RDMA device carries only %d bytes", transport.ErrProtocol, largest)
-	}
-	l.probe = transport.Target{Addr: binary.LittleEndian.Uint64(peer[5:]), Key: binary.LittleEndian.Uint32(peer[13:])}
-	l.peerMark = binary.LittleEndian.Uint32(peer[17:])
-	l.caps.MaxTransfer = int(min(uint32(l.caps.MaxTransfer), largest))
-	l.caps.Atomics = l.caps.Atomics && l.probe.Addr != 0
-	l.f.ring()
-	return l.qp.Connect(peer[addressHeader:])
+	return l.qp.Connect(peer.device, path)
 }
+
+func (l *link) hasOwnReceives() bool { return l.f.limits.PairReceives > 0 }
 
 // Adopt makes Close end the control connection even if Start never comes.
 func (l *link) Adopt() { l.watched = l.control != nil }

@@ -18,6 +18,10 @@ const (
 	pureGrantsSent
 	pureGrantsReceived
 	linksFailed
+	flushes
+	doorbells
+	portDowns
+	devicesFailed
 	numCounters
 )
 
@@ -39,6 +43,10 @@ var counterNames = [numCounters]string{
 	pureGrantsSent:     "pure_grants_sent",
 	pureGrantsReceived: "pure_grants_received",
 	linksFailed:        "links_failed",
+	flushes:            "flushes",
+	doorbells:          "doorbells",
+	portDowns:          "port_downs",
+	devicesFailed:      "devices_failed",
 }
 
 // Counters passes each cumulative counter to add. The caller holds the set's lock.
@@ -59,6 +67,7 @@ func (f *Fabric) Gauges(add func(name string, n uint64)) {
 	add("pending_operations", pending)
 	add("completion_credits", uint64(f.credits))
 	add("free_fragments", uint64(len(f.fragments)))
+	add("shared_receives", uint64(len(f.receives.all)))
 	if f.cfg.ReadBytes > 0 {
 		add("read_credits", uint64(max(f.readCredits, 0)))
 	}

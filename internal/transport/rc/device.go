@@ -7,10 +7,11 @@ import (
 )
 
 // A Device is one port of an RDMA adapter, opened with the [Sizes] of one
-// fabric: a completion queue, which sends and receives share, and a shared
-// receive queue. It checks nothing: the engine never overruns a queue or a limit.
+// fabric: a completion queue, which sends and receives share, and if it can a
+// shared receive queue. It checks nothing: the engine never overruns a queue or a limit.
 //
-// Only Register, Memory.Close and Watch's function may run beside another call.
+// The slow calls may run beside any other: those that register memory, Memory.Close,
+// NewQueuePair, and those of a queue pair until it has been connected.
 type Device interface {
 	// Limits does not change.
 	Limits() Limits
@@ -22,7 +23,11 @@ type Device interface {
 	// Register pins b, which is not empty, under its virtual addresses.
 	Register(b []byte, rights transport.Rights) (Memory, error)
 
-	// NewQueuePair makes a queue pair that receives from the shared queue.
+	// RegisterDMABuf is as in [transport.Fabric].
+	RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (Memory, error)
+
+	// NewQueuePair makes a queue pair that receives from the shared queue, or with
+	// Limits.PairReceives from its own.
 	NewQueuePair() (QueuePair, error)
 
 	// PostReceives adds buffers to the shared receive queue. It keeps the
@@ -36,6 +41,10 @@ type Device interface {
 	// Watch is called once. It returns the descriptor that becomes readable
 	// after Arm, or poll.NoFD if the device calls wake instead.
 	Watch(wake func()) (fd int)
+
+	// Report is called once. Until Close returns, the device passes each event to
+	// report, from any goroutine.
+	Report(report func(Event))
 
 	// Arm asks for one notice when the next completion arrives.
 	Arm()
@@ -51,7 +60,7 @@ type Device interface {
 type Sizes struct {
 	SendQueue   int // requests, of any kind, in each queue pair
 	Completions int // entries of the completion queue for sends; it must hold Receives more
-	Receives    int // buffers in the shared receive queue
+	Receives    int // most receive buffers, of all queue pairs
 	Inline      int // bytes of inline data
 }
 
@@ -66,7 +75,11 @@ type Limits struct {
 	MaxMessage  int // most bytes of one request
 	GetAlign    int // what the remote address of a Read must be a multiple of, if anything
 
+	PairReceives int // buffers of each queue pair, if they cannot be shared; otherwise zero
+
 	Atomics bool // 8-byte atomics; the engine finds out the byte order of their replies
+	Ordered bool // a write takes effect before any later request of its queue pair
+	Visible bool // a write that this device has acknowledged is in memory
 
 	// Nanoseconds: a small message one way, posting a request, and a byte on the wire.
 	Latency, Post, Byte float64
@@ -91,7 +104,11 @@ type QueuePair interface {
 
 	// Connect makes it ready to receive and send. The address comes from the
 	// peer and must be checked. A send waits for ever for a receive buffer.
-	Connect(peer []byte) error
+	// The path is as in [transport.Fabric.PreparePath].
+	Connect(peer []byte, path int) error
+
+	// PostReceives is that of a Device, for one with Limits.PairReceives.
+	PostReceives(bufs []Receive) error
 
 	// Post adds a request to the send queue. It keeps neither r nor inline data.
 	Post(r *Request)
@@ -102,7 +119,8 @@ type QueuePair interface {
 	Ring() error
 
 	// Break moves it to the error state, in which it takes no more receives.
-	// The engine then empties the completion queue, and calls Close.
+	// The engine then waits a short time for [LastRequest], empties the completion
+	// queue, and calls Close.
 	Break()
 
 	// Close destroys it. It then touches no memory and adds no completion.
@@ -158,7 +176,7 @@ type Request struct {
 type Receive struct {
 	Buf []byte
 	Key uint32
-	ID  uint16 // below Limits.Receives, and unique among those posted
+	ID  uint16 // below Limits.Receives, and unique among those posted to its queue
 }
 
 // A Completion reports a received message, or a request and all before it.

@@ -2,9 +2,8 @@ package rc
 
 import (
 	"fmt"
+	"log/slog"
 	"math"
-	"sync"
-	"sync/atomic"
 
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -15,9 +14,15 @@ import (
 type Config struct {
 	Sizes // to open the device with
 
-	Port string // describes the device, for people
+	Port transport.Port
+	Log  *slog.Logger // for what happens to the port; nil for silence
 
 	Fragments int // registered buffers for sending, which all links share
+
+	// ReceiveStep is how many receive buffers each link adds to the shared queue,
+	// up to Receives. With zero it has them all from the start.
+	ReceiveStep int
+
 	Pending   int // operations that a link accepts beyond those it can post
 	Window    int // frames that a link may send ahead of its peer's reading; 0: any number
 	ReadBytes int // bytes of gets that may be under way on all links; 0: any number
@@ -26,7 +31,7 @@ type Config struct {
 // Defaults pins about 3 MiB, so that two workers fit the usual limit of 8 MiB.
 func Defaults() Config {
 	return Config{
-		Sizes:     Sizes{SendQueue: 256, Completions: 4096, Receives: 256, Inline: 128},
+		Sizes:     Sizes{SendQueue: 256, Completions: 7168, Receives: 256, Inline: 128},
 		Fragments: 128,
 		Pending:   64,
 		Window:    512,
@@ -36,8 +41,9 @@ func Defaults() Config {
 const (
 	signalEvery     = 64 // posts for each completion asked for
 	signalFragments = 16 // or so many posts that hold a fragment
-	lowCredits      = 64 // completion credits at which every post is signalled
-	ringEvery       = 16 // most requests that wait for a doorbell
+	lowCredits      = 64 // completion credits at which silent links must return theirs
+	ringEvery       = 16 // most frames that wait for a doorbell
+	shareDivisor    = 64 // of the free completion credits, one link may hold this part once half are gone
 	pollBatch       = 32 // completions taken from the device at once
 	repostBatch     = 16 // receive buffers given back at once
 	quantum         = 8  // posts in one link's turn
@@ -54,17 +60,18 @@ type Fabric struct {
 	links  map[uint32]*link // by queue pair, while that exists
 	err    error            // why the device is no longer usable
 	buffers
+	setup setup
+	inbox inbox
 
 	credits     int // free entries of the completion queue
 	lowCredits  int
+	halfCredits int
 	readCredits int // in bytes; the last get may overdraw them
 	slots       slotCosts
 
-	ready      line  // links that have something to post and their own resources for it
-	unsignaled line  // links whose last post may be unsignalled
-	starved    line  // links that were refused because no fragment was free
-	writable   line  // links that were refused for reasons of their own, which may have passed
-	fed        *link // the starved link whose turn it is
+	ready      line // links that have something to post and their own resources for it
+	unsignaled line // links whose last post may be unsignalled
+	writable   line // links that were refused for reasons that may have passed
 
 	request Request // scratch, so that posting allocates nothing
 	unrung  *link   // has the posts that wait for a doorbell
@@ -74,23 +81,23 @@ type Fabric struct {
 	polled  [pollBatch]Completion
 	backlog fifo.Queue[event]
 
-	lostMu  sync.Mutex
-	lost    []*link     // whose control connections ended
-	anyLost atomic.Bool // lost is not empty
-
 	counters [numCounters]uint64
 }
 
-// New makes a fabric of a device that was opened with cfg.Sizes, and adds it to
-// set, whose lock the caller holds. It owns the device even if it fails.
-func New(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
+// Open makes a fabric of a device that was opened with cfg.Sizes, and adds it to
+// set, whose lock it takes only for that. It owns the device even if it fails.
+func Open(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
 	f := &Fabric{
 		dev: dev, limits: dev.Limits(), cfg: cfg, set: set,
 		links:      make(map[uint32]*link),
 		ready:      line{bit: 1},
 		unsignaled: line{bit: 2},
-		starved:    line{bit: 4},
-		writable:   line{bit: 8},
+		writable:   line{bit: 4},
+		setup:      setup{unconnected: make(map[*link]struct{})},
+		inbox:      inbox{finished: make(map[uint32]bool), arrived: make(chan struct{}, 1)},
+	}
+	if cfg.Log == nil {
+		f.cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	if err := f.open(); err != nil {
 		f.Close()
@@ -110,17 +117,23 @@ func (f *Fabric) open() (err error) {
 		}
 	}
 	f.credits = f.limits.Completions
-	f.lowCredits = min(lowCredits, (f.credits+1)/2)
+	f.halfCredits = (f.credits + 1) / 2
+	f.lowCredits = min(lowCredits, f.halfCredits)
 	if f.readCredits = f.cfg.ReadBytes; f.readCredits == 0 {
 		f.readCredits = math.MaxInt
 	}
-	if err := f.buffers.open(f.dev, f.limits, f.cfg.Fragments); err != nil {
+	if err := f.openBuffers(); err != nil {
 		return err
 	}
 	// No device wakes anyone before its first Arm, by when there is a handle.
 	fd := f.dev.Watch(func() { f.handle.Wake() })
-	f.handle, err = f.set.Add((*source)(f), fd, poll.Memory)
-	return err
+	f.set.Mu.Lock()
+	defer f.set.Mu.Unlock()
+	if f.handle, err = f.set.Add((*source)(f), fd, poll.Memory); err != nil {
+		return err
+	}
+	f.dev.Report(f.report)
+	return nil
 }
 
 // Close implements [transport.Fabric]. It also closes any link that is left.
@@ -128,6 +141,7 @@ func (f *Fabric) Close() {
 	if f.dev == nil {
 		return
 	}
+	f.setup.close()
 	for _, l := range f.links {
 		l.Close()
 	}
@@ -139,7 +153,7 @@ func (f *Fabric) Close() {
 	if f.handle != nil {
 		f.handle.Remove()
 	}
-	f.release()
+	f.setup.unpin()
 	f.dev.Close()
 	f.dev, f.err = nil, transport.ErrClosed
 }
@@ -147,8 +161,8 @@ func (f *Fabric) Close() {
 // Atomics implements [transport.Fabric].
 func (f *Fabric) Atomics() bool { return f.limits.Atomics }
 
-// Port returns that of the fabric's Config. It needs no lock.
-func (f *Fabric) Port() string { return f.cfg.Port }
+// Port implements [transport.Fabric].
+func (f *Fabric) Port() transport.Port { return f.cfg.Port }
 
 // Caps describes a link to a device like this one. It needs no lock.
 func (f *Fabric) Caps() transport.Caps { return f.limits.Caps() }

@@ -1,15 +1,10 @@
 package rc
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"net"
 
 	"github.com/weft-hpc/weft/internal/transport"
 )
-
-var errControlEnded = lost(errors.New("its control connection ended"))
 
 func lost(cause error) error { return fmt.Errorf("%w: %w", transport.ErrPeerLost, cause) }
 
@@ -32,10 +27,19 @@ func (l *link) violated(format string, args ...any) {
 
 // fail breaks every link, for good.
 func (f *Fabric) fail(err error) {
+	if f.err != nil {
+		return
+	}
 	f.err = err
+	f.setup.mu.Lock()
+	f.setup.failure = err
+	f.setup.mu.Unlock()
+	f.counters[devicesFailed]++
+	f.cfg.Log.Warn("RDMA device failed; the next connection opens it again", "port", f.cfg.Port.Name, "reason", err)
 	for _, l := range f.links {
 		l.fail(err)
 	}
+	f.setup.unpin() // its successor needs the locked memory
 }
 
 // destroy frees the queue pair and leaves none of its completions in the device,
@@ -46,15 +50,21 @@ func (l *link) destroy(err error) {
 	f.ring()
 	l.qp = nil
 	qp.Break()
+	number := qp.Number()
+	if f.err == nil && !l.hasOwnReceives() {
+		f.inbox.awaitLastRequest(number)
+	}
 	// Some devices erase a destroyed queue pair's completions, which would lose
 	// their receive buffers. Others add completions until it is destroyed.
 	f.reapAll()
-	number := qp.Number()
 	qp.Close()
+	l.memory.Close()
+	f.inbox.forget(number)
+	f.returnPair()
 	f.reapAll()
 	delete(f.links, number)
 	f.later(event{link: l, kind: eventSalvage})
-	for _, q := range []*line{&f.ready, &f.unsignaled, &f.starved, &f.writable} {
+	for _, q := range []*line{&f.ready, &f.unsignaled, &f.writable} {
 		q.leave(l)
 	}
 }
@@ -76,7 +86,7 @@ func (l *link) purge() {
 	l.retiredPosts, l.ended = l.posts, true
 	for l.posted.n > 0 {
 		o := l.posted.pop()
-		if o.kind == opGet {
+		if o.code == Read {
 			f.readCredits += len(o.local)
 		}
 		l.finish(o, l.err)
@@ -111,28 +121,4 @@ func (l *link) Close() {
 	}
 	l.purge()
 	f.handle.Heat() // other links may wait for what this one held
-}
-
-// watch runs in its own goroutine until the control connection ends, which is
-// how the system says that the peer's process has.
-func (l *link) watch(control net.Conn) {
-	var unused [1]byte
-	_, _ = io.ReadFull(control, unused[:])
-	f := l.f
-	f.lostMu.Lock()
-	f.lost = append(f.lost, l)
-	f.anyLost.Store(true) // pairs with the Load in Poll, which Wake brings about
-	f.lostMu.Unlock()
-	f.handle.Wake()
-}
-
-func (f *Fabric) failLost() {
-	f.lostMu.Lock()
-	links := f.lost
-	f.lost = nil
-	f.anyLost.Store(false)
-	f.lostMu.Unlock()
-	for _, l := range links {
-		l.fail(errControlEnded)
-	}
 }

@@ -58,9 +58,9 @@ func TestEndOfControlConnection(t *testing.T) {
 	rig.CheckLeaks(t)
 	l := newLab(t, simnic.Options{})
 	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())
-	mine, err := a.Prepare()
+	mine, err := a.PreparePath(0)
 	must(t, err)
-	theirs, err := b.Prepare()
+	theirs, err := b.PreparePath(0)
 	must(t, err)
 	control, far := net.Pipe()
 	near, last := new(app), new(app)
@@ -108,7 +108,7 @@ func TestBadAddresses(t *testing.T) {
 		"later version": {func(b []byte) []byte { b[0]++; return b }, transport.ErrVersion},
 		"no transfers":  {func(b []byte) []byte { clear(b[1:5]); return b }, transport.ErrProtocol},
 	} {
-		pending, err := a.Prepare()
+		pending, err := a.PreparePath(0)
 		must(t, err)
 		if _, err := pending.Connect(c.spoil(bytes.Clone(pending.Address())), nil); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
@@ -191,7 +191,7 @@ func TestFailedDeviceEndsEveryLink(t *testing.T) {
 	first.RDMA().Drain(&drained)
 	device.err = errors.New("unplugged")
 	l.run(a)
-	_, prepareErr := a.Prepare()
+	_, prepareErr := a.PreparePath(0)
 	for _, err := range []error{first.err, second.err, drained.err, prepareErr} {
 		if !errors.Is(err, device.err) {
 			t.Errorf("got %v", err)
@@ -202,7 +202,7 @@ func TestFailedDeviceEndsEveryLink(t *testing.T) {
 func TestDeviceTooSmall(t *testing.T) {
 	l := newLab(t, simnic.Options{MaxMessage: 4096})
 	cfg := rc.Defaults()
-	if _, err := rc.New(l.NewDevice(cfg.Sizes), nil, cfg); !errors.As(err, new(*rc.Unusable)) {
+	if _, err := rc.Open(l.NewDevice(cfg.Sizes), nil, cfg); !errors.As(err, new(*rc.Unusable)) {
 		t.Errorf("got %v", err)
 	}
 }

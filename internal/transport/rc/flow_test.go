@@ -9,12 +9,19 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
 )
 
+// roomy has a receive buffer for each frame of the window.
+func roomy() rc.Config {
+	cfg := rc.Defaults()
+	cfg.Receives = cfg.Window
+	return cfg
+}
+
 // stream is more frames than sequence numbers have values.
 const stream = 70_400
 
 func TestOneWayTraffic(t *testing.T) {
 	l := newLab(t, simnic.Options{})
-	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())
+	a, b := l.host(roomy()), l.host(roomy())
 	sender, receiver := l.connect(a, b)
 	sender.payload = make([]byte, 8)
 	sender.send(stream)
@@ -34,7 +41,7 @@ func TestOneWayTraffic(t *testing.T) {
 func TestGrantsRideOnReplies(t *testing.T) {
 	const rounds = 10_000
 	l := newLab(t, simnic.Options{})
-	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())
+	a, b := l.host(roomy()), l.host(roomy())
 	client, server := l.connect(a, b)
 	server.onFrame = func() { server.send(1) }
 	client.onFrame = func() {
@@ -72,7 +79,7 @@ func TestWindowSwitchedOff(t *testing.T) {
 func TestBusyLinkStarvesNoOther(t *testing.T) {
 	for name, c := range map[string]struct{ completions, fragments, size int }{
 		"no_completion_credit": {16, 128, 8},
-		"no_fragment":          {4096, 2, 1000},
+		"no_fragment":          {4096, 2, 8000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg := rc.Defaults()
@@ -96,21 +103,90 @@ func TestBusyLinkStarvesNoOther(t *testing.T) {
 	}
 }
 
-func TestStalledPeerStopsNoOther(t *testing.T) {
-	l := newLab(t, simnic.Options{})
-	a, stalled, b := l.host(rc.Defaults()), l.host(rc.Defaults()), l.host(rc.Defaults())
-	stuck, stuckPeer := l.connect(a, stalled)
-	free, freePeer := l.connect(a, b)
-	stuck.payload, free.payload = make([]byte, 1000), make([]byte, 1000)
-	stuck.send(2000)
-	l.run(a)
-	free.send(2000)
-	l.run(a, b)
-	if stuck.left == 0 || freePeer.received != 2000 {
-		t.Fatalf("%d frames wait for the stalled peer, and %d reached the other", stuck.left, freePeer.received)
+// rounds sends frames from a to a new host, and returns how many turns of the
+// network and of both hosts that took. In a turn the network moves one request.
+func (l lab) rounds(a rctest.Host, size int) (n int) {
+	const frames = 2000
+	b := l.host(rc.Defaults())
+	sender, receiver := l.connect(a, b)
+	sender.payload = make([]byte, size)
+	for sender.send(frames); receiver.received < frames; n++ {
+		stepped, polledA, polledB := l.Step(), a.Set.Poll(), b.Set.Poll()
+		if !stepped && !polledA && !polledB {
+			l.Fatalf("only %d frames of %d bytes reached the healthy peer: %v", receiver.received, size, stats(a))
+		}
 	}
-	if l.run(a, stalled); stuckPeer.received != 2000 {
-		t.Errorf("%d frames arrived after the stall", stuckPeer.received)
+	return n
+}
+
+func TestStalledPeersStopNoOther(t *testing.T) {
+	for _, size := range []int{8, 1000, transport.MinFrame} {
+		l := newLab(t, simnic.Options{})
+		a := l.host(rc.Defaults())
+		alone := l.rounds(a, size)
+		// One host with few buffers stalls every link to it. It speaks as the first
+		// release, so that the senders' windows stay wide.
+		small := rc.Defaults()
+		small.Receives = 4
+		stalled := l.host(small)
+		var stuck, peers []*app
+		for range 64 {
+			sender, peer := l.connectToRelease(a, stalled)
+			sender.payload = make([]byte, size)
+			sender.send(400)
+			l.run(a)
+			stuck, peers = append(stuck, sender), append(peers, peer)
+		}
+		crowded := l.rounds(a, size)
+		t.Logf("%d bytes: %d turns alone, %d beside 64 stalled peers", size, alone, crowded)
+		if crowded > 2*alone || stuck[0].left == 0 {
+			t.Errorf("want at least half the rate, and the others stalled")
+		}
+		l.run(a, stalled)
+		for i, peer := range peers {
+			if peer.received != 400 {
+				t.Fatalf("%d frames reached peer %d after the stall", peer.received, i)
+			}
+		}
+	}
+}
+
+func TestReceivesGrowWithPeers(t *testing.T) {
+	cfg := rc.Defaults()
+	cfg.Receives, cfg.ReceiveStep = 250, 100
+	l := newLab(t, simnic.Options{})
+	server := l.host(cfg)
+	for _, want := range []int{100, 200, 250, 250} {
+		client := l.host(rc.Defaults())
+		sender, receiver := l.connect(client, server)
+		l.run(server)
+		sender.send(1000)
+		if l.run(client); stats(client)["posts"] != cfg.ReceiveStep {
+			t.Errorf("%d frames went ahead of the peer, which has %d buffers for each link", stats(client)["posts"], cfg.ReceiveStep)
+		}
+		if l.run(client, server); stats(server)["shared_receives"] != want || receiver.received != 1000 {
+			t.Errorf("%d frames arrived in %d buffers, want %d buffers", receiver.received, stats(server)["shared_receives"], want)
+		}
+	}
+}
+
+func TestListTakesOneDoorbell(t *testing.T) {
+	l := newLab(t, simnic.Options{})
+	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())
+	sender, _ := l.connect(a, b)
+	here, local := l.register(a, 6400)
+	there, remote := l.register(b, 6400)
+	var list []transport.Piece
+	for off := 0; off < len(here); off += 100 {
+		list = append(list, transport.Piece{Local: here[off:][:50], Remote: remote.Target(there[off:])})
+	}
+	var done result
+	for i, start := range []func([]transport.Piece, transport.Registration, transport.Completion) int{sender.RDMA().PutList, sender.RDMA().GetList} {
+		taken := start(list, local, &done)
+		l.run(a, b)
+		if s := stats(a); taken != len(list) || s["doorbells"] != i+1 || s["signaled_posts"] != i+1 || done != (result{calls: i + 1}) {
+			t.Errorf("list %d: %d pieces taken, %+v, %v", i, taken, done, s)
+		}
 	}
 }
 

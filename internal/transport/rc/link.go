@@ -15,7 +15,7 @@ type link struct {
 	caps transport.Caps
 
 	pending  opList // accepted, and waiting for resources
-	posted   opList // those posts that are signalled or hold a fragment
+	posted   opList // those posts that are signalled, or hold something until they end
 	reserved *op    // between Reserve and Commit
 
 	seq, retiredSeq     uint16 // slots posted, and known to be free again
@@ -23,9 +23,13 @@ type link struct {
 	tail                unsignaledTail
 	fragments           int // held
 	window              window
+	order
+
+	memory   *slab // for its reserve, its scratch and any receives of its own
+	reserve  reserve
+	receives *receivePool
 
 	lines     uint8 // which of the fabric's it stands in
-	fence     bool  // the next operation is fenced
 	wantEmpty bool  // it needs a signalled post, if only an empty write
 	refused   bool  // Writable is owed, once its own resources come back
 	acked     bool  // the peer's device has answered since the last Tick
@@ -48,7 +52,7 @@ type link struct {
 }
 
 // unsignaledTail counts what a link has posted since it last asked for a completion.
-type unsignaledTail struct{ posts, slots, fragments int }
+type unsignaledTail struct{ posts, slots, fragments, reserved int }
 
 func (l *link) Caps() transport.Caps                   { return l.caps }
 func (l *link) PeerMemory() transport.PeerMemory       { return nil }
@@ -56,7 +60,6 @@ func (l *link) RDMA() transport.RDMA                   { return l }
 func (l *link) Fabric() transport.Fabric               { return l.f }
 func (l *link) Gather(transport.Header, [][]byte) bool { return false }
 func (l *link) Flush()                                 { l.f.ring() }
-func (l *link) Fence()                                 { l.fence = true }
 
 // Start has no use for the set, in which the fabric is already.
 func (l *link) Start(_ *poll.Set, r transport.Receiver) error {
@@ -90,20 +93,15 @@ func (l *link) accept(kind opKind, code Opcode, size int) *op {
 		l.refused = true
 		return nil
 	}
-	if size == 0 {
-		return f.newOp(kind, code)
-	}
-	if code <= Write && size <= f.limits.Inline {
-		o := f.newOp(kind, code)
+	o := f.newOp(kind, code)
+	switch {
+	case size == 0:
+	case code <= Write && size <= f.limits.Inline:
 		o.local, o.flags = o.inline[:size], Inline
-		return o
-	}
-	b := l.takeFragment()
-	if b == nil {
+	case !l.store(o, size):
+		f.freeOp(o)
 		return nil
 	}
-	o := f.newOp(kind, code)
-	o.local, o.key, o.fragment = b[:size], f.key, true
 	return o
 }
 
@@ -140,12 +138,19 @@ func (l *link) Commit(h transport.Header) {
 
 // transfer accepts a put or get of b, in place if it is registered.
 func (l *link) transfer(kind opKind, code Opcode, b []byte, local transport.Registration) *op {
-	if local == nil {
-		return l.accept(kind, code, len(b))
+	size := len(b)
+	if local != nil {
+		size = 0
 	}
-	o := l.accept(kind, code, 0)
-	if o != nil {
+	o := l.accept(kind, code, size)
+	switch {
+	case o == nil:
+	case local != nil:
 		o.local, o.key = b, local.(*registration).local
+	case kind == opPut:
+		copy(o.local, b)
+	default:
+		o.dst = b
 	}
 	return o
 }
@@ -162,9 +167,6 @@ func (l *link) Put(src []byte, local transport.Registration, to transport.Target
 	if o == nil {
 		return false
 	}
-	if local == nil {
-		copy(o.local, src)
-	}
 	l.start(o, to, done)
 	return true
 }
@@ -174,11 +176,46 @@ func (l *link) Get(dst []byte, local transport.Registration, from transport.Targ
 	if o == nil {
 		return false
 	}
-	if local == nil {
-		o.dst = dst
-	}
 	l.start(o, from, done)
 	return true
+}
+
+func (l *link) PutList(list []transport.Piece, local transport.Registration, done transport.Completion) int {
+	return l.chain(opPut, Write, list, local, done)
+}
+
+func (l *link) GetList(list []transport.Piece, local transport.Registration, done transport.Completion) int {
+	return l.chain(opGet, Read, list, local, done)
+}
+
+// chain submits as many pieces as the pending queue has room for. Only the last
+// needs a completion, and none is posted until it is known which that is.
+func (l *link) chain(kind opKind, code Opcode, list []transport.Piece, local transport.Registration, done transport.Completion) int {
+	var ops opList
+	for _, p := range list {
+		if l.pending.n+ops.n >= l.f.cfg.Pending {
+			l.refused = true
+			break
+		}
+		o := l.transfer(kind, code, p.Local, local)
+		if o == nil {
+			break
+		}
+		o.remote = p.Remote
+		ops.push(o)
+	}
+	taken := ops.n
+	if taken == 0 {
+		return 0
+	}
+	for ops.tail.done = done; ops.n > 0; {
+		o := ops.pop()
+		l.admit(o)
+		l.pending.push(o)
+	}
+	l.schedule()
+	l.f.dispatch()
+	return taken
 }
 
 func (l *link) Atomic(op transport.AtomicOp, at transport.Target, operand, compare uint64, done transport.Completion) bool {
@@ -205,26 +242,10 @@ func (l *link) Atomic(op transport.AtomicOp, at transport.Target, operand, compa
 	return true
 }
 
-// Drain is the flush: it covers frames too, and so waits for the window if they do.
-func (l *link) Drain(done transport.Completion) {
-	switch {
-	case l.closed:
-		done.Complete(0, l.err)
-	case l.ended:
-		l.f.later(event{link: l, kind: eventDone, done: done})
-	case l.err != nil:
-		o := l.f.newOp(opDrain, Write)
-		o.done = done
-		l.pending.push(o)
-	default:
-		l.start(l.f.newOp(opDrain, Write), transport.Target{}, done)
-	}
-}
-
 // Tick sends a keepalive, since an idle queue pair never notices a dead peer. A
 // signalled post that is under way, the last keepalive included, does as well.
 func (l *link) Tick() {
-	idle := !l.acked && l.posts-l.retiredPosts == uint32(l.tail.posts)
+	idle := !l.acked && !l.completionDue()
 	l.acked = false
 	if idle && l.err == nil {
 		l.wantEmpty = true

@@ -9,124 +9,143 @@ import (
 
 const (
 	// Buffers start on cache lines, which also aligns the replies of atomics.
-	bufferStride  = (maxMessage + 63) &^ 63
-	constantsSize = 64
+	lineSize     = 64
+	bufferStride = (maxMessage + lineSize - 1) &^ (lineSize - 1)
+
+	// reserveSize lets a link fill one message while another is on its way.
+	reserveSize = 2 * bufferStride
 
 	// orderProbe reads differently in the two byte orders.
 	orderProbe = 0x0102030405060708
 )
 
-// buffers is the memory that a fabric keeps registered. Peers have no right to
-// any of it but the probe.
-type buffers struct {
-	memory Memory
-	key    uint32
+// A slab is registered memory to which peers have no right.
+type slab struct {
+	Memory
+	key  uint32
+	rest []byte // not yet handed out
+}
 
-	receives  []byte
-	unposted  []Receive // handled, and not yet back with the device
-	repostAt  int
+func newSlab(dev Device, size int) (*slab, error) {
+	// Go aligns an allocation of whole pages to more than a cache line.
+	const page = 4096
+	s := &slab{rest: make([]byte, (size+page-1)&^(page-1))}
+	var err error
+	if s.Memory, err = dev.Register(s.rest, transport.LocalWrite); err != nil {
+		return nil, err
+	}
+	s.key, _ = s.Keys()
+	return s, nil
+}
+
+func (s *slab) take(n int) (b []byte) {
+	b, s.rest = s.rest[:n:n], s.rest[n:]
+	return b
+}
+
+// buffers is the registered memory that a fabric's links share.
+type buffers struct {
+	key       uint32
 	fragments [][]byte // the free ones
 	pureGrant []byte   // the whole message, which never changes
+	receives  receivePool
 
-	probe       *registration // holds orderProbe for peers' atomics; nil if there are none
-	probeTarget transport.Target
+	// probe holds orderProbe. Peers read it to flush their writes, and to learn the
+	// byte order of atomics.
+	probe transport.Target
 }
 
-func (b *buffers) open(dev Device, lim Limits, fragments int) (err error) {
-	// Go aligns an allocation of this size to a page.
-	all := make([]byte, max((lim.Receives+fragments)*bufferStride+constantsSize, 64<<10))
-	if b.memory, err = dev.Register(all, transport.LocalWrite); err != nil {
+func (f *Fabric) openBuffers() error {
+	receives := 0
+	if f.limits.PairReceives == 0 {
+		receives = f.receiveStep()
+	}
+	s, err := newSlab(f.dev, (receives+f.cfg.Fragments)*bufferStride+lineSize)
+	if err != nil {
 		return err
 	}
-	b.key, _ = b.memory.Keys()
-	b.receives, all = all[:lim.Receives*bufferStride], all[lim.Receives*bufferStride:]
-	for range fragments {
-		b.fragments, all = append(b.fragments, all[:maxMessage:maxMessage]), all[bufferStride:]
+	f.setup.keep(s.Memory)
+	f.key, f.setup.receives = s.key, receives
+	f.receives.add(s, receives)
+	for range f.cfg.Fragments {
+		f.fragments = append(f.fragments, s.take(bufferStride))
 	}
-	b.pureGrant = append(all[:0], pureGrant)
+	f.pureGrant = append(s.take(lineSize)[:0], pureGrant)
 
-	if lim.Atomics {
-		word := binary.NativeEndian.AppendUint64(make([]byte, 0, 64), orderProbe)
-		if b.probe, err = register(dev, word, transport.RemoteAtomic); err != nil {
-			return err
-		}
-		b.probeTarget = b.probe.Target(word)
+	word := binary.NativeEndian.AppendUint64(make([]byte, 0, lineSize), orderProbe)
+	rights := transport.RemoteRead
+	if f.limits.Atomics {
+		rights |= transport.RemoteAtomic
 	}
-
-	b.repostAt = min(repostBatch, max(lim.Receives/4, 1))
-	for id := range lim.Receives {
-		b.recycle(uint16(id))
+	probe, err := registered(f.dev.Register(word, implied(rights)))
+	if err != nil {
+		return err
 	}
-	return b.repost(dev)
+	f.setup.keep(probe)
+	f.probe = probe.Target(word)
+	return f.receives.post(f.dev)
 }
 
-func (b *buffers) release() {
-	if b.probe != nil {
-		b.probe.Close()
-	}
-	if b.memory != nil {
-		b.memory.Close()
-	}
+// A reserve is a link's own room for what it sends, so that stalled peers, which
+// can hold every shared fragment, stop nobody else. It is a ring: a link's
+// operations end in the order they began.
+type reserve struct {
+	ring       []byte
+	next, used int
 }
 
-func (b *buffers) receive(id uint16) []byte {
-	return b.receives[int(id)*bufferStride:][:maxMessage:maxMessage]
+// take returns n bytes and what they cost, or nil.
+func (r *reserve) take(n int) (b []byte, cost int) {
+	size := (n + lineSize - 1) &^ (lineSize - 1)
+	at, cost := r.next, size
+	if at+size > len(r.ring) {
+		at, cost = 0, size+len(r.ring)-at
+	}
+	if r.used+cost > len(r.ring) {
+		return nil, 0
+	}
+	r.next, r.used = at+size, r.used+cost
+	return r.ring[at : at+n], cost
 }
 
-// salvage takes back the receive buffer that a destroyed queue pair was filling.
-// A device need not complete that one, and Soft-RoCE does not, so each such end
-// would shrink the shared queue for good. The first packet has left the link's
-// mark in it. Every completion of the queue pair must have been handled.
-//
-// A device may be writing the other buffers meanwhile, but never with this mark.
-//
-//go:norace
-func (b *buffers) salvage(mark uint32) {
-	for id := range len(b.receives) / bufferStride {
-		m := b.receives[id*bufferStride+markOffset:]
-		if uint32(m[0])|uint32(m[1])<<8|uint32(m[2])<<16|uint32(m[3])<<24 == mark {
-			b.recycle(uint16(id))
-		}
+func (r *reserve) give(cost int) {
+	if r.used -= cost; r.used == 0 {
+		r.next = 0
 	}
 }
 
-func (b *buffers) recycle(id uint16) {
-	binary.LittleEndian.PutUint32(b.receive(id)[markOffset:], 0)
-	b.unposted = append(b.unposted, Receive{Buf: b.receive(id), Key: b.key, ID: id})
-}
-
-func (b *buffers) repost(dev Device) error {
-	err := dev.PostReceives(b.unposted)
-	b.unposted = b.unposted[:0]
-	return err
-}
-
-// takeFragment gives l a fragment, or refuses it and arranges for Writable. A
-// link never holds more than it leaves free, so a stalled peer cannot stop the rest.
-func (l *link) takeFragment() []byte {
+// store gives o room for size bytes, or refuses it and arranges for Writable. A
+// link never holds more fragments than it leaves free.
+func (l *link) store(o *op, size int) bool {
 	f := l.f
 	free := len(f.fragments)
-	switch {
-	case l.fragments > 0 && l.fragments >= free:
-		l.refused = true
-		l.settle()
-	case free == 0 || f.starved.Len() > 0 && f.fed != l:
-		f.starved.join(l)
-		f.reclaim()
-	default:
-		b := f.fragments[free-1]
+	if l.fragments < free {
+		o.local, o.key, o.fragment = f.fragments[free-1][:size], f.key, true
 		f.fragments = f.fragments[:free-1]
 		l.fragments++
-		return b
+		return true
 	}
+	if o.local, o.reserved = l.reserve.take(size); o.local != nil {
+		o.key = l.memory.key
+		return true
+	}
+	l.refused = true
 	f.counters[noFragment]++
+	if l.settle(); free == 0 {
+		f.reclaim()
+	}
 	f.dispatch()
-	return nil
+	return false
 }
 
-func (l *link) returnFragment(b []byte) {
-	l.fragments--
-	l.f.fragments = append(l.f.fragments, b[:maxMessage])
+// unstore takes back what store gave.
+func (l *link) unstore(o *op) {
+	if o.fragment {
+		l.fragments--
+		l.f.fragments = append(l.f.fragments, o.local[:bufferStride])
+	} else if o.reserved > 0 {
+		l.reserve.give(o.reserved)
+	}
 }
 
 type registration struct {
@@ -136,18 +155,34 @@ type registration struct {
 
 // Register implements [transport.Fabric].
 func (f *Fabric) Register(b []byte, rights transport.Rights) (transport.Registration, error) {
-	r, err := register(f.dev, b, rights)
+	return f.register(func() (Memory, error) { return f.dev.Register(b, implied(rights)) })
+}
+
+// RegisterDMABuf implements [transport.Fabric].
+func (f *Fabric) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (transport.Registration, error) {
+	return f.register(func() (Memory, error) { return f.dev.RegisterDMABuf(b, fd, offset, implied(rights)) })
+}
+
+func (f *Fabric) register(pin func() (Memory, error)) (transport.Registration, error) {
+	if !f.setup.enter() {
+		return nil, transport.ErrClosed
+	}
+	defer f.setup.leave()
+	r, err := registered(pin())
 	if err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func register(dev Device, b []byte, rights transport.Rights) (*registration, error) {
+func implied(rights transport.Rights) transport.Rights {
 	if rights&(transport.RemoteWrite|transport.RemoteAtomic) != 0 {
 		rights |= transport.LocalWrite
 	}
-	m, err := dev.Register(b, rights)
+	return rights
+}
+
+func registered(m Memory, err error) (*registration, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -24,12 +24,15 @@ func TestMutations(t *testing.T) {
 		{"pure grant waits in line", "post.go", "case l.window.owePure:", "case l.window.owePure && l.pending.n == 0:", "deadlock"},
 		{"window overdrawn", "window.go", "w.size == 0 || w.left() > 0", "true", "window"},
 		{"no forced signal", "post.go", "needed || due || forced {", "_ = forced; needed || due {", "deadlock"},
-		{"credits stranded", "post.go", "if f.credits <= f.lowCredits {", "if false {", "strand"},
+		{"credits stranded", "post.go", "if f.credits <= f.lowCredits || f.credits == f.halfCredits {", "if false {", "strand"},
 		{"read credits ignored", "post.go", "f.credits > 0 && f.readCredits > 0", "f.credits > 0", "read credits"},
 		{"read credits kept", "failure.go", "f.readCredits += len(o.local)", "", "read_credits|deadlock|never reported"},
 		{"completion credits ignored", "post.go", "f.credits > 0 && f.readCredits > 0", "f.readCredits > 0", "could fail at once"},
 		{"pending queue overtaken", "post.go", "if l.pending.n == 0 && f.ready", "if f.ready", "order|wrong bytes"},
-		{"no fence", "post.go", "o.flags |= Fenced", "", "wrong bytes"},
+		{"no fence", "order.go", "o.flags |= Fenced", "", "wrong bytes|not in place"},
+		{"no flush behind a fence", "order.go", "l.barrier || l.wrote && !l.ordered", "false", "not in place"},
+		{"flush passes writes", "order.go", "o.kind == opFlush && l.unacked", "false && l.unacked", "not in place"},
+		{"drain without a flush", "order.go", "case l.wrote && !l.visible:", "case false:", "not in place"},
 		{"no circular comparison", "progress.go", "int16(l.posted.head.seq-seq) <= 0", "l.posted.head.seq <= seq", "asked for no completion"},
 	} {
 		t.Run(m.name, func(t *testing.T) {

@@ -15,6 +15,7 @@ const (
 	opGet
 	opAtomic
 	opProbe // an atomic that learns the byte order of replies
+	opFlush // makes earlier writes take effect; see order
 	opDrain // an empty write, or nothing if a completion is due anyway
 	opEmpty // an empty write for its completion's sake
 )
@@ -27,6 +28,7 @@ type op struct {
 	code     Opcode
 	flags    Flags
 	fragment bool // local is one
+	reserved int  // what local costs in the link's reserve, if it lies there
 	key      uint32
 	local    []byte
 	remote   transport.Target
@@ -77,13 +79,20 @@ func (f *Fabric) freeOp(o *op) {
 	f.spare = o
 }
 
+// admit gives a caller's operation its place in the link's order.
+func (l *link) admit(o *op) {
+	if l.fence || l.barrier {
+		l.sequence(o)
+	}
+	if o.kind == opPut || o.kind == opAtomic {
+		l.wrote = true
+	}
+}
+
 // submit takes on a caller's operation.
 func (l *link) submit(o *op) {
 	f := l.f
-	if l.fence && o.kind != opDrain {
-		l.fence = false
-		o.flags |= Fenced
-	}
+	l.admit(o)
 	// With nobody in line, going first takes no other link's turn.
 	if l.pending.n == 0 && f.ready.Len() == 0 && !l.window.owePure && f.hasShared() && l.hasOwn(o) {
 		l.post(o)
@@ -102,8 +111,25 @@ func (f *Fabric) hasShared() bool { return f.credits > 0 && f.readCredits > 0 }
 
 // hasOwn reports whether l has what posting o needs.
 func (l *link) hasOwn(o *op) bool {
-	return l.freeSlots() >= l.f.slots.of(o) && (o.kind != opFrame || l.window.open())
+	if o.kind == opFrame && !l.window.open() || l.awaitsWrites(o) {
+		return false
+	}
+	return l.freeSlots() >= l.f.slots.of(o) && l.withinShare()
 }
+
+// withinShare reports whether l may take another completion credit. A stalled peer
+// returns none, so the fewer are left, the fewer a link may hold. One that expects
+// no completion may always post, or it would never learn that its credits are free.
+func (l *link) withinShare() bool {
+	f := l.f
+	return f.credits > f.halfCredits || !l.completionDue() || int(l.posts-l.retiredPosts) < f.share()
+}
+
+// share leaves one credit for each link, for its keepalives.
+func (f *Fabric) share() int { return (f.credits - len(f.links)) / shareDivisor }
+
+// completionDue reports whether a signalled post is under way.
+func (l *link) completionDue() bool { return l.posts-l.retiredPosts != uint32(l.tail.posts) }
 
 func (l *link) freeSlots() int { return l.f.limits.SendSlots - int(l.seq-l.retiredSeq) }
 
@@ -150,9 +176,14 @@ func (l *link) step() bool {
 			l.unrefuse()
 		}
 		return true
-	case o != nil && l.freeSlots() < f.slots.of(o):
+	case o == nil:
+	case l.awaitsWrites(o):
+		l.wantEmpty = l.wantEmpty || l.posts-l.lastWrite < uint32(l.tail.posts)
+	case l.freeSlots() < f.slots.of(o):
 		f.counters[queueFull]++
-	case o != nil:
+	case !l.withinShare():
+		f.counters[noCompletionCredit]++
+	default:
 		f.counters[noWindow]++
 	}
 	// An empty write changes nothing, so it may pass frames that wait for the window.
@@ -188,16 +219,21 @@ func (l *link) post(o *op) {
 	case opGrant:
 		l.window.owePure = false
 		f.counters[pureGrantsSent]++
-	case opGet:
-		if f.readCredits -= len(o.local); f.readCredits <= 0 {
-			f.counters[noReadCredit]++
-		}
+	case opPut:
+		l.unacked, l.lastWrite = true, l.posts+1
+	case opFlush:
+		f.counters[flushes]++
 	case opDrain, opEmpty:
 		if o.kind == opDrain && l.tail.posts == 0 {
 			l.follow(o)
 			return
 		}
 		f.counters[emptyWrites]++
+	}
+	if o.code == Read {
+		if f.readCredits -= len(o.local); f.readCredits <= 0 {
+			f.counters[noReadCredit]++
+		}
 	}
 	if f.credits--; f.credits == 0 {
 		f.counters[noCompletionCredit]++
@@ -221,15 +257,18 @@ func (l *link) post(o *op) {
 	}
 	r.Local = nil
 
-	if o.flags&Signaled != 0 || o.fragment {
+	frame := o.kind == opFrame
+	if o.flags&Signaled != 0 || o.fragment || o.reserved > 0 || o.code == Read {
 		l.posted.push(o)
 	} else {
 		f.freeOp(o)
 	}
-	if f.batched++; f.batched >= ringEvery {
-		f.ring()
+	if frame {
+		if f.batched++; f.batched >= ringEvery {
+			f.ring()
+		}
 	}
-	if f.credits <= f.lowCredits {
+	if f.credits <= f.lowCredits || f.credits == f.halfCredits {
 		f.reclaim()
 	}
 }
@@ -253,10 +292,12 @@ func (l *link) moderate(o *op, slots int) {
 	if o.fragment {
 		t.fragments++
 	}
-	needed := o.done != nil || o.kind > opPut || l.wantEmpty
-	due := t.posts >= signalEvery || t.fragments >= signalFragments || t.slots > f.limits.SendSlots/2
-	// Whoever takes the last of a shared resource sees to it that some comes back.
-	forced := f.credits < f.lowCredits || t.fragments > 0 && l.fragments >= len(f.fragments)
+	t.reserved += o.reserved
+	needed := o.done != nil || o.kind > opGet || l.wantEmpty
+	due := t.posts >= signalEvery || t.fragments >= signalFragments || t.slots > f.limits.SendSlots/2 ||
+		t.reserved >= reserveSize/2
+	// Whoever takes from a scarce resource sees to it that some comes back.
+	forced := f.readCredits <= 0 || f.credits < f.halfCredits && t.posts >= f.share()/2
 	if needed || due || forced {
 		o.flags |= Signaled
 		*t, l.wantEmpty = unsignaledTail{}, false
@@ -291,6 +332,7 @@ func (f *Fabric) ring() {
 	if l.qp == nil {
 		return
 	}
+	f.counters[doorbells]++
 	if err := l.qp.Ring(); err != nil {
 		l.fail(fmt.Errorf("posting to the RDMA device: %w", err))
 	}

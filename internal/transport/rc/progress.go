@@ -40,8 +40,8 @@ func (s *source) Notify() { s.dev.Notify() }
 
 func (s *source) Poll() bool {
 	f := (*Fabric)(s)
-	if f.anyLost.Load() {
-		f.failLost()
+	if f.inbox.any.Load() {
+		f.readInbox()
 	}
 	if f.backlog.Len() == 0 {
 		f.reap()
@@ -50,15 +50,15 @@ func (s *source) Poll() bool {
 	for n := min(f.backlog.Len(), pollBatch); n > 0 && more && f.backlog.Len() > 0; n-- {
 		more = f.act(f.backlog.Pop())
 	}
-	if len(f.unposted) >= f.repostAt && f.err == nil {
-		if err := f.repost(f.dev); err != nil {
+	if f.receives.due() && f.err == nil {
+		if err := f.receives.post(f.dev); err != nil {
 			f.fail(fmt.Errorf("posting receives to the RDMA device: %w", err))
 		}
 	}
 	if f.ready.Len() > 0 {
 		worked = f.dispatch() || worked
 	}
-	if more && f.starved.Len()+f.writable.Len() > 0 {
+	if more && f.writable.Len() > 0 {
 		worked = f.callWritable() || worked
 	}
 	f.ring()
@@ -110,7 +110,7 @@ func (f *Fabric) act(ev event) (more bool) {
 			ev.done.Complete(0, l.err)
 		}
 	case ev.kind == eventSalvage:
-		f.salvage(l.mark)
+		f.receives.salvage(l.mark)
 	case ev.kind == eventEnd:
 		l.end()
 	case ev.kind == eventEarly:
@@ -131,6 +131,13 @@ func (f *Fabric) act(ev event) (more bool) {
 }
 
 func (f *Fabric) received(l *link, c Completion) (more bool) {
+	pool := &f.receives
+	if f.limits.PairReceives > 0 {
+		if l == nil {
+			return true // its buffers went with its link
+		}
+		pool = l.receives
+	}
 	more = true
 	switch {
 	case l == nil || l.deaf:
@@ -139,14 +146,19 @@ func (f *Fabric) received(l *link, c Completion) (more bool) {
 	case c.Len == 0 || c.Len > maxMessage:
 		l.violated("a message of %d bytes", c.Len)
 	case l.r != nil:
-		more = l.deliver(f.receive(c.ID)[:c.Len])
+		more = l.deliver(pool.all[c.ID].Buf[:c.Len])
 	case l.earlyBytes > maxEarlyBytes:
 		l.violated("over %d bytes before the link was started", maxEarlyBytes)
 	default:
-		l.early = append(l.early, bytes.Clone(f.receive(c.ID)[:c.Len]))
+		l.early = append(l.early, bytes.Clone(pool.all[c.ID].Buf[:c.Len]))
 		l.earlyBytes += max(int(c.Len), 64)
 	}
-	f.recycle(c.ID)
+	pool.recycle(c.ID)
+	if pool != &f.receives && pool.due() && l.err == nil {
+		if err := pool.post(l.qp); err != nil {
+			l.fail(fmt.Errorf("posting receives to the RDMA device: %w", err))
+		}
+	}
 	return more
 }
 
@@ -187,6 +199,7 @@ func (l *link) retire(seq uint16) {
 	last := over.tail
 	f.credits += int(last.posts - l.retiredPosts)
 	l.retiredSeq, l.retiredPosts, l.acked = last.end, last.posts, true
+	l.unacked = l.unacked && int32(last.posts-l.lastWrite) < 0
 	l.schedule()
 	if l.refused && l.pending.n <= f.cfg.Pending/2 {
 		l.unrefuse()
@@ -194,7 +207,7 @@ func (l *link) retire(seq uint16) {
 	var err error
 	for over.n > 0 {
 		o := over.pop()
-		if o.kind == opGet {
+		if o.code == Read {
 			f.readCredits += len(o.local)
 		}
 		if o.kind == opProbe {
@@ -226,9 +239,7 @@ func (l *link) finish(o *op, err error) {
 	case o.dst != nil:
 		copy(o.dst, o.local)
 	}
-	if o.fragment {
-		l.returnFragment(o.local)
-	}
+	l.unstore(o)
 	done := o.done
 	l.f.freeOp(o)
 	if done != nil {
@@ -236,17 +247,8 @@ func (l *link) finish(o *op, err error) {
 	}
 }
 
-// callWritable tells refused links to try again, the starved ones first.
+// callWritable tells refused links to try again.
 func (f *Fabric) callWritable() (worked bool) {
-	for n := f.starved.Len(); n > 0 && f.starved.Len() > 0 && len(f.fragments) > 0; n-- {
-		f.fed, worked = f.starved.next(), true
-		f.fed.callWritable()
-	}
-	f.fed = nil
-	if f.starved.Len() > 0 {
-		f.reclaim()
-		f.dispatch()
-	}
 	for n := f.writable.Len(); n > 0 && f.writable.Len() > 0; n-- {
 		worked = true
 		f.writable.next().callWritable()

@@ -33,7 +33,7 @@ func (c *completion) await() error {
 	return errors.Join(err, c.err)
 }
 
-// do starts an operation on side a, waits for it and returns its result.
+// do starts an operation on side a, waits until it has taken effect and returns its result.
 func (p *pair) do(start func(done transport.Completion) bool) uint64 {
 	p.Helper()
 	c := p.a.completion()
@@ -41,7 +41,7 @@ func (p *pair) do(start func(done transport.Completion) bool) uint64 {
 		if err := p.a.Retry(func() bool { return start(c) }); err != nil {
 			return err
 		}
-		return c.await()
+		return errors.Join(c.await(), p.a.drain())
 	}, nil)
 	return c.old
 }

@@ -129,8 +129,12 @@ func (d *device) parse(entry []byte, to *rc.Completion) error {
 	return nil
 }
 
+// scatterReply never meets a GPU's memory: the kernel lets replies be scattered only
+// on queue pairs that signal every request or ask for it, and these do neither.
 func (d *device) scatterReply(entry []byte, c *rc.Completion) error {
+	d.mu.Lock()
 	q := d.queues[c.QueuePair]
+	d.mu.Unlock()
 	if q == nil {
 		c.Status = rc.Flushed // its ring is gone, and the destination may be too
 		return nil

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
@@ -19,6 +20,8 @@ import (
 type Adapter interface {
 	Limits() rc.Limits
 	Register(b []byte, rights transport.Rights) (rc.Memory, error)
+	RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (rc.Memory, error)
+	Report(report func(rc.Event))
 	Watch(wake func()) (fd int)
 	Close()
 
@@ -36,7 +39,8 @@ type Adapter interface {
 type Connection interface {
 	Number() uint32
 	Address() []byte
-	Connect(peer []byte) error
+	Connect(peer []byte, path int) error
+	PostReceives(bufs []rc.Receive) error
 	Break()
 	Close()
 }
@@ -49,8 +53,10 @@ type device struct {
 	limits      rc.Limits
 	completions completionRing
 	receives    receiveRing
-	queues      map[uint32]*queuePair
-	registers   map[*byte]*register
+
+	mu        sync.Mutex // guards the maps, since queue pairs are made beside the data path
+	queues    map[uint32]*queuePair
+	registers map[*byte]*register
 }
 
 // New drives the rings of a. The device owns a, which is closed if New fails.
@@ -132,6 +138,8 @@ func (d *device) NewQueuePair() (rc.QueuePair, error) {
 		c.Close()
 		return nil, fmt.Errorf("mlx5: %w", err)
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	// The queue pairs of a thread domain share a register, and take turns at its halves.
 	reg := d.registers[&m.Register[0]]
 	if reg == nil {
@@ -145,7 +153,9 @@ func (d *device) NewQueuePair() (rc.QueuePair, error) {
 }
 
 func (q *queuePair) Close() {
+	q.device.mu.Lock()
 	delete(q.device.queues, q.number)
+	q.device.mu.Unlock()
 	q.Connection.Close()
 }
 

@@ -21,7 +21,7 @@ func NewHost(t testing.TB, cfg rc.Config, open func(rc.Sizes) (rc.Device, error)
 	h := Host{Set: transporttest.NewSet(t)}
 	dev, err := open(cfg.Sizes)
 	if err == nil {
-		h.Fabric, err = rc.New(dev, h.Set, cfg)
+		h.Fabric, err = rc.Open(dev, h.Set, cfg)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +40,7 @@ func Connect(t testing.TB, a, b Host) (fromA, fromB transporttest.End) {
 		err     error
 	)
 	for i, h := range hosts {
-		if pending[i], err = h.Prepare(); err != nil {
+		if pending[i], err = h.PreparePath(0); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -33,8 +33,10 @@ const (
 	get
 	atomic
 	drain
-	swapCell // a get, a fence, and a put to the same memory
-	refill   // that put
+	swapCell  // a get, a fence, and a put to the same memory
+	refill    // that put
+	overwrite // a put, a fence, and a refill
+	list      // a put or get in pieces
 )
 
 // An end is the application on one link. It is the link's Receiver.
@@ -52,6 +54,7 @@ type end struct {
 	next    *operation
 	started []*operation
 	waiting int // the first of those that may not be over
+	drained int // those that a drain has shown to be in place
 	adds    uint64
 	frames  []*operation
 
@@ -72,7 +75,9 @@ type operation struct {
 	awaited  bool // it has a Completion
 	over     bool
 	old      uint64
-	before   bool // a refill follows
+	before   bool              // a refill follows
+	pieces   []transport.Piece // of a list, still to be taken
+	parts    int               // calls that took some and have not completed
 }
 
 func (w *world) connect(m, n *node) {
@@ -81,7 +86,7 @@ func (w *world) connect(m, n *node) {
 	var pending [2]transport.Pending
 	for i, e := range []*end{a, b} {
 		var err error
-		pending[i], err = e.node.fabric.Prepare()
+		pending[i], err = e.node.fabric.PreparePath(0)
 		w.check(err)
 		e.pair = e.node.tap.newest
 		e.pair.end = e
@@ -151,16 +156,45 @@ func (e *end) choose(kind opKind) *operation {
 	switch {
 	case kind == frame, kind == atomic && !e.link.Caps().Atomics:
 		o.kind, o.awaited, o.size = frame, false, pick(w, 0, 4, 4, o.size, o.size)
-		if w.oneIn(50) {
+		if w.oneIn(w.largeEvery) {
 			o.size = e.link.Caps().MaxFrame
 		}
-	case kind == put:
+	case kind == put, kind == overwrite:
+		o.kind, o.before = put, kind == overwrite
 		o.awaited = o.inPlace || w.oneIn(3)
 	case kind == get, kind == swapCell:
 		o.kind, o.before = get, kind == swapCell
 		copy(o.remote(), o.data())
+	case kind == list:
+		o.cut(pick(w, put, get))
 	}
 	return o
+}
+
+// cut makes o a list.
+func (o *operation) cut(kind opKind) {
+	if o.kind = kind; kind == get {
+		copy(o.remote(), o.data())
+	} else {
+		copy(o.local(), o.data())
+	}
+	for off, n := 0, 0; off < o.size; off += n {
+		n = min(1+o.e.w.rand.IntN(40), o.size-off)
+		o.pieces = append(o.pieces, transport.Piece{Local: o.local()[off:][:n], Remote: o.e.peer.exposed.Target(o.remote()[off:])})
+	}
+}
+
+// offerList reports whether the link has taken the last piece.
+func (o *operation) offerList(key transport.Registration) bool {
+	start := o.e.link.RDMA().PutList
+	if o.kind == get {
+		start = o.e.link.RDMA().GetList
+	}
+	if n := start(o.pieces, key, o); n > 0 {
+		o.pieces = o.pieces[n:]
+		o.parts++
+	}
+	return len(o.pieces) == 0
 }
 
 func (o *operation) data() []byte   { return data(o.id, o.size) }
@@ -202,6 +236,9 @@ func (o *operation) offer() bool {
 	if o.awaited {
 		done = o
 	}
+	if len(o.pieces) > 0 {
+		return o.offerList(key)
+	}
 	switch o.kind {
 	case frame:
 		if o.size == 0 || !o.inPlace {
@@ -235,6 +272,9 @@ func (o *operation) offer() bool {
 func (o *operation) Complete(old uint64, err error) {
 	e, w := o.e, o.e.w
 	e.calledBack("Complete")
+	if o.parts--; o.parts > 0 || len(o.pieces) > 0 {
+		return
+	}
 	if o.over {
 		w.failf("operation %d completed twice", o.id)
 	}
@@ -243,7 +283,7 @@ func (o *operation) Complete(old uint64, err error) {
 		switch earlier := e.started[e.waiting]; {
 		case earlier.awaited && !earlier.over:
 			w.failf("order: operation %d completed before %d", o.id, earlier.id)
-		case err == nil:
+		case err == nil && !w.hides:
 			earlier.checkLanded()
 		}
 	}
@@ -257,12 +297,17 @@ func (o *operation) Complete(old uint64, err error) {
 	case o.kind == atomic && old != o.old:
 		w.failf("atomic %d found %d, not %d", o.id, old, o.old)
 	}
-	o.checkLanded()
+	if !w.hides {
+		o.checkLanded()
+	}
+	for ; o.kind == drain && e.drained < o.id; e.drained++ {
+		e.started[e.drained].checkLanded()
+	}
 	e.react()
 }
 
 func (o *operation) checkLanded() {
-	if (o.kind == put || o.kind == refill) && !bytes.Equal(o.remote(), o.data()) {
+	if (o.kind == put && !o.before || o.kind == refill) && !bytes.Equal(o.remote(), o.data()) {
 		o.e.w.failf("order: put %d is not in place", o.id)
 	}
 }

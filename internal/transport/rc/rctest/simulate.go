@@ -49,6 +49,8 @@ func Simulate(t testing.TB, o Options) map[string]uint64 {
 	return totals
 }
 
+const mostConnections = 12
+
 // A world is one simulation.
 type world struct {
 	t      testing.TB
@@ -63,6 +65,10 @@ type world struct {
 	ticks   bool // links get keepalives while they run, which can hide a deadlock
 	faults  int  // still to inject
 	mix     []opKind
+
+	hides       bool // a write that has completed may not be visible
+	ownReceives int
+	largeEvery  int // one frame in so many is the largest
 }
 
 // A node is a worker.
@@ -142,21 +148,23 @@ func (w *world) build() {
 	opt := simnic.Options{
 		Rand: w.rand, MaxMessage: maxTransfer,
 		NoAtomics: w.oneIn(8), BigEndianReplies: w.oneIn(2), ErasesOnClose: w.oneIn(2),
-		LosesOnClose: true,
-		SlotScale:    pick(w, 0, 0, 1, 1000, 2048),
-		OnViolation:  w.check,
+		LosesOnClose: true, PairReceives: pick(w, 0, 0, 0, 1, 4),
+		Reorders: w.oneIn(2), LateVisibility: w.oneIn(2), RelaxedOnly: w.oneIn(4),
+		SlotScale:   pick(w, 0, 0, 1, 1000, 2048),
+		OnViolation: w.check,
 	}
 	if w.opt.Wrap != nil {
-		opt.SlotScale, opt.LosesOnClose = 0, false
+		opt.SlotScale, opt.LosesOnClose, opt.PairReceives = 0, false, 0
 	}
-	w.network = simnic.New(opt)
+	w.network, w.ownReceives, w.largeEvery = simnic.New(opt), opt.PairReceives, pick(w, 50, 50, 3)
+	w.hides = opt.LateVisibility || opt.RelaxedOnly
 	for range 2 + w.rand.IntN(3) {
 		w.nodes = append(w.nodes, w.newNode())
 	}
 	for range 1 + w.rand.IntN(8) {
-		w.mix = append(w.mix, pick(w, frame, frame, frame, put, put, get, atomic, drain, swapCell))
+		w.mix = append(w.mix, pick(w, frame, frame, frame, put, put, get, atomic, drain, swapCell, overwrite, list))
 	}
-	for range pick(w, 1, 2, 3, 5, 12) {
+	for range pick(w, 1, 2, 3, 5, mostConnections) {
 		// Most connections meet at the first node, whose shared resources they exhaust.
 		w.connect(pick(w, w.nodes[0], w.nodes[0], pick(w, w.nodes...)), pick(w, w.nodes...))
 	}
@@ -171,11 +179,15 @@ func (w *world) newNode() *node {
 			Receives:    pick(w, 1, 2, 4, 9),
 			Inline:      pick(w, 0, 24, 64),
 		},
-		Fragments: pick(w, 1, 2, 4, 12),
-		Pending:   pick(w, 1, 2, 8),
-		Window:    pick(w, 4, 4, 4, 0, 1, 2, 7, 16),
-		ReadBytes: pick(w, 0, 1, 100, 1000),
+		Fragments:   pick(w, 1, 2, 4, 12),
+		Pending:     pick(w, 1, 2, 8),
+		Window:      pick(w, 4, 4, 4, 0, 1, 2, 7, 16),
+		ReadBytes:   pick(w, 0, 1, 100, 1000),
+		ReceiveStep: pick(w, 0, 0, 1, 3),
 	}}
+	if w.ownReceives > 0 {
+		n.cfg.Receives = 2 * mostConnections * w.ownReceives
+	}
 	w.check(n.set.Open())
 	n.tap = &tap{Device: w.network.NewDevice(n.cfg.Sizes), w: w, node: n, pairs: make(map[uint32]*tappedPair)}
 	var dev rc.Device = n.tap
@@ -183,7 +195,7 @@ func (w *world) newNode() *node {
 		dev = w.opt.Wrap(w.t, dev, w.rand)
 	}
 	var err error
-	n.fabric, err = rc.New(dev, &n.set, n.cfg)
+	n.fabric, err = rc.Open(dev, &n.set, n.cfg)
 	w.check(err)
 	n.levels = gauges(n.fabric)
 	return n
@@ -192,7 +204,8 @@ func (w *world) newNode() *node {
 func gauges(f *rc.Fabric) map[string]uint64 {
 	levels := make(map[string]uint64)
 	f.Gauges(func(name string, n uint64) { levels[name] = n })
-	delete(levels, "window") // it comes back only when asked for
+	delete(levels, "window")          // it comes back only when asked for
+	delete(levels, "shared_receives") // they only grow
 	return levels
 }
 

@@ -1,7 +1,7 @@
 package simnic
 
 import (
-	"unsafe" // for atomics on registered bytes
+	"slices"
 
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -13,15 +13,20 @@ type device struct {
 	net    *Network
 	limits rc.Limits
 
-	memory   map[uint32]*memory
-	pairs    int
-	receives fifo.Queue[rc.Receive]
-	posted   []bool // by receive, until its completion is polled
-	cq       fifo.Queue[entry]
-	reserved int // entries that sends would take if all failed now
+	memory    map[uint32]*memory
+	pairs     int
+	port      int
+	partition uint16
+	failed    bool
+	parked    []*queuePair // of any device; they wait for this one
+	hidden    []hiddenWrite
+	receives  receiveQueue
+	cq        fifo.Queue[entry]
+	reserved  int // entries that sends would take if all failed now
 
-	wake  func()
-	armed bool
+	wake   func()
+	report func(rc.Event)
+	armed  bool
 }
 
 // An entry is a completion with what polling it frees.
@@ -31,19 +36,47 @@ type entry struct {
 	posts, slots int
 }
 
-// NewDevice adds a device to the network.
+// A receiveQueue is a device's or a queue pair's.
+type receiveQueue struct {
+	fifo.Queue[rc.Receive]
+	posted []bool // by receive, until its completion is polled
+}
+
+// NewDevice adds a device to the network, on the first port.
 func (n *Network) NewDevice(s rc.Sizes) rc.Device {
-	return &device{
-		net: n,
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.newDevice(0, s)
+}
+
+func (n *Network) newDevice(port int, s rc.Sizes) *device {
+	o := n.opt
+	d := &device{
+		net: n, port: port,
 		limits: rc.Limits{
 			Name:      "rc",
-			SendSlots: s.SendQueue * max(n.opt.SlotScale, 1), Completions: s.Completions, Receives: s.Receives,
-			Inline: s.Inline, MaxMessage: n.opt.MaxMessage, Atomics: !n.opt.NoAtomics,
+			SendSlots: s.SendQueue * max(o.SlotScale, 1), Completions: s.Completions, Receives: s.Receives,
+			Inline: s.Inline, MaxMessage: o.MaxMessage, Atomics: !o.NoAtomics, PairReceives: o.PairReceives,
+			Ordered: o.Overpromises || !o.Reorders && !o.RelaxedOnly, Visible: o.Overpromises || !o.LateVisibility,
 			Latency: 1000, Post: 100, Byte: 0.08,
 		},
 		memory: make(map[uint32]*memory),
-		posted: make([]bool, s.Receives),
+		report: func(rc.Event) {},
 	}
+	if o.PairReceives == 0 {
+		d.receives.posted = make([]bool, s.Receives)
+	}
+	if i := rc.ChoosePartition(o.Partitions, 0); i >= 0 {
+		d.partition = o.Partitions[i]
+	}
+	n.devices = append(n.devices, d)
+	return d
+}
+
+func (d *device) Report(report func(rc.Event)) {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	d.report = report
 }
 
 func (d *device) Limits() rc.Limits { return d.limits }
@@ -91,7 +124,7 @@ func (d *device) Poll(into []rc.Completion) (n int, _ error) {
 		e := d.cq.Pop()
 		into[n] = e.Completion
 		if e.Received {
-			d.posted[e.ID] = false
+			e.pair.receives.posted[e.ID] = false
 		}
 		d.reserved -= e.posts
 		e.pair.slots -= e.slots
@@ -99,18 +132,21 @@ func (d *device) Poll(into []rc.Completion) (n int, _ error) {
 	return n, nil
 }
 
-func (d *device) PostReceives(bufs []rc.Receive) error {
+func (d *device) PostReceives(bufs []rc.Receive) error { return d.postReceives(&d.receives, bufs) }
+
+func (d *device) postReceives(q *receiveQueue, bufs []rc.Receive) error {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
 	for _, r := range bufs {
-		if int(r.ID) >= len(d.posted) || d.posted[r.ID] {
+		if int(r.ID) >= len(q.posted) || q.posted[r.ID] {
 			d.net.violate("receive %d is out of range or posted twice", r.ID)
 			continue
 		}
 		d.checkLocal(r.Buf, r.Key, transport.LocalWrite)
-		d.posted[r.ID] = true
-		d.receives.Push(r)
+		q.posted[r.ID] = true
+		q.Push(r)
 	}
+	d.net.unpark(d)
 	d.net.advance(d, false)
 	return nil
 }
@@ -118,6 +154,9 @@ func (d *device) PostReceives(bufs []rc.Receive) error {
 func (d *device) Close() {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
+	d.net.unpark(d)
+	d.net.devices = slices.DeleteFunc(d.net.devices, func(other *device) bool { return other == d })
+	d.report = func(rc.Event) {}
 	if d.pairs > 0 {
 		d.net.violate("a device was closed with %d queue pairs", d.pairs)
 	}
@@ -125,57 +164,3 @@ func (d *device) Close() {
 		d.net.violate("a device was closed with %d registrations", len(d.memory))
 	}
 }
-
-// memory has an even local key, and a remote key one higher.
-type memory struct {
-	dev    *device
-	b      []byte
-	key    uint32
-	rights transport.Rights
-}
-
-func (d *device) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
-	d.net.mu.Lock()
-	defer d.net.mu.Unlock()
-	if len(b) == 0 {
-		d.net.violate("no bytes were registered")
-	}
-	d.net.lastID++
-	m := &memory{dev: d, b: b, key: d.net.lastID << 1, rights: rights}
-	d.memory[m.key] = m
-	return m, nil
-}
-
-func (m *memory) Keys() (local, remote uint32) { return m.key, m.key + 1 }
-
-func (m *memory) Close() {
-	n := m.dev.net
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if m.dev.memory[m.key] == nil {
-		n.violate("key %d was released twice", m.key)
-	}
-	delete(m.dev.memory, m.key)
-}
-
-// find returns the n bytes at addr, if the local key covers them with that right.
-func (d *device) find(key uint32, addr uint64, n int, right transport.Rights) []byte {
-	m := d.memory[key]
-	if m == nil || m.rights&right != right {
-		return nil
-	}
-	if off := addr - rc.Address(m.b); off <= uint64(len(m.b)) && n <= len(m.b)-int(off) {
-		return m.b[off:][:n]
-	}
-	return nil
-}
-
-func (d *device) checkLocal(b []byte, key uint32, right transport.Rights) bool {
-	if len(b) > 0 && d.find(key, rc.Address(b), len(b), right) == nil {
-		d.net.violate("local key %d does not cover %d bytes with rights %#x", key, len(b), right)
-		return false
-	}
-	return true
-}
-
-func word(b []byte) *uint64 { return (*uint64)(unsafe.Pointer(&b[0])) }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
@@ -36,6 +37,23 @@ type Options struct {
 	ErasesOnClose    bool // the completions of a queue pair vanish when it is closed
 	LosesOnClose     bool // so does the buffer of a message that it is receiving, as on Soft-RoCE
 
+	Reorders       bool // writes and reads pass earlier writes, as with adaptive routing
+	LateVisibility bool // a write is acknowledged before it is in memory
+	RelaxedOnly    bool // and then passes earlier ones on its way there
+	Overpromises   bool // the devices claim to do none of these three
+	Corrupts       bool // a bit changes in each write or read of a page or more
+
+	PairReceives int  // if not zero there is no shared queue, and each queue pair has so many
+	NoDMABuf     bool // the devices cannot register one
+
+	// LastRequestAfter is how long a broken queue pair goes on holding a shared
+	// receive, which is lost if it is closed sooner. If negative, it holds none and
+	// never says so.
+	LastRequestAfter time.Duration
+
+	// Partitions is each port's table of keys; nil for one full membership.
+	Partitions []uint16
+
 	// A request takes SlotScale slots, or twice as many with over 32 bytes
 	// inline. A large scale makes sequence numbers wrap soon. With zero, it takes one.
 	SlotScale int
@@ -55,8 +73,12 @@ type Network struct {
 
 	mu        sync.Mutex
 	pairs     map[uint32]*queuePair
-	busy      []*queuePair // those with requests that were rung and are not over
-	lastID    uint32       // of queue pairs and keys
+	busy      []*queuePair // those with requests that were rung and may be able to move
+	devices   []*device    // those that are open
+	hiding    []*device    // those with writes that are not yet visible
+	ports     map[int]portState
+	slow      func(bytes int)
+	lastID    uint32 // of queue pairs and keys
 	violation error
 	cut, held bool
 }
@@ -69,7 +91,11 @@ func New(opt Options) *Network {
 	if opt.MaxMessage == 0 {
 		opt.MaxMessage = 1 << 30
 	}
-	return &Network{opt: opt, id: rand.Uint64(), pairs: make(map[uint32]*queuePair)}
+	if opt.Partitions == nil {
+		opt.Partitions = []uint16{0xffff}
+	}
+	opt.LateVisibility = opt.LateVisibility || opt.RelaxedOnly
+	return &Network{opt: opt, id: rand.Uint64(), pairs: make(map[uint32]*queuePair), ports: make(map[int]portState)}
 }
 
 // Violation returns the first rule that was broken, or nil.
@@ -97,31 +123,57 @@ func (n *Network) Step() bool {
 }
 
 func (n *Network) step() bool {
-	if len(n.busy) == 0 || n.held {
+	if n.held {
 		return false
 	}
-	first := n.opt.Rand.IntN(len(n.busy))
-	for i := range n.busy {
-		q := n.busy[(first+i)%len(n.busy)]
+	// Writes stay hidden while anything else can happen, or nearly.
+	if len(n.hiding) > 0 && n.opt.Rand.IntN(16) == 0 {
+		return n.revealOne()
+	}
+	for len(n.busy) > 0 {
+		q := n.busy[n.opt.Rand.IntN(len(n.busy))]
 		eager := n.opt.Rand.IntN(3) > 0
-		if eager && q.begin() || q.complete() || q.begin() {
-			n.track(q)
+		if !q.stalled() && (eager && q.begin() || q.complete() || q.begin()) {
+			n.track(q, q.rung > 0)
 			return true
 		}
+		// It waits for a receive buffer or a port, and costs the others nothing meanwhile.
+		n.track(q, false)
+		to := q.dev
+		if peer := n.pairs[q.peer]; peer != nil {
+			to = peer.dev
+		}
+		if !q.parked {
+			q.parked, to.parked = true, append(to.parked, q)
+		}
 	}
-	return false
+	return n.revealOne()
 }
 
-// track keeps q in busy exactly while it has something to do.
-func (n *Network) track(q *queuePair) {
-	switch busy := q.rung > 0; {
+func (n *Network) track(q *queuePair, busy bool) {
+	switch {
 	case busy && !q.busy:
 		n.busy = append(n.busy, q)
 	case !busy && q.busy:
 		i := slices.Index(n.busy, q)
 		n.busy = slices.Delete(n.busy, i, i+1)
 	}
-	q.busy = q.rung > 0
+	q.busy = busy
+}
+
+// unpark has the queue pairs that wait for d try again.
+func (n *Network) unpark(d *device) {
+	for _, q := range d.parked {
+		q.parked = false
+		n.track(q, q.rung > 0)
+	}
+	d.parked = d.parked[:0]
+}
+
+func (n *Network) unparkAll() {
+	for _, d := range n.devices {
+		n.unpark(d)
+	}
 }
 
 // advance moves the network after a call on d, all the way if d may not call again.
@@ -140,7 +192,7 @@ func (n *Network) advance(d *device, all bool) {
 			return
 		}
 	}
-	if len(n.busy) > 0 && d.armed {
+	if len(n.busy)+len(n.hiding) > 0 && d.armed {
 		d.notice()
 	}
 }
@@ -150,6 +202,7 @@ func (n *Network) Cut(cut bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.cut = cut
+	n.unparkAll()
 }
 
 // Hold says whether every request waits, as on a congested network.
@@ -160,5 +213,22 @@ func (n *Network) Hold(held bool) {
 	n.advance(nil, true)
 }
 
+// Slow has each later registration call wait with its size, and each connection
+// with zero, as the kernel's work for them.
+func (n *Network) Slow(wait func(bytes int)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.slow = wait
+}
+
+func (n *Network) enterKernel(bytes int) {
+	n.mu.Lock()
+	wait := n.slow
+	n.mu.Unlock()
+	if wait != nil {
+		wait(bytes)
+	}
+}
+
 // Open is NewDevice in the form that other devices are opened.
-func (n *Network) Open(s rc.Sizes) (rc.Device, error) { return n.NewDevice(s), nil }
+func (n *Network) Open(s rc.Sizes) (rc.Device, error) { return n.OpenPort(0, s) }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
@@ -14,6 +15,9 @@ type queuePair struct {
 	dev          *device
 	number, peer uint32
 	broken, busy bool
+	parked       bool
+	finishing    bool // it is broken, and still holds a shared receive
+	receives     *receiveQueue
 
 	queue       fifo.Queue[request] // posted and not complete
 	begun, rung int                 // how many of those, from the oldest
@@ -30,6 +34,8 @@ type request struct {
 	rc.Request
 	slots  int
 	status rc.Status
+	late   bool // a write that has begun and not landed
+	early  bool // a read that has its data
 }
 
 func (r *request) hasReply() bool { return r.Op >= rc.Read }
@@ -39,7 +45,10 @@ func (d *device) NewQueuePair() (rc.QueuePair, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.lastID++
-	q := &queuePair{dev: d, number: n.lastID}
+	q := &queuePair{dev: d, number: n.lastID, receives: &d.receives}
+	if own := d.limits.PairReceives; own > 0 {
+		q.receives = &receiveQueue{posted: make([]bool, own)}
+	}
 	n.pairs[q.number] = q
 	d.pairs++
 	return q, nil
@@ -51,8 +60,9 @@ func (q *queuePair) Address() []byte {
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(nil, q.dev.net.id), q.number)
 }
 
-func (q *queuePair) Connect(peer []byte) error {
+func (q *queuePair) Connect(peer []byte, _ int) error {
 	n := q.dev.net
+	n.enterKernel(0)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(peer) != 12 || binary.LittleEndian.Uint64(peer) != n.id {
@@ -60,6 +70,13 @@ func (q *queuePair) Connect(peer []byte) error {
 	}
 	q.peer = binary.LittleEndian.Uint32(peer[8:])
 	return nil
+}
+
+func (q *queuePair) PostReceives(bufs []rc.Receive) error {
+	if q.dev.limits.PairReceives == 0 {
+		return errors.New("this queue pair receives from the shared queue")
+	}
+	return q.dev.postReceives(q.receives, bufs)
 }
 
 func (q *queuePair) Post(r *rc.Request) {
@@ -124,7 +141,7 @@ func (q *queuePair) Ring() error {
 		n.violate("a doorbell without a post")
 	}
 	q.rung = q.queue.Len()
-	n.track(q)
+	n.track(q, true)
 	n.advance(q.dev, false)
 	return nil
 }
@@ -141,12 +158,17 @@ func (q *queuePair) begin() bool {
 	switch peer := q.reach(); {
 	case peer == nil:
 		r.status = rc.RetryExceeded
+	case r.Op == rc.Read && q.dev.net.reorders():
+		r.status, r.early = q.access(r, peer), true
 	case r.hasReply():
+	case r.Op == rc.Write && q.dev.net.reorders() && q.target(r, peer) != nil:
+		r.late = true
 	case r.Op == rc.Write:
 		r.status = q.access(r, peer)
-	case peer.dev.receives.Len() == 0:
+	case peer.receives.Len() == 0:
 		return false
 	default:
+		q.landWrites(peer)
 		r.status = q.send(r, peer)
 	}
 	if r.hasReply() {
@@ -157,11 +179,23 @@ func (q *queuePair) begin() bool {
 	return true
 }
 
+func (n *Network) reorders() bool { return n.opt.Reorders && n.opt.Rand.IntN(2) == 0 }
+
+// landWrites lets every earlier write take effect, as it must before a message does.
+func (q *queuePair) landWrites(peer *queuePair) {
+	for i := 0; i < q.begun && q.dev.net.opt.Reorders; i++ {
+		if r := q.queue.At(i); r.late {
+			r.status, r.late = q.access(r, peer), false
+		}
+	}
+	peer.dev.reveal()
+}
+
 // reach returns the other end if it answers.
 func (q *queuePair) reach() *queuePair {
 	n := q.dev.net
 	peer := n.pairs[q.peer]
-	if peer == nil || peer.broken || n.cut {
+	if peer == nil || peer.broken || n.cut || !q.dev.reaches(peer.dev) {
 		return nil
 	}
 	if peer.peer != q.number {
@@ -175,21 +209,35 @@ func (q *queuePair) send(r *request, peer *queuePair) rc.Status {
 	if !q.checkLocal(r) {
 		return rc.LocalFault
 	}
-	buf := peer.dev.receives.Pop()
+	buf := peer.receives.Pop()
 	c := rc.Completion{QueuePair: peer.number, ID: buf.ID, Received: true, Len: uint32(len(r.Local))}
 	status := rc.Success
 	if len(r.Local) > len(buf.Buf) {
 		q.dev.net.violate("a message of %d bytes met a buffer of %d", len(r.Local), len(buf.Buf))
 		c.Status, status, peer.broken = rc.LocalFault, rc.RemoteFault, true
 	}
-	copy(buf.Buf, r.Local)
+	copy(buf.Buf, q.local(r))
 	peer.dev.add(entry{Completion: c, pair: peer})
 	return status
 }
 
+var errBadAccess = errors.New("the peer asked for memory that it may not use")
+
 var remoteRights = [...]transport.Rights{
 	rc.Write: transport.RemoteWrite, rc.Read: transport.RemoteRead,
 	rc.FetchAdd: transport.RemoteAtomic, rc.CompareSwap: transport.RemoteAtomic,
+}
+
+// local returns the memory behind a request's addresses, which checkLocal has passed.
+func (q *queuePair) local(r *request) []byte {
+	if r.Flags&rc.Inline != 0 {
+		return r.Local
+	}
+	return q.dev.find(r.LocalKey, rc.Address(r.Local), len(r.Local), 0)
+}
+
+func (q *queuePair) target(r *request, peer *queuePair) []byte {
+	return peer.dev.find(r.Remote.Key-1, r.Remote.Addr, len(r.Local), remoteRights[r.Op])
 }
 
 // access carries out a one-sided request.
@@ -201,21 +249,25 @@ func (q *queuePair) access(r *request, peer *queuePair) rc.Status {
 	if !q.checkLocal(r) {
 		return rc.LocalFault
 	}
-	b := peer.dev.find(r.Remote.Key-1, r.Remote.Addr, len(r.Local), remoteRights[r.Op])
+	b := q.target(r, peer)
 	if b == nil || r.Op > rc.Read && r.Remote.Addr%8 != 0 {
 		if !n.opt.AllowBadAccess {
 			n.violate("remote key %d does not allow opcode %d on %d bytes at %#x", r.Remote.Key, r.Op, len(r.Local), r.Remote.Addr)
 		}
 		peer.broken = true
+		n.unparkAll()
+		peer.dev.report(rc.Event{Kind: rc.PairFailed, QueuePair: peer.number, Err: errBadAccess})
 		return rc.RemoteAccess
 	}
+	if r.Op == rc.Write {
+		peer.dev.write(b, q.local(r))
+		return rc.Success
+	}
+	peer.dev.reveal()
 	var old uint64
 	switch r.Op {
-	case rc.Write:
-		copy(b, r.Local)
-		return rc.Success
 	case rc.Read:
-		copy(r.Local, b)
+		n.carry(q.local(r), b)
 		return rc.Success
 	case rc.FetchAdd:
 		old = atomic.AddUint64(word(b), r.Operand) - r.Operand
@@ -249,7 +301,7 @@ func (q *queuePair) complete() bool {
 	case q.broken:
 		r.status = rc.Flushed
 	case r.status != rc.Success:
-	case !r.hasReply():
+	case r.early, !r.hasReply() && !r.late:
 		q.checkLocal(&r) // it could have been resent until now
 	case peer == nil:
 		r.status = rc.RetryExceeded
@@ -261,7 +313,10 @@ func (q *queuePair) complete() bool {
 	}
 	q.quiet.posts++
 	q.quiet.slots += r.slots
-	q.broken = r.status != rc.Success
+	if r.status != rc.Success && !q.broken {
+		q.broken = true
+		q.dev.net.unparkAll()
+	}
 	if q.broken || r.Flags&rc.Signaled != 0 {
 		e := q.quiet
 		e.Completion, e.pair = rc.Completion{QueuePair: q.number, ID: r.Seq, Status: r.status}, q
@@ -272,9 +327,28 @@ func (q *queuePair) complete() bool {
 }
 
 func (q *queuePair) Break() {
-	q.dev.net.mu.Lock()
-	defer q.dev.net.mu.Unlock()
+	n := q.dev.net
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	q.broken = true
+	n.unparkAll()
+	switch after := n.opt.LastRequestAfter; {
+	case q.dev.limits.PairReceives > 0, after < 0:
+	case after == 0:
+		q.finish()
+	default:
+		q.finishing = true
+		time.AfterFunc(after, func() {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			q.finish()
+		})
+	}
+}
+
+func (q *queuePair) finish() {
+	q.finishing = false
+	q.dev.report(rc.Event{Kind: rc.LastRequest, QueuePair: q.number})
 }
 
 func (q *queuePair) Close() {
@@ -289,7 +363,11 @@ func (q *queuePair) Close() {
 	d.pairs--
 	d.reserved -= q.quiet.posts + q.queue.Len()
 	q.rung = 0
-	n.track(q)
+	n.track(q, false)
+	n.unparkAll()
+	if q.finishing && !d.failed {
+		n.violate("queue pair %d was closed before its last request, and took a receive with it", q.number)
+	}
 	if n.opt.ErasesOnClose {
 		q.erase()
 	}
@@ -302,14 +380,14 @@ func (q *queuePair) Close() {
 // lose lets the start of the peer's next message arrive, if that is a long one.
 func (q *queuePair) lose() {
 	const packet = 32
-	d, peer := q.dev, q.dev.net.pairs[q.peer]
-	if peer == nil || peer.begun == peer.rung || d.receives.Len() == 0 {
+	peer := q.dev.net.pairs[q.peer]
+	if peer == nil || peer.begun == peer.rung || q.receives.Len() == 0 {
 		return
 	}
 	if r := peer.queue.At(peer.begun); r.Op == rc.Send && len(r.Local) > packet {
-		buf := d.receives.Pop()
+		buf := q.receives.Pop()
 		copy(buf.Buf, r.Local[:packet])
-		d.posted[buf.ID] = false
+		q.receives.posted[buf.ID] = false
 	}
 }
 
@@ -319,7 +397,7 @@ func (q *queuePair) erase() {
 		switch e := d.cq.Pop(); {
 		case e.pair != q:
 			d.cq.Push(e)
-		case e.Received:
+		case e.Received && d.limits.PairReceives == 0:
 			d.net.violate("receive buffer %d was lost with its queue pair", e.ID)
 		default:
 			d.reserved -= e.posts

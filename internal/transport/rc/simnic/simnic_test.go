@@ -27,7 +27,7 @@ func newLoop(t *testing.T) *loop {
 	for i := 0; i < 2 && err == nil; i++ {
 		l.pairs[i], err = l.dev.NewQueuePair()
 	}
-	if err := errors.Join(err, l.pairs[0].Connect(l.pairs[1].Address()), l.pairs[1].Connect(l.pairs[0].Address())); err != nil {
+	if err := errors.Join(err, l.pairs[0].Connect(l.pairs[1].Address(), 0), l.pairs[1].Connect(l.pairs[0].Address(), 0)); err != nil {
 		t.Fatal(err)
 	}
 	local, remote := m.Keys()

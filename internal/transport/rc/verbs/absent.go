@@ -14,6 +14,9 @@ func Ports() ([]Port, error) { return nil, absent() }
 // Open says why this build cannot.
 func Open(Port, Options) (rc.Device, error) { return nil, absent() }
 
+// LockedMemoryLimit is zero, since this build pins nothing.
+func LockedMemoryLimit() uint64 { return 0 }
+
 func absent() error {
 	if runtime.GOOS != "linux" {
 		return &rc.Unusable{Reason: "RDMA is supported only on Linux", Fix: "use the tcp transport"}

@@ -4,6 +4,7 @@ package verbs
 
 /*
 #cgo nocallback weft_post_receives
+#cgo noescape weft_post_receives
 #cgo nocallback weft_poll
 #include <stdlib.h>
 #include "shim.h"
@@ -13,13 +14,14 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"unsafe" // for handles to C's memory
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 
@@ -33,12 +35,23 @@ type Device struct {
 
 	end       end   // all but the numbers of a queue pair
 	initiates uint8 // reads and atomics that a queue pair may have under way
+	relaxed   bool  // registrations ask for relaxed ordering
 	staged    int   // requests in c that wait for Ring
 	err       error // for the next Poll
+
+	events  *os.File
+	reading sync.WaitGroup // the goroutine that reads them
 }
 
 // maxReads is as many reads and atomics at once as are of use to one queue pair.
 const maxReads = 16
+
+// Without a shared receive queue, each queue pair has pairReceives buffers, and the
+// completion queue has room for those of leastPairs or more.
+const (
+	pairReceives = 32
+	leastPairs   = 256
+)
 
 // Open opens a port that [Choose] returned. The result is a [*Device].
 func Open(p Port, o Options) (rc.Device, error) {
@@ -67,15 +80,25 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 	d.c.context, d.handle = context, C.uintptr_t(uintptr(unsafe.Pointer(d.c)))
 
 	s := d.opt.Sizes
-	receives := min(s.Receives, int(attr.max_srq_wr), int(attr.max_cqe)/2)
+	receives, own := min(s.Receives, int(attr.max_srq_wr)), 0
+	if attr.max_srq == 0 || receives == 0 || d.opt.OwnReceives {
+		own = min(pairReceives, s.Receives, int(attr.max_qp_wr)/2)
+		receives = max(s.Receives, leastPairs*own)
+	}
+	receives = min(receives, int(attr.max_cqe)/2)
 	d.limits = rc.Limits{
-		Name:        "rc",
-		SendSlots:   min(s.SendQueue, int(attr.max_qp_wr), rc.MaxSendSlots),
-		Completions: min(s.Completions, int(attr.max_cqe)-receives),
-		Receives:    receives,
-		Inline:      min(s.Inline, C.WEFT_MAX_INLINE),
-		MaxMessage:  int(min(d.port.MaxMessage, 1<<30)),
-		Atomics:     attr.atomic_cap != C.IBV_ATOMIC_NONE,
+		Name:         "rc",
+		SendSlots:    min(s.SendQueue, int(attr.max_qp_wr), rc.MaxSendSlots),
+		Completions:  min(s.Completions, int(attr.max_cqe)-receives),
+		Receives:     receives,
+		Inline:       min(s.Inline, C.WEFT_MAX_INLINE),
+		MaxMessage:   int(min(d.port.MaxMessage, 1<<30)),
+		Atomics:      attr.atomic_cap != C.IBV_ATOMIC_NONE,
+		PairReceives: own,
+		// Verbs cannot say whether the network or the bus reorders writes, so only
+		// a device that is the kernel itself is trusted unasked.
+		Ordered: d.opt.Ordered == Yes || d.opt.Ordered == Auto && d.port.software,
+		Visible: d.opt.Ordered != No && d.port.software,
 		// Estimates for current adapters; only the rate is the port's own.
 		Latency: 1500, Post: 120, Byte: 8 / d.port.Gbits,
 	}
@@ -88,8 +111,17 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 	}
 	// A receive that never completes may keep its place in the queue when its buffer is posted again.
 	places := min(2*receives-1, int(attr.max_srq_wr))
+	if own > 0 {
+		places = 0
+	}
 	if what, err := C.weft_open(d.c, C.int(d.limits.Completions+receives), C.int(places), threadDomain); what != nil {
 		return d.refused("make a "+C.GoString(what), err)
+	}
+	if err := d.openEvents(); err != nil {
+		return err
+	}
+	if d.findOrdering(); d.relaxed {
+		d.limits.Ordered = false
 	}
 	return d.findInline()
 }
@@ -116,11 +148,9 @@ func (d *Device) refused(action string, err error) error {
 		Reason: fmt.Sprintf("%s cannot %s: %v", d.port.Device, action, cause(err)),
 		Fix:    "see the kernel's log, or lower the sizes in WEFT_RDMA",
 	}
-	var limit unix.Rlimit
 	// A limit of zero gives EPERM, and any other ENOMEM.
-	if (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)) &&
-		unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur != unix.RLIM_INFINITY {
-		u.Reason += fmt.Sprintf(", with locked memory limited to %d KiB", limit.Cur>>10)
+	if limit := LockedMemoryLimit(); (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)) && limit != unix.RLIM_INFINITY {
+		u.Reason += fmt.Sprintf(", with locked memory limited to %d KiB", limit>>10)
 		u.Fix = "raise the limit: `ulimit -l unlimited`, LimitMEMLOCK=infinity under systemd, or --ulimit memlock=-1 in Docker"
 	}
 	return u
@@ -142,65 +172,30 @@ func (d *Device) Slots(rc.Opcode, int) int { return 1 }
 
 // Close implements [rc.Device].
 func (d *Device) Close() {
+	if d.events != nil {
+		_ = d.events.Close()
+		d.reading.Wait()
+	}
 	if d.c != nil {
 		C.weft_close(d.c)
 		d.c = nil
 	}
 }
 
-type memory struct {
-	mr *C.struct_ibv_mr
-	b  []byte // keeps the memory alive and on the heap, where it does not move
-}
-
-// Register implements [rc.Device]. It never asks for relaxed ordering, on whose absence fences rely.
-func (d *Device) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
-	mr, err := C.weft_register(d.c, C.uintptr_t(rc.Address(b)), C.size_t(len(b)), d.access(rights))
-	switch {
-	case mr != nil:
-		return &memory{mr, b}, nil
-	case errors.Is(err, syscall.EFAULT):
-		return nil, fmt.Errorf("%s cannot register memory that is read-only or cannot be pinned: %w", d.port.Device, err)
-	}
-	return nil, d.refused(fmt.Sprintf("register %d KiB", (len(b)+1023)>>10), err)
-}
-
-func (d *Device) access(rights transport.Rights) (flags C.int) {
-	if rights&transport.LocalWrite != 0 {
-		flags |= C.IBV_ACCESS_LOCAL_WRITE
-	}
-	if rights&transport.RemoteRead != 0 {
-		flags |= C.IBV_ACCESS_REMOTE_READ
-	}
-	if rights&transport.RemoteWrite != 0 {
-		flags |= C.IBV_ACCESS_REMOTE_WRITE
-	}
-	if rights&transport.RemoteAtomic != 0 && d.limits.Atomics {
-		flags |= C.IBV_ACCESS_REMOTE_ATOMIC
-	}
-	return flags
-}
-
-func (m *memory) Keys() (local, remote uint32) { return uint32(m.mr.lkey), uint32(m.mr.rkey) }
-
-func (m *memory) Close() {
-	if m.mr != nil {
-		// Only memory windows, which nothing here binds, or a vanished adapter make this fail.
-		C.weft_deregister(m.mr)
-		m.mr, m.b = nil, nil
-	}
-}
-
 // PostReceives implements [rc.Device].
-func (d *Device) PostReceives(bufs []rc.Receive) error {
+func (d *Device) PostReceives(bufs []rc.Receive) error { return d.postReceives(0, bufs) }
+
+// postReceives adds to the queue of qp, or with zero to the shared one.
+func (d *Device) postReceives(qp C.uintptr_t, bufs []rc.Receive) error {
+	var batch [C.WEFT_BATCH]C.struct_weft_receive
 	for len(bufs) > 0 {
-		n := min(len(bufs), C.WEFT_BATCH)
+		n := min(len(bufs), len(batch))
 		for i, r := range bufs[:n] {
-			c := &d.c.receives[i]
-			c.local, c.length = C.uint64_t(rc.Address(r.Buf)), C.uint32_t(len(r.Buf))
-			c.local_key, c.id = C.uint32_t(r.Key), C.uint32_t(r.ID)
+			batch[i] = C.struct_weft_receive{
+				local: C.uint64_t(rc.Address(r.Buf)), length: C.uint32_t(len(r.Buf)), local_key: C.uint32_t(r.Key), id: C.uint32_t(r.ID),
+			}
 		}
-		if err := errno(C.weft_post_receives(d.handle, C.int(n))); err != nil {
+		if err := errno(C.weft_post_receives(d.handle, qp, &batch[0], C.int(n))); err != nil {
 			return err
 		}
 		bufs = bufs[n:]

@@ -21,10 +21,12 @@ import (
 )
 
 // best opens the best port. Without one the test is skipped, unless rc was asked for.
-func best(t *testing.T) func(rc.Sizes) (rc.Device, error) {
+func best(t *testing.T) func(rc.Sizes) (rc.Device, error) { return bestWith(t, verbs.Options{}) }
+
+func bestWith(t *testing.T, o verbs.Options) func(rc.Sizes) (rc.Device, error) {
 	ports, err := verbs.Ports()
 	if err == nil {
-		ports, err = verbs.Choose(ports, nil, verbs.AnyGID)
+		ports, err = verbs.Choose(ports, nil, verbs.AnyGID, 0)
 	}
 	if err != nil && strings.Contains(os.Getenv("WEFTTEST_TRANSPORTS"), "rc") {
 		t.Fatal(err)
@@ -32,10 +34,20 @@ func best(t *testing.T) func(rc.Sizes) (rc.Device, error) {
 		t.Skip(err)
 	}
 	// Several tests wait for the device to give a peer up.
-	return func(s rc.Sizes) (rc.Device, error) { return verbs.Open(ports[0], verbs.Options{Sizes: s, Timeout: 15}) }
+	return func(s rc.Sizes) (rc.Device, error) {
+		o.Sizes, o.Timeout = s, 15
+		return verbs.Open(ports[0], o)
+	}
 }
 
 func TestConformance(t *testing.T) { rctest.Conform(t, rc.Defaults(), best) }
+
+// These are the ways of adapters that have no shared receive queue, and that may reorder writes.
+func TestConformanceWithLess(t *testing.T) {
+	rctest.Conform(t, rc.Defaults(), func(t *testing.T) func(rc.Sizes) (rc.Device, error) {
+		return bestWith(t, verbs.Options{OwnReceives: true, Ordered: verbs.No})
+	})
+}
 
 func TestLimitsAreTheDevices(t *testing.T) {
 	open := best(t)

@@ -52,7 +52,7 @@ func withDevices(f func([]*C.struct_ibv_device) error) error {
 
 // noDevice tells a host without an adapter from one whose adapter the library cannot use.
 func noDevice() error {
-	known, _ := os.ReadDir("/sys/class/infiniband")
+	known, _ := os.ReadDir(sysfsRoot)
 	if len(known) == 0 {
 		return &rc.Unusable{
 			Reason: "no RDMA device",
@@ -110,26 +110,39 @@ func portsOf(device *C.struct_ibv_device) ([]Port, error) {
 	switch {
 	case device.transport_type != C.IBV_TRANSPORT_IB:
 		adapter.Lacks = "is neither InfiniBand nor RoCE"
-	case attr.max_srq == 0 || attr.max_srq_wr == 0:
-		adapter.Lacks = "has no shared receive queues"
 	case attr.max_qp_rd_atom == 0 || attr.max_qp_init_rd_atom == 0:
 		adapter.Lacks = "has no RDMA reads"
 	}
 	var ports []Port
 	for i := range attr.phys_port_cnt {
-		var a C.struct_ibv_port_attr
-		if C.weft_query_port(context, i+1, &a) != 0 {
-			continue
+		if p, ok := describePort(context, adapter, uint8(i+1)); ok {
+			p.readSysfs(os.DirFS(sysfsRoot))
+			ports = append(ports, p)
 		}
-		p := adapter
-		p.Number, p.State, p.Ethernet = uint8(i+1), State(a.state), a.link_layer == C.IBV_LINK_LAYER_ETHERNET
-		p.Gbits = gbits(uint8(a.active_width), uint8(a.active_speed))
-		p.lid, p.mtu, p.MaxMessage = uint16(a.lid), uint8(a.active_mtu), uint32(a.max_msg_sz)
-		p.NeedsHeader = a.flags&C.IBV_QPF_GRH_REQUIRED != 0
-		p.GIDs = gidsOf(context, p, int(a.gid_tbl_len))
-		ports = append(ports, p)
 	}
 	return ports, nil
+}
+
+// describePort completes p, which describes the adapter.
+func describePort(context *C.struct_ibv_context, p Port, number uint8) (_ Port, ok bool) {
+	var a C.struct_ibv_port_attr
+	if C.weft_query_port(context, C.uint8_t(number), &a) != 0 {
+		return p, false
+	}
+	p.Number, p.State, p.Ethernet = number, State(a.state), a.link_layer == C.IBV_LINK_LAYER_ETHERNET
+	p.Gbits = gbits(uint8(a.active_width), uint8(a.active_speed))
+	p.lid, p.lidBits, p.mtu, p.MaxMessage = uint16(a.lid), uint8(a.lmc), uint8(a.active_mtu), uint32(a.max_msg_sz)
+	p.NeedsHeader = a.flags&C.IBV_QPF_GRH_REQUIRED != 0
+	p.GIDs = gidsOf(context, p, int(a.gid_tbl_len))
+	if !p.Ethernet {
+		p.Partitions = make([]uint16, a.pkey_tbl_len)
+		for i := range p.Partitions {
+			if key := C.uint16_t(0); C.weft_query_pkey(context, C.uint8_t(number), C.int(i), &key) == 0 {
+				p.Partitions[i] = uint16(key)
+			}
+		}
+	}
+	return p, true
 }
 
 func gidsOf(context *C.struct_ibv_context, p Port, tableLen int) (gids []GID) {

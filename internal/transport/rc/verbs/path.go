@@ -7,11 +7,14 @@ import (
 	"net/netip"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 
 // An end is what the peer of a queue pair must know. Numbers are little-endian.
 //
-//	| kind | MTU | reads | LID (2) | queue pair (4) | first packet (4) | GID (16) |
+//	| kind | MTU | reads | LID (2) | queue pair (4) | first packet (4) | GID (16) | LID bits | partition (2) |
+//
+// The first release ends its address with the GID.
 type end struct {
 	kind   linkKind
 	mtu    uint8 // an enum ibv_mtu
@@ -20,6 +23,9 @@ type end struct {
 	number uint32
 	packet uint32
 	gid    netip.Addr
+
+	lidBits   uint8
+	partition uint16 // zero if unknown, and on RoCE
 }
 
 const (
@@ -43,7 +49,7 @@ var linkKinds = [...]string{"InfiniBand", "RoCE v1", "RoCE v2 over IPv4", "RoCE 
 // end describes the port by its first GID.
 func (p Port) end(reads uint8) end {
 	g := p.GIDs[0]
-	e := end{mtu: p.mtu, reads: reads, lid: p.lid, gid: g.Addr}
+	e := end{mtu: p.mtu, reads: reads, lid: p.lid, gid: g.Addr, lidBits: p.lidBits, partition: p.partitionKey()}
 	switch {
 	case !p.Ethernet:
 	case !g.Routable:
@@ -61,7 +67,7 @@ func (e end) encode() []byte {
 	b = binary.LittleEndian.AppendUint32(b, e.number)
 	b = binary.LittleEndian.AppendUint32(b, e.packet)
 	gid := e.gid.As16()
-	return append(b, gid[:]...)
+	return binary.LittleEndian.AppendUint16(append(append(b, gid[:]...), e.lidBits), e.partition)
 }
 
 // peer decodes the other end, and checks that e can reach one like it. Later
@@ -77,12 +83,17 @@ func (e end) peer(b []byte) (end, error) {
 		packet: binary.LittleEndian.Uint32(b[9:]),
 		gid:    netip.AddrFrom16([16]byte(b[13:])),
 	}
+	if more := b[endSize:]; len(more) >= 3 {
+		p.lidBits, p.partition = more[0], binary.LittleEndian.Uint16(more[1:])
+	}
 	switch {
 	case int(p.kind) >= len(linkKinds), p.mtu < 1, p.mtu > maxMTU, p.reads == 0,
 		p.number < 2, p.number > max24, p.packet > max24, p.gid.Unmap().IsMulticast():
 		return end{}, fmt.Errorf("%w: a malformed verbs address %x", transport.ErrProtocol, b[:endSize])
 	case p.kind != e.kind:
 		return end{}, errors.New("this side uses " + linkKinds[e.kind] + " and the peer " + linkKinds[p.kind])
+	case e.partition != 0 && p.partition != 0 && !rc.PartitionsMeet(e.partition, p.partition):
+		return end{}, fmt.Errorf("partition key %#04x on this side does not reach %#04x at the peer; set partition in WEFT_RDMA", e.partition, p.partition)
 	}
 	return p, nil
 }
@@ -91,4 +102,15 @@ func (e end) peer(b []byte) (end, error) {
 func (e end) routed(p end) bool {
 	mine, theirs := e.gid.As16(), p.gid.As16()
 	return e.kind != infiniBand || [8]byte(mine[:]) != [8]byte(theirs[:])
+}
+
+// route returns what makes a path differ from the others to p. On InfiniBand that is
+// the low bits of both LIDs. On RoCE v2 it is the flow label, from which the UDP
+// source port is made; the kernel replaces zero by a hash of the queue pairs.
+func (e end) route(p end, path int) (lidBits uint8, flowLabel uint32) {
+	const portBits, mostLIDBits = 14, 7
+	if e.kind == infiniBand {
+		return uint8(path & (1<<min(e.lidBits, p.lidBits, mostLIDBits) - 1)), 0
+	}
+	return 0, uint32(path & (1<<portBits - 1))
 }

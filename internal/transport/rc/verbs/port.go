@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 
@@ -26,12 +27,19 @@ type Port struct {
 	State    State
 	Gbits    float64 // signalling rate, in Gbit/s
 	GIDs     []GID
+	PCI      string // the adapter's address, if it has one
+
+	Partitions   []uint16 // the table of keys, on InfiniBand
+	TrafficClass uint8    // as configured, on RoCE
 
 	MaxMessage  uint32
 	NeedsHeader bool // every packet must carry a global route header
 
-	lid uint16
-	mtu uint8 // an enum ibv_mtu
+	software  bool // the adapter is Soft-RoCE
+	partition int  // the index of the key to use
+	lid       uint16
+	lidBits   uint8 // low bits of the LID that only choose a route
+	mtu       uint8 // an enum ibv_mtu
 }
 
 // State is an enum ibv_port_state.
@@ -60,7 +68,7 @@ func (p Port) String() string {
 	case p.State != Active:
 		return p.Name() + " (down)"
 	case !p.Ethernet:
-		return fmt.Sprintf("%s (InfiniBand, LID %d)", p.Name(), p.lid)
+		return fmt.Sprintf("%s (InfiniBand, LID %d, partition %#04x)", p.Name(), p.lid, p.partitionKey())
 	case len(p.GIDs) == 0:
 		return p.Name() + " (RoCE, no address)"
 	}
@@ -71,13 +79,37 @@ func (p Port) String() string {
 	return fmt.Sprintf("%s (RoCE v%d, %s, %v, GID %d)", p.Name(), version, g.Interface, g.Addr.Unmap(), g.Index)
 }
 
+// Describe returns the port as the engine knows it.
+func (p Port) Describe() transport.Port {
+	return transport.Port{Name: p.Name(), Description: p.String(), PCI: p.PCI, Gbits: p.Gbits}
+}
+
+func (p Port) partitionKey() uint16 {
+	if p.partition >= len(p.Partitions) {
+		return 0
+	}
+	return p.Partitions[p.partition]
+}
+
+// An Answer is a setting that can be left to the device.
+type Answer int8
+
+// Yes and No are one more than the numbers that stand for them in settings.
+const (
+	Auto Answer = iota
+	No
+	Yes
+)
+
 // Options say how to open a port.
 type Options struct {
 	Sizes rc.Sizes
 
 	ServiceLevel uint8
-	TrafficClass uint8
 	Timeout      uint8 // a packet is sent again after 4.096 µs << Timeout; zero for the default
+
+	Ordered     Answer // the network and the bus keep writes in order
+	OwnReceives bool   // use no shared receive queue, even if there is one
 
 	// ThreadDomain gives the queue pairs a doorbell register of their own, if the adapter can.
 	ThreadDomain bool
@@ -88,8 +120,9 @@ const AnyGID = -1
 
 // Choose returns the ports that can be used, best first, each with the GID to use
 // first. Interfaces lists devices, ports and network interfaces in order of
-// preference; nil allows all. If no port is left, the error says why not.
-func Choose(ports []Port, interfaces []string, gid int) ([]Port, error) {
+// preference; nil allows all. A partition of zero leaves that choice too. If no port
+// is left, the error says why not.
+func Choose(ports []Port, interfaces []string, gid int, partition uint16) ([]Port, error) {
 	type choice struct {
 		Port
 		preference int
@@ -108,7 +141,10 @@ func Choose(ports []Port, interfaces []string, gid int) ([]Port, error) {
 		if gid != AnyGID {
 			p.GIDs = slices.DeleteFunc(p.GIDs, func(g GID) bool { return int(g.Index) != gid })
 		}
-		if err := p.check(gid); err != nil {
+		if !p.Ethernet {
+			p.partition = rc.ChoosePartition(p.Partitions, partition)
+		}
+		if err := p.check(gid, partition); err != nil {
 			refusal = cmp.Or(refusal, err)
 			continue
 		}
@@ -153,7 +189,7 @@ func (p Port) narrow(interfaces []string) (Port, int) {
 	return p, -1
 }
 
-func (p Port) check(gid int) error {
+func (p Port) check(gid int, partition uint16) error {
 	var u rc.Unusable
 	switch {
 	case p.Lacks != "":
@@ -164,6 +200,11 @@ func (p Port) check(gid int) error {
 		u.Reason, u.Fix = "port "+p.Name()+" is down", "check its cable and the switch; `ibstat` shows the link"
 	case p.State != Active:
 		u.Reason, u.Fix = "port "+p.Name()+" has a link but is not active", "start a subnet manager, such as opensm"
+	case p.partition < 0 && partition != 0:
+		u.Reason = fmt.Sprintf("port %s is not in partition %#04x", p.Name(), partition)
+		u.Fix = "set partition in WEFT_RDMA to a key from " + sysfsRoot + "/*/ports/*/pkeys, or leave it out"
+	case p.partition < 0:
+		u.Reason, u.Fix = "port "+p.Name()+" is in no partition", "add it to one in the subnet manager"
 	case len(p.GIDs) == 0 && gid != AnyGID:
 		u.Reason = fmt.Sprintf("port %s has no GID %d", p.Name(), gid)
 		u.Fix = "set gid in WEFT_RDMA to one that `ibv_devinfo -v` lists, or leave it out"

@@ -3,9 +3,11 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
@@ -24,7 +26,7 @@ var (
 		gid(7, "198.51.100.1", true, "ens1.7"),
 	}}
 	unconfigured = Port{Device: "mlx5_1", Number: 1, Ethernet: true, State: Active, Gbits: 400, GIDs: []GID{gid(1, "fe80::2", true, "ens2")}}
-	ib           = Port{Device: "mlx4_0", Number: 2, State: Active, Gbits: 56, lid: 9, mtu: 5, GIDs: []GID{gid(0, "fe80::3", false, "")}}
+	ib           = Port{Device: "mlx4_0", Number: 2, State: Active, Gbits: 56, lid: 9, mtu: 5, Partitions: []uint16{0xffff}, GIDs: []GID{gid(0, "fe80::3", false, "")}}
 	down         = Port{Device: "mlx4_0", Number: 1, State: Down}
 )
 
@@ -36,8 +38,8 @@ func TestChoose(t *testing.T) {
 		gid        int
 		want       string
 	}{
-		{all, nil, AnyGID, "[mlx4_0:2 (InfiniBand, LID 9) mlx5_0:1 (RoCE v2, ens1, 192.0.2.1, GID 5) mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1)]"},
-		{all, []string{"lo", "mlx5_1", "mlx4_0"}, AnyGID, "[mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1) mlx4_0:2 (InfiniBand, LID 9)]"},
+		{all, nil, AnyGID, "[mlx4_0:2 (InfiniBand, LID 9, partition 0xffff) mlx5_0:1 (RoCE v2, ens1, 192.0.2.1, GID 5) mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1)]"},
+		{all, []string{"lo", "mlx5_1", "mlx4_0"}, AnyGID, "[mlx5_1:1 (RoCE v2, ens2, fe80::2, GID 1) mlx4_0:2 (InfiniBand, LID 9, partition 0xffff)]"},
 		{all, []string{"ens1.7"}, AnyGID, "[mlx5_0:1 (RoCE v2, ens1.7, 198.51.100.1, GID 7)]"},
 		{all, nil, 2, "[mlx5_0:1 (RoCE v1, ens1, 2001:db8::1, GID 2)]"},
 		{all, []string{"mlx4_0:1"}, AnyGID, "port mlx4_0:1 is down; check its cable"},
@@ -45,9 +47,9 @@ func TestChoose(t *testing.T) {
 		{[]Port{roce}, nil, 6, "has no GID 6"},
 		{[]Port{{Device: "ib", State: 2}}, nil, AnyGID, "start a subnet manager"},
 		{[]Port{{Device: "rxe0", Ethernet: true, State: Active}}, nil, AnyGID, "has no address"},
-		{[]Port{{Device: "efa_0", Lacks: "has no shared receive queues"}}, nil, AnyGID, "efa_0 has no shared"},
+		{[]Port{{Device: "efa_0", Lacks: "is neither InfiniBand nor RoCE"}}, nil, AnyGID, "efa_0 is neither"},
 	} {
-		ports, err := Choose(c.ports, c.interfaces, c.gid)
+		ports, err := Choose(c.ports, c.interfaces, c.gid, 0)
 		got := fmt.Sprint(ports)
 		if u := (*rc.Unusable)(nil); errors.As(err, &u) {
 			got = u.Error()
@@ -94,10 +96,61 @@ func FuzzAddress(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		p, err := near.peer(b)
 		switch {
-		case err != nil && !errors.Is(err, transport.ErrProtocol) && linkKind(b[0]) == near.kind:
+		case err != nil && !errors.Is(err, transport.ErrProtocol) && linkKind(b[0]) == near.kind && !strings.Contains(err.Error(), "partition"):
 			t.Errorf("got %v", err)
-		case err == nil && (string(p.encode()) != string(b[:endSize]) || p.reads == 0 || p.mtu > maxMTU || p.number > max24):
+		case err == nil && (string(p.encode()[:endSize]) != string(b[:endSize]) || p.reads == 0 || p.mtu > maxMTU || p.number > max24):
 			t.Errorf("accepted %x as %+v", b, p)
 		}
 	})
+}
+
+// Azure's ports are limited members of the default partition, and full members of the tenant's.
+func TestPartitions(t *testing.T) {
+	port := ib
+	port.Partitions = []uint16{0x7fff, 0, 0x8012, 0x8013}
+	for want, text := range map[uint16]string{0: "partition 0x8012", 0x13: "partition 0x8013", 0xffff: "partition 0x7fff", 5: "not in partition 0x0005"} {
+		if got := fmt.Sprint(Choose([]Port{port}, nil, AnyGID, want)); !strings.Contains(got, text) {
+			t.Errorf("asking for %#x: got %s, want %s", want, got, text)
+		}
+	}
+	near, far := testEnd(ib), testEnd(ib)
+	far.partition = 0x8012
+	if _, err := near.peer(far.encode()); err == nil || !strings.Contains(err.Error(), "0xffff on this side does not reach 0x8012") {
+		t.Errorf("got %v", err)
+	}
+	if _, err := near.peer(far.encode()[:endSize]); err != nil {
+		t.Errorf("the first release's address: %v", err)
+	}
+}
+
+func TestPathsTakeDifferentRoutes(t *testing.T) {
+	near, far := testEnd(ib), testEnd(ib)
+	near.lidBits, far.lidBits = 3, 2
+	for path := range 8 {
+		there, _ := near.route(far, path)
+		back, _ := far.route(near, path)
+		_, label := testEnd(roce).route(testEnd(roce), path)
+		if int(there) != path%4 || back != there || int(label) != path {
+			t.Errorf("path %d: LID bits %d and %d, flow label %d", path, there, back, label)
+		}
+	}
+}
+
+func TestSysfs(t *testing.T) {
+	root := fstest.MapFS{
+		"mlx5_0/device":             {Mode: fs.ModeSymlink, Data: []byte("../../../0000:3b:00.1")},
+		"mlx5_0/tc/1/traffic_class": {Data: []byte("Global tclass=106\n")},
+		"mlx5_0/tc/2/traffic_class": {Data: []byte("Global tclass=-1\n")},
+		"rxe0/parent":               {Data: []byte("eth0\n")},
+	}
+	for _, want := range []Port{
+		{Device: "mlx5_0", Number: 1, PCI: "0000:3b:00.1", TrafficClass: 106},
+		{Device: "mlx5_0", Number: 2, PCI: "0000:3b:00.1"},
+		{Device: "rxe0", Number: 1, software: true},
+	} {
+		got := Port{Device: want.Device, Number: want.Number}
+		if got.readSysfs(root); got.PCI != want.PCI || got.TrafficClass != want.TrafficClass || got.software != want.software {
+			t.Errorf("got %#v, want %#v", got, want)
+		}
+	}
 }

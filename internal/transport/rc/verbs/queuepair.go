@@ -33,17 +33,22 @@ const (
 
 // A QueuePair implements [rc.QueuePair].
 type QueuePair struct {
-	d      *Device
-	qp     *C.struct_ibv_qp
-	handle C.uintptr_t // qp, for the fast path
-	end    end
-	err    error // of posting a batch that was full before Ring
+	d         *Device
+	qp        *C.struct_ibv_qp
+	handle    C.uintptr_t // qp, for the fast path
+	end       end
+	connected bool
+	err       error // of posting a batch that was full before Ring
 }
 
 // NewQueuePair implements [rc.Device]. The result is a [*QueuePair].
 func (d *Device) NewQueuePair() (rc.QueuePair, error) {
 	access := d.access(transport.RemoteRead | transport.RemoteWrite | transport.RemoteAtomic)
-	qp, err := C.weft_create_qp(d.c, C.uint8_t(d.port.Number), access, C.uint32_t(d.limits.SendSlots), C.uint32_t(d.limits.Inline))
+	room := C.struct_ibv_qp_cap{max_send_wr: C.uint32_t(d.limits.SendSlots), max_send_sge: 1, max_inline_data: C.uint32_t(d.limits.Inline)}
+	if own := d.limits.PairReceives; own > 0 {
+		room.max_recv_wr, room.max_recv_sge = C.uint32_t(own), 1
+	}
+	qp, err := C.weft_create_qp(d.c, C.uint8_t(d.port.Number), C.uint16_t(d.port.partition), access, room)
 	if qp == nil {
 		return nil, d.refused("make a queue pair", err)
 	}
@@ -63,7 +68,7 @@ func (q *QueuePair) Number() uint32 { return q.end.number }
 func (q *QueuePair) Address() []byte { return q.end.encode() }
 
 // Connect implements [rc.QueuePair].
-func (q *QueuePair) Connect(address []byte) error {
+func (q *QueuePair) Connect(address []byte, path int) error {
 	d := q.d
 	peer, err := q.end.peer(address)
 	if err != nil {
@@ -78,11 +83,13 @@ func (q *QueuePair) Connect(address []byte) error {
 		min_rnr_timer:      notReadyTimer,
 	}
 	route := &receive.ah_attr
-	route.port_num, route.dlid, route.sl = C.uint8_t(d.port.Number), C.uint16_t(peer.lid), C.uint8_t(d.opt.ServiceLevel)
+	bits, label := q.end.route(peer, path)
+	route.port_num, route.sl = C.uint8_t(d.port.Number), C.uint8_t(d.opt.ServiceLevel)
+	route.dlid, route.src_path_bits = C.uint16_t(peer.lid|uint16(bits)), C.uint8_t(bits)
 	if d.port.NeedsHeader || q.end.routed(peer) {
 		route.is_global = 1
 		route.grh.dgid, route.grh.sgid_index = peer.gid.As16(), C.uint8_t(d.port.GIDs[0].Index)
-		route.grh.hop_limit, route.grh.traffic_class = hopLimit, C.uint8_t(d.opt.TrafficClass)
+		route.grh.hop_limit, route.grh.traffic_class, route.grh.flow_label = hopLimit, C.uint8_t(d.port.TrafficClass), C.uint32_t(label)
 	}
 	err = errno(C.weft_modify_qp(q.qp, &receive, C.IBV_QP_STATE|C.IBV_QP_AV|C.IBV_QP_PATH_MTU|
 		C.IBV_QP_DEST_QPN|C.IBV_QP_RQ_PSN|C.IBV_QP_MAX_DEST_RD_ATOMIC|C.IBV_QP_MIN_RNR_TIMER))
@@ -101,8 +108,12 @@ func (q *QueuePair) Connect(address []byte) error {
 	if err != nil {
 		return d.refused("ready a queue pair for sending", err)
 	}
+	q.connected = true
 	return nil
 }
+
+// PostReceives implements [rc.QueuePair].
+func (q *QueuePair) PostReceives(bufs []rc.Receive) error { return q.d.postReceives(q.handle, bufs) }
 
 var opcodes = [...]C.uint32_t{
 	rc.Send: C.IBV_WR_SEND, rc.Write: C.IBV_WR_RDMA_WRITE, rc.Read: C.IBV_WR_RDMA_READ,
@@ -154,7 +165,8 @@ func (q *QueuePair) Break() {
 
 // Close implements [rc.QueuePair].
 func (q *QueuePair) Close() {
-	if err := errno(C.weft_destroy_qp(q.qp)); err != nil {
+	// Only one that was connected can touch memory, and that is closed under the lock.
+	if err := errno(C.weft_destroy_qp(q.qp)); err != nil && q.connected {
 		q.d.err = cmp.Or(q.d.err, fmt.Errorf("%s cannot destroy a queue pair: %w", q.d.port.Device, err))
 	}
 	q.qp, q.handle = nil, 0

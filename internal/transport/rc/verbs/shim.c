@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "shim.h"
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,20 +18,22 @@
 	X(ibv_open_device, "1.1") X(ibv_close_device, "1.1") \
 	X(ibv_query_device, "1.1") X(ibv_query_port, "1.1") X(_ibv_query_gid_ex, "1.11") \
 	X(ibv_alloc_pd, "1.1") X(ibv_dealloc_pd, "1.1") \
-	X(ibv_reg_mr, "1.1") X(ibv_dereg_mr, "1.1") \
+	X(ibv_reg_mr_iova2, "1.8") X(ibv_dereg_mr, "1.1") X(ibv_query_pkey, "1.1") \
+	X(ibv_get_async_event, "1.1") X(ibv_ack_async_event, "1.1") \
 	X(ibv_create_comp_channel, "1.0") X(ibv_destroy_comp_channel, "1.0") \
 	X(ibv_create_cq, "1.1") X(ibv_destroy_cq, "1.1") \
 	X(ibv_get_cq_event, "1.1") X(ibv_ack_cq_events, "1.1") \
 	X(ibv_create_srq, "1.1") X(ibv_destroy_srq, "1.1") \
 	X(ibv_create_qp, "1.1") X(ibv_modify_qp, "1.1") X(ibv_destroy_qp, "1.1")
 
-// The header hides these two behind macros that would need the library at link time.
+// The header hides this behind a macro that would need the library at link time.
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 static struct {
 #define DECLARE(name, version) __typeof__(name) *name;
 	SYMBOLS(DECLARE)
+	// Declared here, since it came after the oldest release that is supported.
+	struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *, uint64_t offset, size_t, uint64_t iova, int fd, int access);
 } lib;
 
 const char *weft_load(void) {
@@ -46,6 +49,7 @@ const char *weft_load(void) {
 	if (!(lib.name = FIND(name, version))) \
 		return "it lacks " #name;
 	SYMBOLS(LOAD)
+	lib.reg_dmabuf_mr = FIND(ibv_reg_dmabuf_mr, "1.12");
 	return NULL;
 }
 
@@ -70,6 +74,12 @@ int weft_query_gid(struct ibv_context *context, uint8_t port, uint32_t index, st
 	return failure(lib._ibv_query_gid_ex(context, port, index, entry, 0, sizeof *entry));
 }
 
+int weft_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *key) {
+	int err = failure(lib.ibv_query_pkey(context, port, index, key));
+	*key = ntohs(*key);
+	return err;
+}
+
 const char *weft_open(struct weft_device *d, int completions, int receives, int thread_domain) {
 	if (!(d->pd = lib.ibv_alloc_pd(d->context)))
 		return "protection domain";
@@ -80,7 +90,7 @@ const char *weft_open(struct weft_device *d, int completions, int receives, int 
 	if (!(d->cq = lib.ibv_create_cq(d->context, completions, NULL, d->channel, 0)))
 		return "completion queue";
 	struct ibv_srq_init_attr attr = {.attr = {.max_wr = receives, .max_sge = 1}};
-	if (!(d->srq = lib.ibv_create_srq(d->pd, &attr)))
+	if (receives && !(d->srq = lib.ibv_create_srq(d->pd, &attr)))
 		return "shared receive queue";
 	return NULL;
 }
@@ -103,22 +113,54 @@ void weft_close(struct weft_device *d) {
 }
 
 struct ibv_mr *weft_register(struct weft_device *d, uintptr_t addr, size_t length, int access) {
-	return lib.ibv_reg_mr(d->pd, (void *)addr, length, access);
+	return lib.ibv_reg_mr_iova2(d->pd, (void *)addr, length, addr, access);
+}
+
+struct ibv_mr *weft_register_dmabuf(struct weft_device *d, int fd, uint64_t offset, uint64_t addr, size_t length, int access) {
+	if (lib.reg_dmabuf_mr)
+		return lib.reg_dmabuf_mr(d->pd, offset, length, addr, fd, access);
+	errno = EOPNOTSUPP;
+	return NULL;
 }
 
 int weft_deregister(struct ibv_mr *mr) { return failure(lib.ibv_dereg_mr(mr)); }
 
-struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, int access, uint32_t depth, uint32_t max_inline) {
+int weft_get_event(struct weft_device *d, struct weft_event *event) {
+	errno = 0;
+	if (lib.ibv_get_async_event(d->context, &event->raw))
+		return errno ? errno : EIO; // the file ends when the adapter is removed
+	switch (event->raw.event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		event->qp_num = event->raw.element.qp->qp_num;
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+		event->port = event->raw.element.port_num;
+		break;
+	default:
+		break;
+	}
+	return 0;
+}
+
+void weft_ack_event(struct weft_event *event) { lib.ibv_ack_async_event(&event->raw); }
+
+struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, uint16_t pkey_index, int access, struct ibv_qp_cap cap) {
 	struct ibv_qp_init_attr init = {
-		.qp_type = IBV_QPT_RC, .send_cq = d->cq, .recv_cq = d->cq, .srq = d->srq,
-		.cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = max_inline},
+		.qp_type = IBV_QPT_RC, .send_cq = d->cq, .recv_cq = d->cq, .srq = d->srq, .cap = cap,
 	};
 	struct ibv_qp *qp = lib.ibv_create_qp(d->parent ? d->parent : d->pd, &init);
 	if (!qp)
 		return NULL;
-	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port, .qp_access_flags = access};
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port, .pkey_index = pkey_index, .qp_access_flags = access};
 	int err = EINVAL; // if it gave less than was asked
-	if (init.cap.max_send_wr >= depth && init.cap.max_inline_data >= max_inline)
+	if (init.cap.max_send_wr >= cap.max_send_wr && init.cap.max_inline_data >= cap.max_inline_data)
 		err = weft_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	if (!err)
 		return qp;
@@ -133,10 +175,6 @@ int weft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
 
 int weft_destroy_qp(struct ibv_qp *qp) { return failure(lib.ibv_destroy_qp(qp)); }
 
-static struct ibv_sge local_memory(const struct weft_request *r) {
-	return (struct ibv_sge){.addr = r->local, .length = r->length, .lkey = r->local_key};
-}
-
 int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
 	struct weft_device *d = (struct weft_device *)device;
 	struct ibv_send_wr wrs[WEFT_BATCH], *bad;
@@ -144,7 +182,7 @@ int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
 	for (int i = 0; i < count; i++) {
 		const struct weft_request *r = &d->requests[i];
 		struct ibv_send_wr *w = &wrs[i];
-		sges[i] = local_memory(r);
+		sges[i] = (struct ibv_sge){.addr = r->local, .length = r->length, .lkey = r->local_key};
 		*w = (struct ibv_send_wr){
 			.wr_id = r->id, .next = i + 1 < count ? w + 1 : NULL,
 			// Some adapters read a length of zero as 2 GiB.
@@ -164,19 +202,20 @@ int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
 	return failure(ibv_post_send((struct ibv_qp *)qp, wrs, &bad));
 }
 
-int weft_post_receives(uintptr_t device, int count) {
+int weft_post_receives(uintptr_t device, uintptr_t qp, const struct weft_receive *receives, int count) {
 	struct weft_device *d = (struct weft_device *)device;
 	struct ibv_recv_wr wrs[WEFT_BATCH], *bad;
 	struct ibv_sge sges[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
-		sges[i] = local_memory(&d->receives[i]);
+		const struct weft_receive *r = &receives[i];
+		sges[i] = (struct ibv_sge){.addr = r->local, .length = r->length, .lkey = r->local_key};
 		wrs[i] = (struct ibv_recv_wr){
 			// A failed completion has no opcode, so the id says what it was.
-			.wr_id = d->receives[i].id | WEFT_RECEIVED, .next = i + 1 < count ? &wrs[i + 1] : NULL,
+			.wr_id = r->id | WEFT_RECEIVED, .next = i + 1 < count ? &wrs[i + 1] : NULL,
 			.sg_list = &sges[i], .num_sge = 1,
 		};
 	}
-	return failure(ibv_post_srq_recv(d->srq, wrs, &bad));
+	return failure(qp ? ibv_post_recv((struct ibv_qp *)qp, wrs, &bad) : ibv_post_srq_recv(d->srq, wrs, &bad));
 }
 
 int weft_poll(uintptr_t device, int count) {

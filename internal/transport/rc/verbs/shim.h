@@ -15,13 +15,26 @@ void weft_close_device(struct ibv_context *context);
 int weft_query_device(struct ibv_context *context, struct ibv_device_attr *attr);
 int weft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
 int weft_query_gid(struct ibv_context *context, uint8_t port, uint32_t index, struct ibv_gid_entry *entry);
+int weft_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *key);
 
-enum { WEFT_BATCH = 32, WEFT_MAX_INLINE = 256, WEFT_RECEIVED = 1 << 16 };
+enum { WEFT_BATCH = 64, WEFT_MAX_INLINE = 256, WEFT_RECEIVED = 1 << 16 };
 
-// A request or receive, as Go fills it in: struct ibv_send_wr has unions.
+// A request, as Go fills it in: struct ibv_send_wr has unions.
 struct weft_request {
 	uint64_t local, remote, operand, compare;
 	uint32_t length, local_key, remote_key, opcode, flags, id;
+};
+
+struct weft_receive {
+	uint64_t local;
+	uint32_t length, local_key, id;
+};
+
+// An event, with the members of its union that apply; the others are zero.
+struct weft_event {
+	struct ibv_async_event raw;
+	uint32_t qp_num;
+	int port;
 };
 
 // What one fabric has open, and the memory through which batches pass.
@@ -32,29 +45,34 @@ struct weft_device {
 	struct ibv_pd *parent; // holds td, if there is one
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
-	struct ibv_srq *srq;
+	struct ibv_srq *srq; // if receives are shared
 
-	struct weft_request requests[WEFT_BATCH], receives[WEFT_BATCH];
+	struct weft_request requests[WEFT_BATCH];
 	uint8_t inline_data[WEFT_BATCH][WEFT_MAX_INLINE];
 	struct ibv_wc completions[WEFT_BATCH];
 };
 
-// weft_open makes the queues of d->context. It returns NULL, or what it could not make.
+// weft_open makes the queues of d->context, with no shared one if receives is zero.
+// It returns NULL, or what it could not make.
 const char *weft_open(struct weft_device *d, int completions, int receives, int thread_domain);
 // weft_close frees whatever d holds, and d.
 void weft_close(struct weft_device *d);
 
 struct ibv_mr *weft_register(struct weft_device *d, uintptr_t addr, size_t length, int access);
+struct ibv_mr *weft_register_dmabuf(struct weft_device *d, int fd, uint64_t offset, uint64_t addr, size_t length, int access);
 int weft_deregister(struct ibv_mr *mr);
 
+int weft_get_event(struct weft_device *d, struct weft_event *event);
+void weft_ack_event(struct weft_event *event);
+
 // weft_create_qp returns a queue pair in the INIT state.
-struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, int access, uint32_t depth, uint32_t max_inline);
+struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, uint16_t pkey_index, int access, struct ibv_qp_cap cap);
 int weft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 int weft_destroy_qp(struct ibv_qp *qp);
 
 // The fast path takes integers, for which cgo checks no pointers.
 int weft_post_requests(uintptr_t device, uintptr_t qp, int count);
-int weft_post_receives(uintptr_t device, int count);
+int weft_post_receives(uintptr_t device, uintptr_t qp, const struct weft_receive *receives, int count);
 int weft_poll(uintptr_t device, int count);
 int weft_arm(uintptr_t device);
 int weft_notices(uintptr_t device);

@@ -25,7 +25,7 @@ func activePorts(t *testing.T, connectX bool, transport string) []verbs.Port {
 	}
 	ports, err := verbs.Ports()
 	if err == nil {
-		ports, err = verbs.Choose(ports, interfaces, verbs.AnyGID)
+		ports, err = verbs.Choose(ports, interfaces, verbs.AnyGID, 0)
 	}
 	ports = slices.DeleteFunc(ports, func(p verbs.Port) bool {
 		driver, _ := os.Readlink(filepath.Join("/sys/class/infiniband", p.Device, "device/driver"))

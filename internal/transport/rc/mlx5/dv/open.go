@@ -46,8 +46,11 @@ func admit(v Verbs, load func() (*library, error)) (*library, error) {
 	if context, _, _ := v.Handles(); !lib.drives(context) {
 		return nil, &rc.Unusable{
 			Reason: v.Name() + " is not an mlx5 (ConnectX) device",
-			Fix:    "use the rc transport, which works on any RDMA device",
+			Fix:    "use the rc transport, which drives other InfiniBand and RoCE adapters",
 		}
+	}
+	if v.Limits().PairReceives > 0 {
+		return nil, &rc.Unusable{Reason: "mlx5 needs a shared receive queue", Fix: "leave shared-receives out of WEFT_RDMA, or use the rc transport"}
 	}
 	return lib, nil
 }

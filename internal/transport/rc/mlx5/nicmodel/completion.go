@@ -123,7 +123,7 @@ func (n *nic) describe(c *completion, done rc.Completion) (kind uint8, payload [
 		c.Length = done.Len
 		return 2, b.data[:done.Len], nil
 	}
-	q := n.queues[done.QueuePair]
+	q := n.queue(done.QueuePair)
 	if q == nil {
 		return 0, nil, fmt.Errorf("the wire completed a request of unknown queue %#x", done.QueuePair)
 	}
@@ -134,6 +134,9 @@ func (n *nic) describe(c *completion, done rc.Completion) (kind uint8, payload [
 	}
 	if r.Opcode == 0x10 {
 		c.Length = uint32(len(r.reply))
+	}
+	if r.foreign {
+		return 0, nil, err
 	}
 	return 0, r.reply, err
 }

@@ -59,7 +59,7 @@ func (b *bus) NewQueuePair() (rc.QueuePair, error) {
 	if err != nil {
 		return nil, err
 	}
-	return busQueuePair{q, b.nic.queues[q.Number()]}, nil
+	return busQueuePair{q, b.nic.queue(q.Number())}, nil
 }
 
 func (q busQueuePair) Ring() error {
@@ -98,7 +98,6 @@ type nic struct {
 	limits rc.Limits
 	broken error
 
-	queues   map[uint32]*queue
 	register register
 	receives receiveQueue
 	completionQueue
@@ -106,15 +105,16 @@ type nic struct {
 	wake   func()
 	unread atomic.Int32 // notices that the driver has not consumed
 
-	mu      sync.Mutex // guards regions
-	regions map[uint32][]byte
+	mu      sync.Mutex // guards the maps
+	queues  map[uint32]*queue
+	regions map[uint32]region
 }
 
 func newNIC(wire rc.Device, o Options) *nic {
 	n := &nic{
 		Options: o, wire: wire, limits: wire.Limits(),
 		queues:  make(map[uint32]*queue),
-		regions: make(map[uint32][]byte),
+		regions: make(map[uint32]region),
 	}
 	n.register.init(o.BlueFlame)
 	n.receives.init(n.limits.Receives, o.ReceiveStride)
@@ -136,6 +136,14 @@ func (n *nic) step(part func() error) error {
 
 func (n *nic) Limits() rc.Limits { return n.limits }
 func (n *nic) Close()            { n.wire.Close() }
+
+func (n *nic) Report(report func(rc.Event)) { n.wire.Report(report) }
+
+func (n *nic) queue(number uint32) *queue {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.queues[number]
+}
 
 func (n *nic) Rings() (mlx5.CompletionMemory, mlx5.ReceiveMemory, error) {
 	return n.memory, n.receives.memory, nil
@@ -159,19 +167,36 @@ func (n *nic) Notices() int {
 
 type region struct {
 	rc.Memory
-	nic *nic
+	nic     *nic
+	b       []byte
+	foreign bool // b only names addresses
 }
 
 func (n *nic) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
 	m, err := n.wire.Register(b, rights)
+	return n.remember(region{Memory: m, nic: n, b: b}, err)
+}
+
+func (n *nic) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (rc.Memory, error) {
+	m, err := n.wire.RegisterDMABuf(b, fd, offset, rights)
+	return n.remember(region{Memory: m, nic: n, b: b, foreign: true}, err)
+}
+
+func (n *nic) remember(r region, err error) (rc.Memory, error) {
 	if err != nil {
 		return nil, err
 	}
-	key, _ := m.Keys()
+	key, _ := r.Keys()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.regions[key] = b
-	return region{m, n}, nil
+	n.regions[key] = r
+	return r, nil
+}
+
+func (n *nic) region(key uint32) region {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.regions[key]
 }
 
 func (r region) Close() {
@@ -189,9 +214,7 @@ type dataSegment struct {
 }
 
 func (n *nic) resolve(s dataSegment) ([]byte, error) {
-	n.mu.Lock()
-	b := n.regions[s.Key]
-	n.mu.Unlock()
+	b := n.region(s.Key).b
 	length := uint64(s.Length)
 	if length == 0 {
 		length = 1 << 31

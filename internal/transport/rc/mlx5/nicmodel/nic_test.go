@@ -42,8 +42,8 @@ func newLoop(t *testing.T, o Options) *loop {
 	l.local, l.remote = must(l.Register(l.memory, 0xf)).Keys()
 	l.pair = must(l.NewQueuePair()).(busQueuePair)
 	other := must(l.NewQueuePair())
-	l.check(l.pair.Connect(other.Address()))
-	l.check(other.Connect(l.pair.Address()))
+	l.check(l.pair.Connect(other.Address(), 0))
+	l.check(other.Connect(l.pair.Address(), 0))
 	return l
 }
 

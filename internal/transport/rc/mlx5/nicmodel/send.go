@@ -29,13 +29,14 @@ type remoteSegment struct {
 
 type atomicSegment struct{ SwapOrAdd, Compare uint64 }
 
-// A queue is a queue pair. It lends the wire's Number, Address, Connect and Break.
+// A queue is a queue pair. It lends the wire's Number, Address and Connect.
 type queue struct {
 	rc.QueuePair
 	nic     *nic
 	memory  mlx5.SendMemory
 	fetched uint16    // the block after the last request that was read
 	wireSeq uint16    // requests given to the wire
+	used    bool      // the engine breaks each that was connected before closing it
 	flying  []request // read but not complete, oldest first
 }
 
@@ -43,6 +44,7 @@ type request struct {
 	controlSegment
 	wireSeq uint16
 	reply   []byte // where a read or atomic lands
+	foreign bool   // that is a dma-buf, to which no reply is scattered
 }
 
 func (n *nic) NewConnection() (mlx5.Connection, mlx5.SendMemory, error) {
@@ -56,13 +58,24 @@ func (n *nic) NewConnection() (mlx5.Connection, mlx5.SendMemory, error) {
 		Register:  n.register.memory,
 		BlueFlame: n.BlueFlame,
 	}}
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	n.queues[q.Number()] = q
 	return q, q.memory, nil
 }
 
+func (q *queue) Break() {
+	q.QueuePair.Break()
+	q.used = true
+}
+
 func (q *queue) Close() {
 	q.QueuePair.Close()
-	_ = q.nic.step(q.nic.writeCompletions) // those it added outlive it
+	if q.used {
+		_ = q.nic.step(q.nic.writeCompletions) // those it added outlive it
+	}
+	q.nic.mu.Lock()
+	defer q.nic.mu.Unlock()
 	delete(q.nic.queues, q.Number())
 	scribble(q.memory.Ring)
 }
@@ -139,7 +152,7 @@ func (q *queue) execute(c controlSegment, body []byte) error {
 		if r.Flags&rc.Inline != 0 || len(r.Local) == 0 {
 			return errors.New("a read or atomic without a place for its reply")
 		}
-		flying.reply = r.Local
+		flying.reply, flying.foreign = r.Local, q.nic.region(r.LocalKey).foreign
 	}
 	q.flying = append(q.flying, flying)
 	q.wireSeq++

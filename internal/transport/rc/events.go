@@ -1,0 +1,158 @@
+package rc
+
+import (
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// An Event is what a device reports outside its completion queue.
+type Event struct {
+	Kind      EventKind
+	QueuePair uint32 // for PairFailed and LastRequest
+	Err       error  // for PairFailed and DeviceFailed
+}
+
+// EventKind says what has happened.
+type EventKind uint8
+
+const (
+	// PortDown refuses new connections until PortUp. Those that exist outlive a
+	// short outage by their retries.
+	PortDown EventKind = iota
+	// PortUp ends a PortDown.
+	PortUp
+	// DeviceFailed ends the fabric. A port that has lost its address reports it too.
+	DeviceFailed
+	// PairFailed ends a link that may have no request under way to fail.
+	PairFailed
+	// LastRequest says that a broken queue pair has completed all that it took from
+	// the shared receive queue.
+	LastRequest
+)
+
+// lastRequestWait bounds the wait for an event that takes a fraction of a
+// millisecond, and that Soft-RoCE on Linux 6.1 never sends.
+const lastRequestWait = 20 * time.Millisecond
+
+// An inbox is how other goroutines reach a fabric without its lock.
+type inbox struct {
+	mu     sync.Mutex
+	lost   []*link // whose control connections ended
+	events []Event
+	any    atomic.Bool // one of those is not empty
+
+	finished map[uint32]bool // queue pairs that have had their LastRequest
+	arrived  chan struct{}   // holds a token after each
+	ever     bool            // the device has sent one
+	hopeless bool            // it has not, though one was awaited
+}
+
+// report is how the device tells of an event, from any goroutine.
+func (f *Fabric) report(ev Event) {
+	in := &f.inbox
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if ev.Kind != LastRequest {
+		in.events = append(in.events, ev)
+		f.alert()
+		return
+	}
+	in.finished[ev.QueuePair], in.ever = true, true
+	select {
+	case in.arrived <- struct{}{}:
+	default:
+	}
+}
+
+func (f *Fabric) alert() {
+	f.inbox.any.Store(true) // pairs with the Load in Poll, which Wake brings about
+	f.handle.Wake()
+}
+
+// watch runs in its own goroutine until the control connection ends, which is
+// how the system says that the peer's process has.
+func (l *link) watch(control net.Conn) {
+	var unused [1]byte
+	_, _ = io.ReadFull(control, unused[:])
+	in := &l.f.inbox
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.lost = append(in.lost, l)
+	l.f.alert()
+}
+
+var errControlEnded = lost(errors.New("its control connection ended"))
+
+func (f *Fabric) readInbox() {
+	in := &f.inbox
+	in.mu.Lock()
+	links, events := in.lost, in.events
+	in.lost, in.events = nil, nil
+	in.any.Store(false)
+	in.mu.Unlock()
+	for _, ev := range events {
+		switch ev.Kind {
+		case PortDown, PortUp:
+			f.setDown(ev.Kind == PortDown)
+		case DeviceFailed:
+			f.fail(lost(ev.Err))
+		case PairFailed:
+			if l := f.links[ev.QueuePair]; l != nil {
+				l.fail(lost(ev.Err))
+			}
+		}
+	}
+	for _, l := range links {
+		l.fail(errControlEnded)
+	}
+}
+
+func (f *Fabric) setDown(down bool) {
+	f.setup.mu.Lock()
+	changed := f.setup.down != down
+	f.setup.down = down
+	f.setup.mu.Unlock()
+	if changed && down {
+		f.counters[portDowns]++
+		f.cfg.Log.Warn("RDMA port is down", "port", f.cfg.Port.Name)
+	} else if changed {
+		f.cfg.Log.Info("RDMA port is up again", "port", f.cfg.Port.Name)
+	}
+}
+
+// awaitLastRequest keeps a broken queue pair from taking shared receives with it.
+func (in *inbox) awaitLastRequest(number uint32) {
+	var timeout <-chan time.Time
+	for in.expects(number) {
+		if timeout == nil {
+			timeout = time.After(lastRequestWait)
+		}
+		select {
+		case <-in.arrived:
+		case <-timeout:
+			in.mu.Lock()
+			in.hopeless = true
+			in.mu.Unlock()
+			return
+		}
+	}
+}
+
+func (in *inbox) expects(number uint32) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return !in.finished[number] && (in.ever || !in.hopeless)
+}
+
+// forget drops what concerns a destroyed queue pair, whose number may be used again.
+func (in *inbox) forget(number uint32) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	delete(in.finished, number)
+	in.events = slices.DeleteFunc(in.events, func(ev Event) bool { return ev.Kind == PairFailed && ev.QueuePair == number })
+}

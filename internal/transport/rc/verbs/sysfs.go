@@ -1,0 +1,35 @@
+package verbs
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// sysfsRoot has a folder for each adapter.
+const sysfsRoot = "/sys/class/infiniband"
+
+var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+
+// readSysfs adds to p what verbs has no call for. Each file may be missing.
+func (p *Port) readSysfs(root fs.FS) {
+	if target, _ := fs.ReadLink(root, p.Device+"/device"); pciAddress.MatchString(path.Base(target)) {
+		p.PCI = path.Base(target)
+	}
+	// Only the kernel's software devices name a parent interface.
+	_, err := fs.Stat(root, p.Device+"/parent")
+	p.software = err == nil
+
+	// NVIDIA's driver keeps here the class that the administrator chose for RoCE.
+	text, _ := fs.ReadFile(root, fmt.Sprintf("%s/tc/%d/traffic_class", p.Device, p.Number))
+	for line := range strings.Lines(string(text)) {
+		if value, found := strings.CutPrefix(strings.TrimSpace(line), "Global tclass="); found {
+			if class, err := strconv.ParseUint(value, 10, 8); err == nil {
+				p.TrafficClass = uint8(class)
+			}
+		}
+	}
+}
