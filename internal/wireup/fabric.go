@@ -173,7 +173,11 @@ func (h *handshake) connectRDMA() (transport.Link, error) {
 	if err == nil {
 		address = pending.Address()
 	}
-	if address, err = h.agree(address, err); err != nil {
+	if address, err = h.agree(address, err); err == nil {
+		// A connected queue pair takes frames and reaches registered memory by itself.
+		err = h.admit()
+	}
+	if err != nil {
 		if pending != nil {
 			pending.Close()
 		}

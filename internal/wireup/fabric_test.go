@@ -86,6 +86,10 @@ func TestRDMAFallsBackAtEveryStep(t *testing.T) {
 				a, b := withFabric(t, failAt[0], nameRC, nameTCP), withFabric(t, failAt[1], nameRC, nameTCP)
 				s := b.serve(t, nil)
 				d, l := a.connect(t, s, s.Addr().String())
+				if l.link == nil { // it was admitted for rc first
+					l = await(t, s.started)
+					defer b.closeLink(l.link)
+				}
 				for _, e := range []end{d, l} {
 					if log := e.node.lines.String(); e.peer.Transport != nameTCP || !strings.Contains(log, step+" failed") {
 						t.Fatalf("chose %s, and logged:\n%s", e.peer.Transport, log)
@@ -100,9 +104,16 @@ func TestRDMAFallsBackAtEveryStep(t *testing.T) {
 func TestRDMAWithNothingToFallBackTo(t *testing.T) {
 	s := withFabric(t, "prove", nameRC, nameTCP).serve(t, nil)
 	wantError(t, withFabric(t, "", nameRC).dialError(s.Addr().String()), nil, "rc: at the peer", "prove failed")
-	if s.admits.Load() != 0 {
-		t.Fatal("admitted without a transport")
+	if await(t, s.started).link != nil {
+		t.Fatal("started without a transport")
 	}
+}
+
+// A connected queue pair would let the peer send frames and reach registered memory.
+func TestNoQueuePairIsConnectedBeforeAdmit(t *testing.T) {
+	s := withFabric(t, "connect", nameRC).serve(t, func() error { return errors.New("unwelcome") })
+	// Had the listener tried to connect first, that failure would be the error.
+	wantError(t, withFabric(t, "", nameRC).dialError(s.Addr().String()), transport.ErrAuth, "did not admit")
 }
 
 func TestMLX5ConnectsToRC(t *testing.T) {
