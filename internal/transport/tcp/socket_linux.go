@@ -14,10 +14,15 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
+// maxUnsent bounds what the kernel holds and has not yet sent. More would leave the
+// cache before its turn came, and every later frame would have to wait behind it.
+const maxUnsent = 256 << 10
+
 // A socket is a stream outside Go's netpoller, so that its traffic wakes no
 // thread. Its calls never block and copy a bounded amount, so they are raw.
 type socket struct {
 	fd      int
+	drained bool // the last read found less than it had room for
 	handle  *poll.Handle
 	message unix.Msghdr
 	vectors [maxParts + 2]unix.Iovec
@@ -35,6 +40,7 @@ func newStream(conn net.Conn) (stream, error) {
 	}
 	// A socket that rejects an option is slower or broken, and a read will say which.
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
 	if local {
 		tuneLoopback(fd)
 	}
@@ -66,6 +72,11 @@ func (s *socket) start(set *poll.Set, src poll.Source) (_ *poll.Handle, err erro
 }
 
 func (s *socket) read(first, second []byte) (int, error) {
+	// A read holds the socket's lock even if it finds nothing, and packets that arrive
+	// meanwhile are acknowledged late. In a long transfer, that misleads the sender's pacing.
+	if s.drained && len(second) > 0 && !rawfd.Ready(s.fd, unix.POLLIN) {
+		return 0, nil
+	}
 	var n uintptr
 	errno := unix.EINTR
 	for errno == unix.EINTR {
@@ -76,6 +87,7 @@ func (s *socket) read(first, second []byte) (int, error) {
 			n, errno = s.vectored(unix.SYS_RECVMSG, [][]byte{first, second}, unix.MSG_DONTWAIT)
 		}
 	}
+	s.drained = errno != 0 || int(n) < len(first)+len(second)
 	if n == 0 {
 		return 0, io.EOF
 	}
