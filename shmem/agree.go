@@ -1,7 +1,6 @@
 package shmem
 
 import (
-	"bytes"
 	"fmt"
 
 	"github.com/weft-hpc/weft"
@@ -49,9 +48,12 @@ const digestSize = 16
 
 func (c call) digest() digest { return digest{uint64(c.size)<<8 | uint64(c.op), uint64(c.n)} }
 
+func (d digest) call() call { return call{operation(d.what), int(d.what >> 8), int(d.n)} }
+
 func (c call) String() string {
 	elements := fmt.Sprintf(" with %d elements of %d bytes", c.n, c.size)
 	return map[operation]string{
+		opMismatch:      "something with a bad argument",
 		opBarrier:       "Barrier",
 		opBroadcast:     fmt.Sprintf("Broadcast with %d bytes from root %d", c.n, c.size),
 		opReduce:        "Reduce" + elements,
@@ -80,6 +82,7 @@ func (t *Team) sizeAgreements() {
 		counts[leader]++
 		crowd = max(crowd, counts[leader])
 	}
+	t.crowd = crowd
 	t.small = min(max(perArea/crowd, least), most)
 	t.mine, t.theirs = aligned(digestSize+t.small), aligned(digestSize+t.small)
 }
@@ -98,11 +101,21 @@ func (t *Team) agree(c call, problem error) error {
 	return err
 }
 
+// open agrees on a call that has more steps. On a flat team the first of them does
+// so instead, which must be an exchangeArea.finish.
+func (t *Team) open(c call) error {
+	if !t.flat() {
+		return t.agree(c, nil)
+	}
+	t.area.opening = c
+	return nil
+}
+
 // agreeOnCall returns the combination of every member's payload of at most t.small bytes,
 // which lasts until the next agreement. On a flat team combine may be nil instead,
-// and the payload as large as a slot: the caller then reads the area.
+// and the caller then reads the area.
 func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combiner) (result []byte, err error) {
-	d, b := c.digest(), t.area
+	d, a := c.digest(), t.area
 	if problem != nil {
 		d = digest{}
 	}
@@ -110,12 +123,19 @@ func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combin
 		result = t.mine[digestSize:][:len(payload)]
 	}
 	cpu.RaceRelease()
-	if b == nil {
+	if a == nil {
 		copy(result, payload)
-	} else if d, err = b.exchange(d, payload); err != nil {
-		return nil, err
-	} else if d != (digest{}) && len(result) > 0 {
-		b.total(result, payload, combine)
+	} else {
+		if err = a.stage(payload); err == nil {
+			a.record(d)
+			d, err = a.exchange(d)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if d != (digest{}) && len(result) > 0 {
+			a.total(result, payload, combine)
+		}
 	}
 	if len(t.leaders.ranks) > 1 {
 		if d, err = t.agreeAcrossHosts(d, result, combine); err != nil {
@@ -138,8 +158,11 @@ func (t *Team) agreeAcrossHosts(d digest, result []byte, combine combiner) (_ di
 		}
 		news = result
 	}
-	if d, err = t.area.exchange(d, news); err == nil {
-		copy(result, t.area.part(0))
+	if err := t.area.stage(news); err != nil {
+		return d, err
+	}
+	if d, err = t.area.exchange(d); err == nil {
+		copy(result, t.area.part(0, len(result)))
 	}
 	return d, err
 }
@@ -187,36 +210,4 @@ func (t *Team) agreeAmongLeaders(d digest, n int, combine combiner) (digest, err
 		return *mine, g.swap(extra, out, nobody, none)
 	}
 	return *mine, nil
-}
-
-// explain follows a mismatch, which all members have seen, and finds its cause.
-func (t *Team) explain(c call, problem error) error {
-	const problemMark = "!"
-	if t.area != nil {
-		if err := t.area.check(); err != nil {
-			return err
-		}
-	}
-	story := c.String()
-	if problem != nil {
-		story = problemMark + problem.Error()
-	}
-	stories, err := t.gatherParts(call{op: opExplain}, []byte(story))
-	if problem != nil {
-		return problem
-	}
-	if err != nil {
-		return err
-	}
-	for rank, story := range stories {
-		if text, ok := bytes.CutPrefix(story, []byte(problemMark)); ok {
-			return fmt.Errorf("the collective call failed on rank %d: %s", t.WorldRank(rank), text)
-		}
-	}
-	other := len(stories) - 1
-	for other > 0 && bytes.Equal(stories[other], stories[0]) {
-		other--
-	}
-	return fmt.Errorf("the PEs disagree: rank %d called %s, but rank %d called %s",
-		t.WorldRank(0), stories[0], t.WorldRank(other), stories[other])
 }

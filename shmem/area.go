@@ -1,220 +1,264 @@
 package shmem
 
 import (
+	"slices"
 	"sync/atomic"
-	"unsafe" // slots lie in mapped memory
+	"unsafe" // the area lies in mapped memory
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/cpu"
 )
 
-// An exchangeArea is memory that a team's members on one host share. In each exchange
-// every member fills a slot and waits for all the others' slots. That is one step
-// however many they are, so PEs that outnumber the cores each need one turn.
+// An exchangeArea is memory that a team's members on one host share. They go through
+// the same numbered steps. In each, every member publishes a cell with a payload, and
+// then waits for the cells that it needs: as a rule all, but in a broadcast only the
+// root's. That is one step however many they are, so PEs that outnumber the cores
+// each need one turn.
 //
-//	| a bell for each member | the slots of member 0 | those of member 1 | ...
+//	| a bell for each member | cells of member 0 | its ring | cells of member 1 | ...
 //
-// Exchanges use a member's slots in turn. A member can start the next exchange while
-// others still read this one's, but cannot finish it until they have started it too.
+// A member writes only its own cells, in turn, and its own ring, which holds the
+// payloads that do not fit a cell. One that has published a step has finished reading
+// the step before, which is how the others know what they may overwrite.
 type exchangeArea struct {
 	team  *Team
 	ranks []int // in the team; the first is the leader, who owns the memory
 	me    int   // index in ranks
 
-	region *weft.Region     // the leader's
-	remote *weft.Remote     // the others'
-	links  []*weft.Endpoint // by index: the leader has one to each member, and they to it
+	region *weft.Region // the leader's
+	remote *weft.Remote // the others'
 
+	areaShape
 	bells []bell
-	slots [turns][]*slot
-	count uint64 // exchanges so far
+	cells [][]cell // by member
+	rings [][]byte
+
+	step    uint64   // the current one
+	reached uint64   // every member is known to have published this step
+	head    int      // the chunk of this member's ring where the next payload goes
+	offset  int      // and where the current one is
+	usedIn  []uint64 // for each chunk of that ring, the last step that used it
+
+	history uint32 // a hash of this member's calls; see cell
+	opening call   // what the next step has to agree on, if anything
+}
+
+// An areaShape is the sizes in an area, which depend on the number of members.
+type areaShape struct {
+	depth      int // cells of a member, a power of two: how many steps it may be ahead
+	maxPayload int // bytes of a member in one step
 }
 
 const (
-	// slotSize is the most bytes that a member passes in one exchange.
-	slotSize = 32<<10 - 32
+	inlineSize = 96
+	chunkSize  = 4 << 10
+	minPayload = 128 << 10 // fits a step of any area
 
-	// Two slots a member would be correct. With more, nobody is still reading the
-	// next one, so its cache line can be fetched while this exchange waits.
-	turns = 4
+	// A payload must never have to overwrite that of the step before, which nobody
+	// is known to have finished. That takes a ring of three, since it may skip the end.
+	payloadsPerRing = 3
 )
 
-type slot struct {
-	count uint64 // of the exchange that it holds; published last
-	digest
-	_       uint64
-	payload [slotSize]byte // starts in the cache line of count
-	_       [grain]byte    // keeps the slots' first lines in different cache sets
+// shapeFor gives a large team fewer cells, since each member has everybody's in its cache.
+func shapeFor(members int) areaShape {
+	const blockSize, maxPayload, allPayloads = 64 << 10, 1 << 20, 16 << 20
+	payload := max(min(members*blockSize, maxPayload, allPayloads/members), minPayload, members*8)
+	return areaShape{
+		depth:      floorPowerOfTwo(min(max(1024/members, 16), 256)),
+		maxPayload: roundUp(payload, chunkSize),
+	}
 }
 
-func bellBytes(members int) int { return (members*bellSize + grain - 1) &^ (grain - 1) }
+func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 
-func areaBytes(members int) int { return bellBytes(members) + turns*members*sizeOf[slot]() }
+func (s areaShape) cellBytes() int   { return roundUp(s.depth*sizeOf[cell](), chunkSize) }
+func (s areaShape) memberBytes() int { return s.cellBytes() + payloadsPerRing*s.maxPayload }
 
-// lay divides the memory of an exchange area that was made for the given ranks, and
+func bellBytes(members int) int { return roundUp(members*bellSize, chunkSize) }
+
+func areaBytes(members int) int { return bellBytes(members) + members*shapeFor(members).memberBytes() }
+
+// A cell is what a member publishes in one step. It fills two cache lines, of
+// which a payload of up to 32 bytes needs only the first.
+type cell struct {
+	step uint64 // published last
+	digest
+
+	// history differs between members once their calls have. It catches the
+	// mismatches that some of them did not wait to see.
+	history uint32
+
+	chunk   uint16 // where the payload starts in the ring, unless it is inline
+	waitsOn uint16 // waitsOnAll or waitsOnRoot
+	inline  [inlineSize]byte
+}
+
+const (
+	waitsOnAll = iota
+	waitsOnRoot
+)
+
+// lay divides the memory of an area that was made for the given ranks, and
 // drops those of them that turned out not to share it.
-func (b *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
-	slots := elementsOf[slot](memory[bellBytes(len(b.ranks)):])
-	n := 0
-	for i, rank := range b.ranks {
+func (a *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
+	a.areaShape = shapeFor(len(a.ranks))
+	rest, n := memory[bellBytes(len(a.ranks)):], 0
+	for _, rank := range a.ranks {
 		if !shares(rank) {
 			continue
 		}
-		if rank == b.team.rank {
-			b.me = n
+		if rank == a.team.rank {
+			a.me = n
 		}
-		b.ranks[n], b.links[n] = rank, b.links[i]
-		for turn := range turns {
-			b.slots[turn] = append(b.slots[turn], &slots[n*turns+turn])
-		}
+		own := rest[n*a.memberBytes():][:a.memberBytes()]
+		a.ranks[n] = rank
+		a.cells, a.rings = append(a.cells, elementsOf[cell](own)[:a.depth]), append(a.rings, own[a.cellBytes():])
 		n++
 	}
-	b.ranks, b.links = b.ranks[:n], b.links[:n]
-	b.bells = unsafe.Slice(bellAt(memory), n)
+	a.ranks = a.ranks[:n]
+	a.bells = unsafe.Slice(bellAt(memory), n)
+	a.usedIn = make([]uint64, payloadsPerRing*a.maxPayload/chunkSize)
 }
 
-// exchange publishes a payload and waits for everybody's. It returns d, or
-// a mismatch unless all passed the same.
-func (b *exchangeArea) exchange(d digest, payload []byte) (digest, error) {
-	b.count++
-	count, slots := b.count, b.slots[b.count%turns]
-	mine := slots[b.me]
-	copy(mine.payload[:], payload)
-	mine.digest = d
-	// Pairs with the load in arrived: whoever sees the count sees the slot, and
-	// all that this PE stored in any mapping before.
-	cpu.StoreRelease64(&mine.count, count)
+func (a *exchangeArea) cell(member int, step uint64) *cell {
+	// Were consecutive cells neighbours, a reader's processor would prefetch the
+	// next ones, and take them from the writer just before it needs them.
+	const scatter = 37
+	return &a.cells[member][step*scatter&uint64(a.depth-1)]
+}
 
-	cpu.PrefetchWrite(unsafe.Pointer(b.slots[(count+1)%turns][b.me]), 1)
+// begin starts a step, and returns the room for this member's payload of n bytes.
+func (a *exchangeArea) begin(n int) ([]byte, error) {
+	a.step++
+	// The cell, and the chunks, are free once everybody has published the step after their last use.
+	needed := max(a.step+1, uint64(a.depth)) - uint64(a.depth)
+	if n > inlineSize {
+		needed = max(needed, a.takeChunks((n+chunkSize-1)/chunkSize))
+	}
+	if needed > a.reached {
+		// Waiting for more than is needed leaves the others' cache lines alone for a while.
+		if err := a.awaitAll(needed + (a.step-1-needed)/2); err != nil {
+			return nil, err
+		}
+	}
+	if n <= inlineSize {
+		return a.cell(a.me, a.step).inline[:n], nil
+	}
+	return a.rings[a.me][a.offset*chunkSize:][:n], nil
+}
 
-	next := 0
+// takeChunks places the current payload, and returns the step that all must have reached first.
+func (a *exchangeArea) takeChunks(n int) (needed uint64) {
+	// Going back to the start as soon as it is free keeps a ring's part of the cache small.
+	if a.head+n > len(a.usedIn) || a.head >= n && slices.Max(a.usedIn[:n]) < a.reached {
+		a.head = 0
+	}
+	a.offset, a.head = a.head, a.head+n
+	for i := a.offset; i < a.head; i++ {
+		if a.usedIn[i] != 0 {
+			needed = max(needed, a.usedIn[i]+1)
+		}
+		a.usedIn[i] = a.step
+	}
+	return needed
+}
+
+// stage is begin for a payload that is ready.
+func (a *exchangeArea) stage(payload []byte) error {
+	room, err := a.begin(len(payload))
+	cpu.CopyShared(room, payload)
+	return err
+}
+
+func (a *exchangeArea) publish(d digest, waitsOn uint16) {
+	mine := a.cell(a.me, a.step)
+	mine.digest, mine.history, mine.chunk, mine.waitsOn = d, a.history, uint16(a.offset), waitsOn
+	cpu.RaceRelease()
+	// Pairs with the load in awaitMembers: whoever sees the step sees the cell, its
+	// payload, and all that this PE stored in any mapping before.
+	cpu.StoreRelease64(&mine.step, a.step)
+	cpu.PrefetchWrite(unsafe.Pointer(a.cell(a.me, a.step+1)), 1)
+}
+
+// awaitMembers waits until the members from first to before end have published a step.
+func (a *exchangeArea) awaitMembers(first, end int, step uint64) error {
 	arrived := func() bool {
-		for ; next < len(slots); next++ {
-			if next == b.me {
-				continue
-			}
-			if atomic.LoadUint64(&slots[next].count) != count {
+		for ; first < end; first++ {
+			if first != a.me && atomic.LoadUint64(&a.cell(first, step).step) < step {
 				return false
-			}
-			if slots[next].digest != d {
-				d = digest{}
 			}
 		}
 		return true
 	}
-	if err := b.team.pe.await(&b.bells[b.me], arrived); err != nil {
+	err := a.team.pe.await(&a.bells[a.me], arrived)
+	cpu.RaceAcquire()
+	return err
+}
+
+func (a *exchangeArea) awaitAll(step uint64) error {
+	err := a.awaitMembers(0, len(a.ranks), step)
+	if err == nil {
+		a.reached = step
+	}
+	return err
+}
+
+// ringOthers ends a step. It comes after the step's wait, so that in a barrier
+// nobody is woken before the last has arrived.
+func (a *exchangeArea) ringOthers() {
+	for i := range a.bells {
+		if i != a.me && a.bells[i].Load() > bellQuiet {
+			a.team.pe.ring(&a.bells[i], a.team.WorldRank(a.ranks[i]))
+		}
+	}
+}
+
+// exchange publishes the staged payload and waits for everybody's. It returns d,
+// or the digest of a mismatch unless all passed the same.
+func (a *exchangeArea) exchange(d digest) (digest, error) {
+	a.publish(d, waitsOnAll)
+	if err := a.awaitAll(a.step); err != nil {
 		return d, err
 	}
-	// Only the leader has a link to everybody, so the others wake it to wake the rest.
-	if b.me != 0 {
-		b.bells[0].ring(b.links[0])
-		return d, nil
+	a.ringOthers()
+	sameCall, sameHistory, allWait := true, true, true
+	for i := range a.ranks {
+		if i != a.me {
+			theirs := a.cell(i, a.step)
+			sameCall = sameCall && theirs.digest == d
+			sameHistory = sameHistory && theirs.history == a.history
+			allWait = allWait && theirs.waitsOn == waitsOnAll
+		}
 	}
-	for i := 1; i < len(b.bells); i++ {
-		b.bells[i].ring(b.links[i])
+	// An earlier mismatch is reported only where all will see it.
+	if !sameCall || !sameHistory && allWait {
+		return digest{}, nil
 	}
 	return d, nil
 }
 
-// part returns the slot of a member in the last exchange.
-func (b *exchangeArea) part(i int) []byte { return b.slots[b.count%turns][i].payload[:] }
-
-// total combines all payloads into dst, in the same order on every member. It
-// takes this one's from mine, since its slot has moved to the readers' caches.
-func (b *exchangeArea) total(dst, mine []byte, combine combiner) {
-	for i := range b.ranks {
-		src := mine
-		if i != b.me {
-			src = b.part(i)[:len(dst)]
-		}
-		if i == 0 {
-			copy(dst, src)
-		} else {
-			combine(dst, src)
-		}
-	}
-}
-
-// fold combines into dst what the other members below n passed at off.
-func (b *exchangeArea) fold(dst []byte, off, n int, combine combiner) {
-	for i := range n {
-		if i != b.me {
-			combine(dst, b.part(i)[off:][:len(dst)])
-		}
-	}
-}
-
-// check fails if what was read from the area may have been zeros, because its leader has left.
-func (b *exchangeArea) check() error {
-	if b.bells[0].gone() {
-		return b.team.pe.blame(b.team.WorldRank(b.ranks[0]), errRevoked)
-	}
-	return nil
-}
-
-// pass is an exchange within a call that the members have agreed on.
-func (b *exchangeArea) pass(payload []byte) error {
-	_, err := b.exchange(digest{}, payload)
+// follow publishes the staged payload, and waits for that of the root alone.
+func (a *exchangeArea) follow(d digest, root int) error {
+	a.publish(d, waitsOnRoot)
+	err := a.awaitMembers(root, root+1, a.step)
+	a.ringOthers()
 	return err
 }
 
-// broadcast copies the data of member root to the others.
-func (b *exchangeArea) broadcast(root int, data []byte) error {
-	for ; len(data) > 0; data = data[min(len(data), slotSize):] {
-		var piece []byte
-		if b.me == root {
-			piece = data
-		}
-		if err := b.pass(piece); err != nil {
-			return err
-		}
-		if b.me != root {
-			copy(data, b.part(root))
-		}
+// part returns a member's payload in the current step, which has n bytes.
+func (a *exchangeArea) part(member, n int) []byte {
+	c := a.cell(member, a.step)
+	if n <= inlineSize {
+		return c.inline[:n]
 	}
-	return nil
+	ring := a.rings[member]
+	return ring[min(int(c.chunk)*chunkSize, len(ring)-n):][:n]
 }
 
-// reduce has each member combine a share of each piece, and pass the result round.
-// An element must fit a slot.
-func (b *exchangeArea) reduce(data []byte, size int, combine combiner) error {
-	for len(data) > 0 {
-		piece := data[:min(len(data), slotSize/size*size)]
-		data = data[len(piece):]
-		shares := evenly(len(piece), size, len(b.ranks))
-		if err := b.pass(piece); err != nil {
-			return err
-		}
-		mine := piece[shares(b.me):shares(b.me+1)]
-		if len(mine) > 0 {
-			b.fold(mine, shares(b.me), len(b.ranks), combine)
-		}
-		if err := b.pass(mine); err != nil {
-			return err
-		}
-		for i := range b.ranks {
-			if i != b.me {
-				copy(piece[shares(i):shares(i+1)], b.part(i))
-			}
-		}
-	}
-	return nil
-}
-
-// gather fills in the other members' blocks of data. Block i lies from starts[i] to starts[i+1].
-func (b *exchangeArea) gather(data []byte, starts []int) error {
-	for done, more := 0, true; more; done += slotSize {
-		rest := func(i int) []byte { return data[min(starts[i]+done, starts[i+1]):starts[i+1]] }
-		if err := b.pass(rest(b.me)); err != nil {
-			return err
-		}
-		more = false
-		for i := range b.ranks {
-			if i != b.me {
-				copy(rest(i), b.part(i))
-			}
-			more = more || len(rest(i)) > slotSize
-		}
+// check fails if what was read from the area may have been zeros, because its leader has left.
+func (a *exchangeArea) check() error {
+	if a.bells[0].gone() {
+		return a.team.pe.blame(a.team.WorldRank(a.ranks[0]), errRevoked)
 	}
 	return nil
 }

@@ -7,17 +7,16 @@ import "github.com/weft-hpc/weft"
 // not allowed or descriptors have run out, becomes its own leader and uses messages.
 //
 //	member              leader
-//	       -- hello -->
+//	       -- key? --->
 //	       <-- key ----
 //	       -- apart? ->         the leaders pool the answers
 //	       <- answers -
 func (t *Team) shareAreas() error {
-	b := &exchangeArea{team: t, ranks: t.groupOf(func(rank int) bool { return t.leaderOf[rank] == t.leaderOf[t.rank] }).ranks}
-	b.links = make([]*weft.Endpoint, len(b.ranks))
+	a := &exchangeArea{team: t, ranks: t.groupOf(func(rank int) bool { return t.leaderOf[rank] == t.leaderOf[t.rank] }).ranks}
 	apart := make([]byte, len(t.members))
-	setUp := b.follow
+	setUp := a.join
 	if t.leads(t.rank) {
-		setUp = b.lead
+		setUp = a.lead
 	}
 	memory, err := setUp(apart)
 	if err != nil {
@@ -29,39 +28,38 @@ func (t *Team) shareAreas() error {
 		}
 	}
 	if memory != nil {
-		b.lay(memory, func(rank int) bool { return apart[rank] == 0 })
+		a.lay(memory, func(rank int) bool { return apart[rank] == 0 })
 	}
-	if memory == nil || len(b.ranks) == 1 {
-		b.release()
+	if memory == nil || len(a.ranks) == 1 {
+		a.release()
 	} else {
-		t.area = b
+		t.area = a
 	}
 	return nil
 }
 
-func (b *exchangeArea) lead(apart []byte) (memory []byte, err error) {
-	t := b.team
+func (a *exchangeArea) lead(apart []byte) (memory []byte, err error) {
+	t := a.team
 	var key []byte
-	if len(b.ranks) > 1 {
-		if region, err := t.pe.worker.Alloc(areaBytes(len(b.ranks)), weft.RemoteAll); err == nil {
-			b.region, memory, key = region, region.Bytes(), region.Key()
-			for i := range b.ranks {
+	if len(a.ranks) > 1 {
+		if region, err := t.pe.worker.Alloc(areaBytes(len(a.ranks)), weft.RemoteAll); err == nil {
+			a.region, memory, key = region, region.Bytes(), region.Key()
+			for i := range a.ranks {
 				bellAt(memory[i*bellSize:]).Store(bellQuiet)
 			}
 		}
 	}
-	for i := 1; i < len(b.ranks); i++ {
-		hello, err := b.recv(i, nil)
-		if err != nil {
+	for i := 1; i < len(a.ranks); i++ {
+		// The members have dialled, all at once, by the time that they ask.
+		if _, err := a.recv(i, nil); err != nil {
 			return nil, err
 		}
-		b.links[i] = hello.From
-		if err := b.send(i, key); err != nil {
+		if err := a.send(i, key); err != nil {
 			return nil, err
 		}
 	}
-	for i := 1; i < len(b.ranks); i++ {
-		if _, err := b.recv(i, apart[b.ranks[i]:][:1]); err != nil {
+	for i := 1; i < len(a.ranks); i++ {
+		if _, err := a.recv(i, apart[a.ranks[i]:][:1]); err != nil {
 			return nil, err
 		}
 	}
@@ -69,50 +67,51 @@ func (b *exchangeArea) lead(apart []byte) (memory []byte, err error) {
 	if err := leaders.reduce(apart, 1, overlay); err != nil {
 		return nil, err
 	}
-	for i := 1; i < len(b.ranks); i++ {
-		if err := b.send(i, apart); err != nil {
+	for i := 1; i < len(a.ranks); i++ {
+		if err := a.send(i, apart); err != nil {
 			return nil, err
 		}
 	}
 	return memory, nil
 }
 
-func (b *exchangeArea) follow(apart []byte) (memory []byte, err error) {
+func (a *exchangeArea) join(apart []byte) (memory []byte, err error) {
 	const maxKey = 4 << 10
-	pe, leader := b.team.pe, b.team.WorldRank(b.ranks[0])
-	if b.links[0], err = pe.dial(leader); err != nil {
+	pe, leader := a.team.pe, a.team.WorldRank(a.ranks[0])
+	link, err := pe.dial(leader)
+	if err != nil {
 		return nil, pe.blame(leader, err)
 	}
-	if err := b.send(0, nil); err != nil {
+	if err := a.send(0, nil); err != nil {
 		return nil, err
 	}
 	key := make([]byte, maxKey)
-	status, err := b.recv(0, key)
+	status, err := a.recv(0, key)
 	if err != nil {
 		return nil, err
 	}
 	answer := []byte{1}
-	if remote, err := b.links[0].Open(pe.ctx, key[:status.Len]); err == nil {
-		b.remote = remote
-		if mapped, ok := remote.Bytes(); ok && len(mapped) == areaBytes(len(b.ranks)) {
+	if remote, err := link.Open(pe.ctx, key[:status.Len]); err == nil {
+		a.remote = remote
+		if mapped, ok := remote.Bytes(); ok && len(mapped) == areaBytes(len(a.ranks)) {
 			memory, answer[0] = mapped, 0
 		}
 	}
-	if err := b.send(0, answer); err != nil {
+	if err := a.send(0, answer); err != nil {
 		return nil, err
 	}
-	_, err = b.recv(0, apart)
+	_, err = a.recv(0, apart)
 	return memory, err
 }
 
 // leave ends the area once nobody reads it any more.
-func (b *exchangeArea) leave() error {
-	defer b.release()
-	if b.me != 0 {
-		return b.send(0, nil)
+func (a *exchangeArea) leave() error {
+	defer a.release()
+	if a.me != 0 {
+		return a.send(0, nil)
 	}
-	for i := 1; i < len(b.ranks); i++ {
-		if _, err := b.recv(i, nil); err != nil {
+	for i := 1; i < len(a.ranks); i++ {
+		if _, err := a.recv(i, nil); err != nil {
 			return err
 		}
 	}
@@ -120,22 +119,26 @@ func (b *exchangeArea) leave() error {
 }
 
 // release fails only where the worker has closed these already.
-func (b *exchangeArea) release() {
-	if b.region != nil {
-		_ = b.region.Close()
+func (a *exchangeArea) release() {
+	if a.region != nil {
+		_ = a.region.Close()
 	}
-	if b.remote != nil {
-		_ = b.remote.Close()
+	if a.remote != nil {
+		_ = a.remote.Close()
 	}
 }
 
-func (b *exchangeArea) send(i int, data []byte) error {
-	t, to := b.team, b.team.members[b.ranks[i]]
-	return t.pe.blame(to.world, b.links[i].Send(t.pe.ctx, tag(to.id, channelArea, t.pe.rank), data))
+func (a *exchangeArea) send(i int, data []byte) error {
+	t, to := a.team, a.team.members[a.ranks[i]]
+	ep, err := t.pe.dial(to.world)
+	if err == nil {
+		err = ep.Send(t.pe.ctx, tag(to.id, channelArea, t.pe.rank), data)
+	}
+	return t.pe.blame(to.world, err)
 }
 
-func (b *exchangeArea) recv(i int, buf []byte) (weft.Status, error) {
-	t, from := b.team, b.team.WorldRank(b.ranks[i])
+func (a *exchangeArea) recv(i int, buf []byte) (weft.Status, error) {
+	t, from := a.team, a.team.WorldRank(a.ranks[i])
 	status, err := t.pe.worker.Recv(t.pe.ctx, weft.Match{Tag: tag(t.members[t.rank].id, channelArea, from)}, buf)
 	return status, t.pe.blame(from, err)
 }

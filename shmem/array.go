@@ -25,8 +25,9 @@ type array struct {
 	pe      *PE
 	windows []atomic.Pointer[window] // those of segment
 	freed   atomic.Bool
-	n       int // elements
-	size    int // of one
+	exposed atomic.Bool // Local has been called, so other goroutines may store to it unseen
+	n       int         // elements
+	size    int         // of one
 	extent
 	segment *segment
 	id      int
@@ -94,6 +95,7 @@ func (a *array) free(twice error) error {
 			return err
 		}
 		a.freed.Store(true)
+		a.pe.waiter.wakeAll()
 		a.segment.give(a.extent)
 		a.pe.heap.shrink(a.segment)
 		return nil
@@ -106,6 +108,10 @@ func (a *array) free(twice error) error {
 func (a Array[T]) Local() []T {
 	if a.a == nil || a.a.freed.Load() || a.a.pe.closed.Load() {
 		return nil
+	}
+	if !a.a.exposed.Load() {
+		a.a.exposed.Store(true)
+		a.a.pe.waiter.wakeAll()
 	}
 	return a.through(a.a.windows[a.a.pe.rank].Load(), 0, a.a.n)
 }
@@ -120,6 +126,10 @@ func (a Array[T]) Direct(rank int) ([]T, bool) {
 	w, err := a.a.window(rank, 0, 0)
 	if err != nil || w.base == nil {
 		return nil, false
+	}
+	if unrung := &w.header().unrung; unrung.Load() == 0 {
+		unrung.Store(1)
+		a.a.pe.ring(w.bell(), rank)
 	}
 	return a.through(w, 0, a.a.n), true
 }
@@ -203,7 +213,7 @@ func (a *array) changed(w *window, rank int) error {
 }
 
 func (a *array) wake(w *window, rank int) error {
-	w.bell().ring(w.ep)
+	a.pe.ring(w.bell(), rank)
 	return a.read(w, rank)
 }
 

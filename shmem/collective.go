@@ -12,6 +12,12 @@ import (
 // Broadcast copies the data of the member with rank root in t to the data of the
 // others, which must have the same length.
 //
+// The first time that a team broadcasts so many bytes from that root, every member
+// waits for all the others, to see that they agree. When it does so again, and all
+// share memory, the root returns as soon as up to 128 KiB of data are copied, and the
+// others wait only for the root. If members then disagree, those that did not wait
+// get the error from the team's next call in which all do.
+//
 // Like all collectives it takes ordinary slices, of any type without pointers.
 // Only a barrier also completes puts.
 func Broadcast[T any](t *Team, root int, data []T) error {
@@ -25,6 +31,9 @@ func (t *Team) broadcast(root int, data []byte, problem error) error {
 	c := call{op: opBroadcast, size: root, n: len(data)}
 	if problem == nil && t.WorldRank(root) < 0 {
 		problem = errorOf(weft.ErrAccess, "there is no rank %d in a team of %d", root, t.Size())
+	}
+	if problem == nil && t.flat() {
+		return t.broadcastFlat(c, root, data)
 	}
 	if problem == nil && len(data) <= t.small {
 		payload := data
@@ -41,9 +50,9 @@ func (t *Team) broadcast(root int, data []byte, problem error) error {
 	if err := t.agree(c, problem); err != nil {
 		return err
 	}
-	b, home := t.area, t.leaderOf[t.rank] == t.leaderOf[root]
-	if b != nil && home {
-		if err := b.broadcast(slices.Index(b.ranks, root), data); err != nil {
+	a, home := t.area, t.leaderOf[t.rank] == t.leaderOf[root]
+	if a != nil && home {
+		if err := a.broadcast(slices.Index(a.ranks, root), data); err != nil {
 			return err
 		}
 	}
@@ -52,10 +61,45 @@ func (t *Team) broadcast(root int, data []byte, problem error) error {
 			return err
 		}
 	}
-	if b != nil && !home {
-		return b.broadcast(0, data)
+	if a != nil && !home {
+		return a.broadcast(0, data)
 	}
 	return nil
+}
+
+func (t *Team) broadcastFlat(c call, root int, data []byte) error {
+	if len(data) <= minPayload && t.agreed.has(c) {
+		return t.area.broadcastAhead(c, root, data)
+	}
+	t.area.opening = c
+	err := t.area.broadcast(root, data)
+	if err == nil {
+		t.agreed.add(c)
+	}
+	return err
+}
+
+// A broadcastSet is the broadcasts that a team has agreed on lately. Members that
+// differ in what they remember only differ in whether they wait.
+type broadcastSet struct {
+	last call // spares a loop the look-up
+	all  map[call]bool
+}
+
+func (s *broadcastSet) has(c call) bool {
+	if c != s.last && !s.all[c] {
+		return false
+	}
+	s.last = c
+	return true
+}
+
+func (s *broadcastSet) add(c call) {
+	const most = 1024
+	if s.all == nil || len(s.all) == most {
+		s.all = make(map[call]bool)
+	}
+	s.all[c] = true
 }
 
 // Reduce combines the members' data, element by element, and leaves the result in
@@ -87,11 +131,14 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 		copy(data, result)
 		return err
 	}
-	if err := t.agree(c, nil); err != nil {
-		return err
-	}
-	if size > slotSize {
+	if size > minPayload/t.crowd {
+		if err := t.agree(c, nil); err != nil {
+			return err
+		}
 		return t.all.reduce(data, size, combine)
+	}
+	if err := t.open(c); err != nil {
+		return err
 	}
 	if t.area == nil {
 		return t.leaders.reduce(data, size, combine)
@@ -139,10 +186,12 @@ func (t *Team) scan(c call, data []byte, combine combiner) error {
 		if c.op == opExclusiveScan {
 			if clear(data); below > 0 {
 				below--
-				copy(data, t.area.part(below))
+				copy(data, t.area.part(below, len(data)))
 			}
 		}
-		t.area.fold(data, 0, below, combine)
+		for i := range below {
+			combine(data, t.area.part(i, len(data)))
+		}
 		return nil
 	}
 	if err := t.agree(c, nil); err != nil {
@@ -239,15 +288,14 @@ func (t *Team) allToAll(c call, dst, src []byte) error {
 	// Relaying moves each block several times, to save messages.
 	const relayBlock, relayMembers = 512, 6
 	size := len(src) / t.Size()
-	if t.flat() && len(src) <= slotSize {
-		_, err := t.agreeOnCall(c, nil, src, nil)
-		for i := 0; i < t.Size() && err == nil; i++ {
-			copy(dst[i*size:][:size], t.area.part(i)[t.rank*size:])
-		}
+	if err := t.open(c); err != nil {
 		return err
 	}
-	if err := t.agree(c, nil); err != nil {
-		return err
+	if t.flat() {
+		if &dst[0] != &src[0] && overlap(dst, src) {
+			src = bytes.Clone(src)
+		}
+		return t.area.allToAll(dst, src)
 	}
 	if size <= relayBlock && t.Size() >= relayMembers {
 		return t.all.relay(dst, src)

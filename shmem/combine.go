@@ -9,6 +9,19 @@ import (
 // Sum adds each element of src to that of dst. Like the functions beside it, it
 // is meant to be passed to [Reduce] and [Scan], which give it slices of equal length.
 func Sum[T weft.Number](dst, src []T) {
+	// The compiler neither unrolls nor vectorises, and this is the reduction that programs use most.
+	src = src[:len(dst)]
+	for len(dst) >= 8 && len(src) >= 8 {
+		dst[0] += src[0]
+		dst[1] += src[1]
+		dst[2] += src[2]
+		dst[3] += src[3]
+		dst[4] += src[4]
+		dst[5] += src[5]
+		dst[6] += src[6]
+		dst[7] += src[7]
+		dst, src = dst[8:], src[8:]
+	}
 	for i, v := range src[:len(dst)] {
 		dst[i] += v
 	}

@@ -108,7 +108,9 @@ func (m foreignMemory) StartFetch(context any, rank, off int, op weft.Op, v uint
 	return a.pending(c).track(a.pe, rank, req)
 }
 
-func (m foreignMemory) Await(ok func() bool) error {
+func (m foreignMemory) Await(ok func() bool) error { return m.a.await(ok) }
+
+func (m foreignMemory) AwaitRung(ok func() bool) error {
 	return m.a.pe.await(m.a.windows[m.a.pe.rank].Load().bell(), ok)
 }
 

@@ -30,7 +30,7 @@ const (
 // An extent is a range of a segment, in bytes.
 type extent struct{ off, len int }
 
-// A segment is one region on each PE. Its first grain holds the bell.
+// A segment is one region on each PE. Its first grain holds the header.
 type segment struct {
 	region *weft.Region
 	memory []byte
@@ -49,7 +49,17 @@ type window struct {
 	ep     *weft.Endpoint
 }
 
-func (w *window) bell() *bell { return (*bell)(w.base) }
+// A header is the start of a segment.
+type header struct {
+	bell bell
+
+	// unrung is set once some PE may write to the segment without ringing its bell.
+	unrung atomic.Uint32
+}
+
+func (w *window) header() *header { return (*header)(w.base) }
+
+func (w *window) bell() *bell { return &w.header().bell }
 
 // take finds the first room for size bytes, and zeroes them. It returns nil if there is none.
 func (h *heap) take(size int) (*segment, extent) {
@@ -148,6 +158,13 @@ func (pe *PE) open(s *segment, rank int) (*window, error) {
 	w := &window{remote: remote, ep: ep}
 	if memory, ok := remote.Bytes(); ok && len(memory) == len(s.memory) {
 		w.base = unsafe.Pointer(&memory[0])
+	} else if pe.waiter.allMapped {
+		// The owner would count on a ring, which operations that travel as messages do not give.
+		if err := remote.Put(pe.ctx, int(unsafe.Offsetof(header{}.unrung)), bytesOf([]uint32{1})); err != nil {
+			return nil, err
+		}
+		ep.Fence()
+		ep.StartActive(activeRecheck, nil, weft.Bytes(nil))
 	}
 	s.opening.Lock()
 	defer s.opening.Unlock()

@@ -13,6 +13,7 @@ import (
 	"strconv"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/pmi"
 )
 
@@ -70,7 +71,7 @@ type plan struct {
 }
 
 // planVersion changes with anything that PEs must agree on: tags, layouts and algorithms.
-const planVersion = 1
+const planVersion = 2
 
 // join is Init for a PE that runs in the given place, on the given cores if it is a process.
 func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place string, cores []uint64, exit func(int)) (*PE, error) {
@@ -93,7 +94,7 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 		err = pe.formTeams()
 	}
 	if err == nil {
-		err = pe.detectOversubscription(cores)
+		err = pe.surveyHost(cores)
 	}
 	if err != nil {
 		pe.fail(pe.rank, err.Error())
@@ -167,7 +168,8 @@ func (pe *PE) listen(cfg weft.Config) error {
 	if pe.worker, err = weft.NewWorker(cfg); err != nil {
 		return err
 	}
-	if err := pe.waiter.open(pe.worker); err != nil {
+	pe.worker.Handle(activeHello, pe.onHello)
+	if err := pe.waiter.open(pe.ctx, pe.worker, config.SpinOf(cfg.Spin)); err != nil {
 		return err
 	}
 	addr := net.JoinHostPort(pmi.Loopback(), "0")

@@ -1,6 +1,9 @@
 package shmem
 
 import (
+	"encoding/binary"
+	"errors"
+	"io"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -8,14 +11,29 @@ import (
 	"github.com/weft-hpc/weft"
 )
 
-// A peer is another PE. This one dials it on first use and starts its operations
-// on that endpoint, so two PEs never have to settle whose connection counts.
+// A peer is another PE. Two PEs share one endpoint, which is made on first use, since
+// a queue pair takes scarce locked memory. Whoever dials says its rank in a hello.
+// If both dial at once, the endpoint of the lower rank counts:
+//
+//   - The lower rank uses its own at once, and closes the one that it is offered.
+//   - The higher rank uses the one on which the lower's hello arrives. That is the
+//     lower's own, or else the answer to its offer.
 type peer struct {
-	mu sync.Mutex // held while dialling
-	ep atomic.Pointer[weft.Endpoint]
-
+	ep     atomic.Pointer[weft.Endpoint]
 	fenced atomic.Uint64 // the value of outstanding.fences that ep has caught up with
+
+	dialling sync.Mutex    // held for the length of a dial
+	mu       sync.Mutex    // guards the rest, and the setting of ep
+	claimed  bool          // this PE has the lower rank, and has begun to dial
+	greeted  chan struct{} // if not nil, it is closed when ep is set
 }
+
+// The ids of the active messages between PEs.
+const (
+	activeWake    = iota // wakes its receiver, and does nothing else
+	activeRecheck        // wakes those who sleep on a bell, too
+	activeHello          // its header is the sender's rank
+)
 
 // dial returns the endpoint to a rank.
 func (pe *PE) dial(rank int) (*weft.Endpoint, error) {
@@ -23,23 +41,91 @@ func (pe *PE) dial(rank int) (*weft.Endpoint, error) {
 	if ep := p.ep.Load(); ep != nil {
 		return ep, nil
 	}
+	p.dialling.Lock()
+	defer p.dialling.Unlock()
+	greeted := make(chan struct{})
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if ep := p.ep.Load(); ep != nil {
+	ep := p.ep.Load()
+	if ep == nil {
+		p.claimed, p.greeted = pe.rank <= rank, greeted
+	}
+	p.mu.Unlock()
+	if ep != nil {
 		return ep, nil
 	}
 	address, err := pe.launcher.Get(pe.ctx, keyAddress+strconv.Itoa(rank))
 	if err != nil {
 		return nil, err
 	}
-	ep, err := pe.worker.Dial(pe.ctx, string(address))
-	if err == nil {
-		p.ep.Store(ep)
+	if ep, err = pe.worker.Dial(pe.ctx, string(address)); err != nil {
+		return nil, err
 	}
-	return ep, err
+	if rank != pe.rank {
+		err = pe.sendHello(ep)
+	}
+	if pe.rank > rank {
+		return pe.awaitHello(p, ep, greeted) // which also sees why the hello could not be sent
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.ep.Store(ep)
+	return ep, nil
 }
 
-// A channel keeps apart messages that may travel on different endpoints.
+func (pe *PE) sendHello(ep *weft.Endpoint) error {
+	return ep.SendActive(pe.ctx, activeHello, binary.LittleEndian.AppendUint32(nil, uint32(pe.rank)), nil)
+}
+
+// awaitHello returns the endpoint that the lower rank has settled on.
+func (pe *PE) awaitHello(p *peer, offered *weft.Endpoint, greeted <-chan struct{}) (*weft.Endpoint, error) {
+	select {
+	case <-greeted:
+	case <-pe.ctx.Done():
+		return nil, pe.err()
+	case <-offered.Done():
+		// A PE that closes the offer is dialling. If it is closing down instead,
+		// the tree ends the job, unless this is the dial that was to form the tree.
+		if err := offered.Err(); !errors.Is(err, io.EOF) || !pe.tree.watched.Load() {
+			return nil, err
+		}
+		select {
+		case <-greeted:
+		case <-pe.ctx.Done():
+			return nil, pe.err()
+		}
+	}
+	ep := p.ep.Load()
+	if ep != offered {
+		_ = offered.Close() // Nothing but the hello was sent on it.
+	}
+	return ep, nil
+}
+
+// onHello is the handler of activeHello.
+func (pe *PE) onHello(m *weft.Message) {
+	if len(m.Header) != 4 || binary.LittleEndian.Uint32(m.Header) >= uint32(pe.size) {
+		m.From.Abort()
+		return
+	}
+	rank := int(binary.LittleEndian.Uint32(m.Header))
+	p := &pe.peers[rank]
+	p.mu.Lock()
+	taken := !p.claimed && p.ep.CompareAndSwap(nil, m.From)
+	if taken && p.greeted != nil {
+		close(p.greeted)
+	}
+	p.mu.Unlock()
+	// Whoever uses an endpoint that has failed finds out for itself.
+	switch {
+	case !taken:
+		_ = m.From.Close()
+	case rank > pe.rank:
+		_ = pe.sendHello(m.From)
+	}
+}
+
+// A channel keeps apart the messages of different parts of the package.
 type channel uint8
 
 const (

@@ -23,6 +23,7 @@ type Team struct {
 	area     *exchangeArea
 	leaders  group
 	all      group
+	crowd    int // the most members that share one exchange area
 	small    int // the most bytes that travel with the agreement itself
 
 	mu      sync.Mutex // held for the length of a collective
@@ -30,6 +31,7 @@ type Team struct {
 	mine    []byte // an agreement's outgoing message, and its result
 	theirs  []byte
 	scratch []byte
+	agreed  broadcastSet
 }
 
 type member struct {
@@ -168,12 +170,12 @@ func (t *Team) Close() error {
 		if err := t.agree(call{op: opCloseTeam}, nil); err != nil {
 			return err
 		}
-		b := t.area
+		a := t.area
 		t.closed, t.area, t.scratch = true, nil, nil
-		if b == nil {
+		if a == nil {
 			return nil
 		}
-		return b.leave()
+		return a.leave()
 	}))
 }
 

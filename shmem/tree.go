@@ -20,6 +20,7 @@ type tree struct {
 	children []*weft.Endpoint
 
 	heard   chan struct{} // a token for each noteFinished and noteBye
+	watched atomic.Bool   // the loss of any PE will end the job here
 	over    atomic.Bool   // every PE has finished, so neighbours may go
 	failing sync.Once
 }
@@ -88,6 +89,7 @@ func (pe *PE) watchTree() error {
 	if t.parent != nil {
 		pe.background.Go(func() { pe.watch(parentOf(pe.rank), t.parent) })
 	}
+	t.watched.Store(true)
 	pe.background.Go(func() {
 		<-pe.ctx.Done()
 		pe.fail(pe.rank, pe.err().Error()) // It has done so already, unless Init's context ended.

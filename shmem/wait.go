@@ -52,7 +52,7 @@ func waitAny[T weft.Integer](a *array, i, n int, ok func(int, T) bool) (at int, 
 		}
 		return a.freed.Load()
 	}
-	err = a.pe.await(w.bell(), found)
+	err = a.await(found)
 	if err == nil && (a.freed.Load() || w.bell().gone()) {
 		err = a.blame(rank, errRevoked)
 	}
@@ -60,4 +60,17 @@ func waitAny[T weft.Integer](a *array, i, n int, ok func(int, T) bool) (at int, 
 		return -1, 0, err
 	}
 	return at, v, nil
+}
+
+// await returns when ok is true, which a write to this PE's copy makes it.
+func (a *array) await(ok func() bool) error {
+	pe, h := a.pe, a.windows[a.pe.rank].Load().header()
+	alwaysRung := func() bool { return pe.waiter.allMapped && !a.exposed.Load() && h.unrung.Load() == 0 }
+	if alwaysRung() {
+		done := false
+		if err := pe.await(&h.bell, func() bool { done = ok(); return done || !alwaysRung() }); err != nil || done {
+			return err
+		}
+	}
+	return pe.awaitUnrung(&h.bell, ok)
 }

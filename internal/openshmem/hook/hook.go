@@ -49,6 +49,10 @@ type Memory interface {
 	// Await returns once ok is true, which a write to this PE's copy makes it.
 	Await(ok func() bool) error
 
+	// AwaitRung is Await for a write through a mapping that is sure to be followed
+	// by a look at the Bell. It costs no processor time, however long it waits.
+	AwaitRung(ok func() bool) error
+
 	// Bell returns a word to look at after a store to a rank's mapped copy. Unless
 	// it holds quiet, Wake must be called.
 	Bell(rank int) (word *uint32, quiet uint32)

@@ -1,0 +1,225 @@
+package shmem
+
+import (
+	"cmp"
+	"context"
+	"math/bits"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/poll"
+)
+
+// A waiter is what a PE needs to wait for a change in memory. There are two ways.
+// If whoever makes the change rings the bell, the PE can sleep on it, at no cost.
+// Otherwise it serves the transports, and looks each millisecond once they are idle.
+type waiter struct {
+	region *weft.Region  // only for its Wait
+	spin   time.Duration // before sleeping; negative for not at all
+
+	allMapped      bool // every PE shares memory with this one, so no transport needs polling
+	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
+	inProcess      bool // the other PEs are goroutines
+
+	slow       atomic.Bool  // the last wait in the transports was long, so the next may park early
+	yieldAfter atomic.Int64 // until this time, a yield would only feed some other program
+
+	mu       sync.Mutex
+	sleeping []*bell
+}
+
+const (
+	// defaultSpin is longer than it takes to wake a thread. Otherwise two PEs could
+	// each fall asleep while the other wakes up, at every step.
+	defaultSpin = 200 * time.Microsecond
+
+	// A spin begins to yield after yieldTime. A yield that takes slowYield shows a
+	// busy program on this core, and there are no more for noYieldTime.
+	yieldTime   = 10 * time.Microsecond
+	slowYield   = time.Millisecond
+	noYieldTime = 100 * time.Millisecond
+
+	// firstSleep makes up for a ring that was missed; see bell. longSleep bounds the
+	// wait for a bell whose mapping has been taken away, and which nobody can ring.
+	firstSleep = time.Millisecond
+	longSleep  = time.Second
+
+	// Region.Wait does not park in a wait shorter than this, as a rule.
+	shortWait = 50 * time.Microsecond
+
+	// serveTime is how long a PE that could sleep serves the transports first, in a
+	// job of several hosts. After that the worker serves them in the background.
+	serveTime = 20 * time.Millisecond
+)
+
+var epoch = time.Now()
+
+func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Duration) (err error) {
+	w.spin = cmp.Or(spin, defaultSpin)
+	worker.Handle(activeWake, func(*weft.Message) {})
+	worker.Handle(activeRecheck, func(*weft.Message) { w.wakeAll() })
+	context.AfterFunc(ctx, w.wakeAll)
+	w.region, err = worker.Register(make([]byte, 8), 0)
+	return err
+}
+
+// surveyHost finds out how to wait. It pools the masks of all PEs' cores, which
+// differ if they are pinned. PEs that are goroutines have no mask.
+func (pe *PE) surveyHost(cores []uint64) error {
+	if pe.host.Size() < pe.size {
+		return nil
+	}
+	err := Reduce(pe.world, cores, BitOr)
+	n := 0
+	for _, word := range cores {
+		n += bits.OnesCount64(word)
+	}
+	w := &pe.waiter
+	w.allMapped, w.oversubscribed, w.inProcess = true, n > 0 && n < pe.size, cores == nil
+	return err
+}
+
+// await returns when ok is true. Whoever makes it so rings b.
+func (pe *PE) await(b *bell, ok func() bool) error {
+	if pe.awaitBriefly(ok) {
+		return nil
+	}
+	if !pe.waiter.allMapped {
+		if done, err := pe.serveUntil(b, ok, serveTime); done || err != nil {
+			return err
+		}
+	} else if pe.waiter.spinUntil(ok) {
+		return nil
+	}
+	return pe.sleepUntil(b, ok)
+}
+
+// awaitUnrung is await for a change that may come without a ring.
+func (pe *PE) awaitUnrung(b *bell, ok func() bool) error {
+	if pe.awaitBriefly(ok) {
+		return nil
+	}
+	_, err := pe.serveUntil(b, ok, 0)
+	return err
+}
+
+// awaitBriefly covers the shortest waits without reading the clock.
+func (pe *PE) awaitBriefly(ok func() bool) bool {
+	const tries = 32
+	for range tries {
+		if ok() {
+			return true
+		}
+		if !pe.waiter.oversubscribed {
+			cpu.Pause()
+		} else if poll.YieldThread(); pe.ctx.Err() != nil || pe.waiter.spin < 0 {
+			break
+		}
+	}
+	return false
+}
+
+// spinUntil reports whether ok became true before it was time to sleep.
+func (w *waiter) spinUntil(ok func() bool) bool {
+	const triesPerClock = 32
+	start := time.Since(epoch)
+	for now := start; now-start < w.spin; now = time.Since(epoch) {
+		for range triesPerClock {
+			if ok() {
+				return true
+			}
+			if w.oversubscribed {
+				break
+			}
+			cpu.Pause()
+		}
+		switch {
+		case w.inProcess:
+			runtime.Gosched()
+		case w.oversubscribed:
+			poll.YieldThread()
+		case now-start < yieldTime:
+		case now < time.Duration(w.yieldAfter.Load()):
+			return false // The other PE may be waiting for a core, too.
+		default:
+			if poll.YieldThread(); time.Since(epoch)-now > slowYield {
+				w.yieldAfter.Store(int64(now + noYieldTime))
+			}
+		}
+	}
+	return false
+}
+
+func (pe *PE) sleepUntil(b *bell, ok func() bool) error {
+	pe.waiter.addSleeper(b)
+	defer pe.waiter.removeSleeper(b)
+	runtime.Gosched() // A thread in a system call keeps other goroutines waiting for a while.
+	for timeout := firstSleep; ; timeout = longSleep {
+		state := b.Load()
+		if state&wantsFutex == 0 {
+			state, timeout = b.ask(wantsFutex), firstSleep
+		}
+		if ok() {
+			return nil
+		}
+		// Pairs with wakeAll: either this sees the end of the job, or that sees the bit.
+		if err := pe.err(); err != nil {
+			return err
+		}
+		if state == bellGone {
+			time.Sleep(firstSleep) // The news of its owner is on the way.
+		} else if b.sleep(state, timeout); ok() {
+			return nil
+		}
+	}
+}
+
+func (w *waiter) addSleeper(b *bell) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sleeping = append(w.sleeping, b)
+}
+
+func (w *waiter) removeSleeper(b *bell) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	i := slices.Index(w.sleeping, b)
+	w.sleeping = slices.Delete(w.sleeping, i, i+1)
+}
+
+// wakeAll has every goroutine of this PE that sleeps on a bell look again.
+func (w *waiter) wakeAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, b := range w.sleeping {
+		b.And(^uint32(wantsFutex))
+		b.wake()
+	}
+}
+
+// serveUntil serves the transports until ok is true, or until a limit other than 0 has passed.
+func (pe *PE) serveUntil(b *bell, ok func() bool, limit time.Duration) (done bool, err error) {
+	w := &pe.waiter
+	start, slow := time.Now(), w.slow.Load()
+	err = w.region.Wait(pe.ctx, func() bool {
+		if done = ok(); done {
+			return true
+		}
+		waited := time.Since(start)
+		if b.Load()&wantsMessage == 0 && (slow || waited > shortWait) {
+			b.ask(wantsMessage)
+			done = ok() // The change may have come just before.
+		}
+		return done || limit > 0 && waited > limit
+	})
+	if err != nil {
+		return false, cmp.Or(pe.err(), err)
+	}
+	w.slow.Store(time.Since(start) > 2*shortWait)
+	return done, nil
+}
