@@ -207,8 +207,15 @@ func (a *exchangeArea) awaitAll(step uint64) error {
 // nobody is woken before the last has arrived.
 func (a *exchangeArea) ringOthers() {
 	for i := range a.bells {
-		if i != a.me && a.bells[i].Load() > bellQuiet {
-			a.team.pe.ring(&a.bells[i], a.team.WorldRank(a.ranks[i]))
+		b := &a.bells[i]
+		if i == a.me || b.Load() <= bellQuiet {
+			continue
+		}
+		// A message is not worth a new connection, since the leader has one to everybody.
+		if pe, rank := a.team.pe, a.team.WorldRank(a.ranks[i]); pe.peers[rank].ep.Load() != nil {
+			pe.ring(b, rank)
+		} else {
+			b.ringSleepers()
 		}
 	}
 }

@@ -22,12 +22,13 @@ type Array[T any] struct {
 
 // An array is an Array without its type.
 type array struct {
-	pe      *PE
-	windows []atomic.Pointer[window] // those of segment
-	freed   atomic.Bool
-	exposed atomic.Bool // Local has been called, so other goroutines may store to it unseen
-	n       int         // elements
-	size    int         // of one
+	pe       *PE
+	windows  []atomic.Pointer[window] // those of segment
+	freed    atomic.Bool
+	exposed  atomic.Bool // Local has been called, so other goroutines may store to it unseen
+	n        int         // elements
+	size     int         // of one
+	onDevice bool        // RDMA devices do its atomics
 	extent
 	segment *segment
 	id      int
@@ -70,10 +71,15 @@ func (pe *PE) alloc(c call, problem error) (a *array, err error) {
 			s, e = pe.heap.take(size)
 		}
 		pe.heap.arrays++
-		a = &array{pe: pe, windows: s.windows, n: c.n, size: c.size, extent: e, segment: s, id: pe.heap.arrays}
+		a = pe.newArray(s, e, c.n, c.size, pe.heap.arrays)
 		return nil
 	})
 	return a, err
+}
+
+func (pe *PE) newArray(s *segment, e extent, n, size, id int) *array {
+	onDevice := s.deviceKeys != nil && size == deviceWord
+	return &array{pe: pe, windows: s.windows, onDevice: onDevice, n: n, size: size, extent: e, segment: s, id: id}
 }
 
 // Free gives the array's memory back. It is collective over the world, and first

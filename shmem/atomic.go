@@ -13,8 +13,10 @@ func Load[T weft.Integer](a Array[T], rank, i int) (v T, err error) {
 	switch {
 	case err != nil:
 	case w.base == nil:
-		a.a.pe.order(rank)
-		v, err = weft.Load[T](a.a.pe.ctx, w.remote, a.a.offset(i))
+		var remote *weft.Remote
+		if remote, err = a.a.atomicRemote(w, rank); err == nil {
+			v, err = weft.Load[T](a.a.pe.ctx, remote, a.a.offset(i))
+		}
 		err = a.a.blame(rank, err)
 	default:
 		v = T(a.a.apply(w, i, cpu.Load, 0, 0))
@@ -29,10 +31,8 @@ func Fetch[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) (old T, err
 	w, err := a.a.atomicWindow(rank, i, op)
 	switch {
 	case err != nil:
-	case w.base == nil:
-		a.a.pe.order(rank)
-		old, err = weft.Fetch(a.a.pe.ctx, w.remote, a.a.offset(i), op, v)
-		err = a.a.blame(rank, err)
+	case w.base == nil || a.a.onDevice:
+		old, err = fetchRemotely(a.a, w, rank, i, op, v)
 	default:
 		old = T(a.a.apply(w, i, cpuOps[op], uint64(v), 0))
 		err = a.a.changed(w, rank)
@@ -47,8 +47,14 @@ func Update[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) error {
 	switch {
 	case err != nil:
 	case w.base == nil:
-		a.a.pe.order(rank)
-		err = a.a.sent(a.c, w, rank, weft.Update(a.a.pe.ctx, w.remote, a.a.offset(i), op, v))
+		var remote *weft.Remote
+		if remote, err = a.a.atomicRemote(w, rank); err == nil {
+			err = weft.Update(a.a.pe.ctx, remote, a.a.offset(i), op, v)
+		}
+		err = a.a.sent(a.c, w, rank, err)
+	case a.a.onDevice:
+		// It has to be complete, or a later store through the mapping would pass any fence.
+		_, err = fetchRemotely(a.a, w, rank, i, op, v)
 	default:
 		a.a.apply(w, i, cpuOps[op], uint64(v), 0)
 		err = a.a.changed(w, rank)
@@ -65,15 +71,44 @@ func CompareAndSwap[T weft.Integer](a Array[T], rank, i int, want, v T) (old T, 
 	w, err := a.a.window(rank, i, 1)
 	switch {
 	case err != nil:
-	case w.base == nil:
-		a.a.pe.order(rank)
-		old, err = weft.CompareAndSwap(a.a.pe.ctx, w.remote, a.a.offset(i), want, v)
-		err = a.a.blame(rank, err)
+	case w.base == nil || a.a.onDevice:
+		var remote *weft.Remote
+		if remote, err = a.a.atomicRemote(w, rank); err == nil {
+			old, err = weft.CompareAndSwap(a.a.pe.ctx, remote, a.a.offset(i), want, v)
+		}
+		err = a.a.answered(w, rank, err)
 	default:
 		old = T(a.a.apply(w, i, cpu.CompareSwap, uint64(v), uint64(want)))
 		err = a.a.changed(w, rank)
 	}
 	return old, named("CompareAndSwap", err)
+}
+
+func fetchRemotely[T weft.Integer](a *array, w *window, rank, i int, op weft.Op, v T) (old T, err error) {
+	remote, err := a.atomicRemote(w, rank)
+	if err == nil {
+		old, err = weft.Fetch(a.pe.ctx, remote, a.offset(i), op, v)
+	}
+	return old, a.answered(w, rank, err)
+}
+
+// atomicRemote begins an atomic through an endpoint.
+func (a *array) atomicRemote(w *window, rank int) (remote *weft.Remote, err error) {
+	if remote = w.remote; a.onDevice {
+		remote, err = a.deviceRemote(w, rank)
+	}
+	if err == nil {
+		a.pe.order(rank)
+	}
+	return remote, err
+}
+
+// answered ends an atomic through an endpoint that has taken effect.
+func (a *array) answered(w *window, rank int, err error) error {
+	if err != nil || w.base == nil {
+		return a.blame(rank, err)
+	}
+	return a.changed(w, rank)
 }
 
 var cpuOps = [...]cpu.Op{weft.Add: cpu.Add, weft.And: cpu.And, weft.Or: cpu.Or, weft.Xor: cpu.Xor, weft.Swap: cpu.Swap}

@@ -51,6 +51,13 @@ func (b *bell) gone() bool {
 	return b.Load() == bellGone
 }
 
+// ringSleepers wakes only those who sleep on the bell.
+func (b *bell) ringSleepers() {
+	if b.And(^uint32(wantsFutex))&wantsFutex != 0 {
+		b.wake()
+	}
+}
+
 // ring wakes those who have asked at b, which is a bell of the given rank.
 func (pe *PE) ring(b *bell, rank int) {
 	if b.Load() <= bellQuiet {

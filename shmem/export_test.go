@@ -1,5 +1,32 @@
 package shmem
 
+import (
+	"testing"
+	"time"
+
+	"github.com/weft-hpc/weft"
+)
+
+// WorkerOf returns a PE's worker, for its figures.
+func WorkerOf(pe *PE) *weft.Worker { return pe.worker }
+
+// OnDevice reports whether RDMA devices do an array's atomics.
+func OnDevice[T any](a Array[T]) bool { return a.a.onDevice }
+
+// Asleep reports whether a goroutine of the PE sleeps on a bell.
+func Asleep(pe *PE) bool {
+	pe.waiter.mu.Lock()
+	defer pe.waiter.mu.Unlock()
+	return len(pe.waiter.sleeping) > 0
+}
+
+// SleepFor sets, for one test, how long a PE sleeps if nobody wakes it.
+func SleepFor(t *testing.T, d time.Duration) {
+	usual := longSleep
+	longSleep = d
+	t.Cleanup(func() { longSleep = usual })
+}
+
 // LastInQueue returns the rank that last asked for the lock, or -1.
 func LastInQueue(l *Lock) int {
 	tail, _ := Load(l.words, l.home, wordTail)

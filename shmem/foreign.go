@@ -24,6 +24,8 @@ type foreignJob struct{ pe *PE }
 
 func (j foreignJob) Context() context.Context { return j.pe.ctx }
 
+func (j foreignJob) DeviceAtomics() bool { return j.pe.deviceAtomics }
+
 func (j foreignJob) Fail(why string) { j.pe.fail(j.pe.rank, why) }
 
 func (j foreignJob) Leave(ctx context.Context, together bool) {
@@ -89,7 +91,7 @@ func (m foreignMemory) Words() (narrow, wide any) {
 // as returns another array over the same memory, which must never be freed.
 func (m foreignMemory) as(size int) *array {
 	a := m.a
-	return &array{pe: a.pe, windows: a.windows, n: a.n / size, size: size, extent: a.extent, segment: a.segment, id: a.id}
+	return a.pe.newArray(a.segment, a.extent, a.n/size, size, a.id)
 }
 
 func (m foreignMemory) StartFetch(context any, rank, off int, op weft.Op, v uint64, old []byte) error {
@@ -98,12 +100,23 @@ func (m foreignMemory) StartFetch(context any, rank, off int, op weft.Op, v uint
 	if err != nil {
 		return err
 	}
+	if w.base != nil && len(old) == deviceWord {
+		// Stores through the mapping could not be held behind it by a fence.
+		elementsOf[uint64](old)[0], err = Fetch(Array[uint64]{a: m.as(deviceWord)}, rank, off/deviceWord, op, v)
+		return err
+	}
+	remote := w.remote
+	if a.segment.deviceKeys != nil && len(old) == deviceWord {
+		if remote, err = a.deviceRemote(w, rank); err != nil {
+			return a.blame(rank, err)
+		}
+	}
 	a.pe.order(rank)
 	var req weft.Request
 	if len(old) == 4 {
-		req = weft.StartFetch(w.remote, a.offset(off), op, uint32(v), &elementsOf[uint32](old)[0])
+		req = weft.StartFetch(remote, a.offset(off), op, uint32(v), &elementsOf[uint32](old)[0])
 	} else {
-		req = weft.StartFetch(w.remote, a.offset(off), op, v, &elementsOf[uint64](old)[0])
+		req = weft.StartFetch(remote, a.offset(off), op, v, &elementsOf[uint64](old)[0])
 	}
 	return a.pending(c).track(a.pe, rank, req)
 }

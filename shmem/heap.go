@@ -7,6 +7,7 @@ import (
 	"unsafe" // a window's memory is addressed without bounds checks
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/memory"
 )
 
 // The heap is a list of segments. Every PE makes the same calls on its own, so an
@@ -37,29 +38,12 @@ type segment struct {
 	free   []extent // in order, and never adjacent
 	used   int      // beyond this, the memory has never been handed out
 
-	keys    [][]byte
+	addresses  [][]byte // by rank; each is a segmentAddress
+	deviceKeys [][]byte // by rank, or nil unless devices do the atomics here
+
 	opening sync.Mutex               // held while a window is stored
 	windows []atomic.Pointer[window] // by rank; opened on first use
 }
-
-// A window is the way to one PE's copy of a segment.
-type window struct {
-	base   unsafe.Pointer // nil unless it is mapped here
-	remote *weft.Remote   // nil for this PE's own, like ep
-	ep     *weft.Endpoint
-}
-
-// A header is the start of a segment.
-type header struct {
-	bell bell
-
-	// unrung is set once some PE may write to the segment without ringing its bell.
-	unrung atomic.Uint32
-}
-
-func (w *window) header() *header { return (*header)(w.base) }
-
-func (w *window) bell() *bell { return &w.header().bell }
 
 // take finds the first room for size bytes, and zeroes them. It returns nil if there is none.
 func (h *heap) take(size int) (*segment, extent) {
@@ -98,16 +82,20 @@ func (pe *PE) grow(size int) error {
 	h := &pe.heap
 	size = max(grain+size, min(max(h.size, minSegment), maxSegment))
 	s := &segment{free: []extent{{grain, size - grain}}, used: grain, windows: make([]atomic.Pointer[window], pe.size)}
-	var key []byte
+	var address segmentAddress
 	region, err := pe.worker.Alloc(size, weft.RemoteAll)
 	if err == nil {
-		s.region, s.memory, key = region, region.Bytes(), region.Key()
+		s.region, s.memory = region, region.Bytes()
+		address = segmentAddress{memory.Locate(s.memory), region.Key()}
 		own := &window{base: unsafe.Pointer(&s.memory[0])}
 		own.bell().Store(bellQuiet)
 		s.windows[pe.rank].Store(own)
 	}
 	if err = pe.world.agree(call{op: opGrow}, err); err == nil {
-		s.keys, err = pe.world.gatherParts(call{op: opGrow}, key)
+		s.addresses, err = pe.world.gatherParts(call{op: opGrow}, address.encode())
+	}
+	if err == nil {
+		err = pe.shareWithDevices(s)
 	}
 	if err != nil {
 		s.close()
@@ -127,53 +115,30 @@ func (h *heap) shrink(s *segment) {
 	}
 }
 
-// close fails only where the worker has closed all of this already.
+// close may be called again.
 func (s *segment) close() {
 	s.opening.Lock()
 	defer s.opening.Unlock()
+	if s.region == nil {
+		return
+	}
 	for rank := range s.windows {
-		if w := s.windows[rank].Load(); w != nil && w.remote != nil {
-			_ = w.remote.Close()
+		if w := s.windows[rank].Load(); w != nil {
+			w.close()
 		}
 	}
-	if s.region != nil {
-		_ = s.region.Close()
-		s.region = nil
-	}
+	_ = s.region.Close() // It fails only if the worker has closed it already.
+	s.region = nil
 }
 
-// open returns the window on a rank's copy of s.
-func (pe *PE) open(s *segment, rank int) (*window, error) {
-	if w := s.windows[rank].Load(); w != nil {
-		return w, nil
+// closeHeap unmaps the other PEs' segments once the job is over.
+func (pe *PE) closeHeap() {
+	if pe.world == nil {
+		return
 	}
-	ep, err := pe.dial(rank)
-	if err != nil {
-		return nil, err
+	pe.world.mu.Lock()
+	defer pe.world.mu.Unlock()
+	for _, s := range pe.heap.segments {
+		s.close()
 	}
-	remote, err := ep.Open(pe.ctx, s.keys[rank])
-	if err != nil {
-		return nil, err
-	}
-	w := &window{remote: remote, ep: ep}
-	if memory, ok := remote.Bytes(); ok && len(memory) == len(s.memory) {
-		w.base = unsafe.Pointer(&memory[0])
-	} else if pe.waiter.allMapped {
-		// The owner would count on a ring, which operations that travel as messages do not give.
-		if err := remote.Put(pe.ctx, int(unsafe.Offsetof(header{}.unrung)), bytesOf([]uint32{1})); err != nil {
-			return nil, err
-		}
-		ep.Fence()
-		ep.StartActive(activeRecheck, nil, weft.Bytes(nil))
-	}
-	s.opening.Lock()
-	defer s.opening.Unlock()
-	if s.region == nil {
-		_ = remote.Close()
-		return nil, errFreed
-	}
-	if !s.windows[rank].CompareAndSwap(nil, w) {
-		_ = remote.Close() // Another goroutine was faster.
-	}
-	return s.windows[rank].Load(), nil
 }

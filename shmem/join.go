@@ -78,8 +78,11 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 	rank, size := launcher.Place()
 	pe := &PE{rank: rank, size: size, launcher: launcher, exit: exit, peers: make([]peer, size)}
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
+	useDevice, badSetting := deviceAtomicsAllowed()
 	for _, step := range []func() error{
-		func() error { return launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), []byte(place)) },
+		func() error {
+			return cmp.Or(badSetting, launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), []byte(place)))
+		},
 		pe.publishPlan,
 		func() error { return pe.listen(cfg) },
 		pe.greetParent,
@@ -95,6 +98,9 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 	}
 	if err == nil {
 		err = pe.surveyHost(cores)
+	}
+	if err == nil {
+		err = pe.chooseAtomics(useDevice)
 	}
 	if err != nil {
 		pe.fail(pe.rank, err.Error())

@@ -28,6 +28,8 @@ type PE struct {
 	waiter      waiter
 	outstanding outstanding
 
+	deviceAtomics bool // see device.go
+
 	world, host *Team
 	lastTeam    atomic.Uint32
 	heap        heap // guarded by world.mu
@@ -88,11 +90,13 @@ func (pe *PE) Close() error {
 func (pe *PE) release() {
 	pe.closed.Store(true)
 	pe.cancel(errClosed)
+	pe.waiter.wakeAll() // while their bells are still mapped
 	pe.launcher.Close()
 	if pe.worker != nil {
 		// Either every PE has had all it was sent, or the job has failed anyway.
 		_ = pe.worker.Close()
 	}
+	pe.closeHeap()
 	pe.background.Wait()
 }
 

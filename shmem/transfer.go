@@ -116,5 +116,13 @@ func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op w
 		w.ep.Fence()
 	}
 	cpu.StoreFence()
-	return Update(sig.In(a.c), rank, j, op, v)
+	if err := Update(sig.In(a.c), rank, j, op, v); err != nil {
+		return err
+	}
+	if w.base == nil && sig.a.onDevice {
+		// A device's atomic wakes nobody, and somebody is likely to be waiting for this one.
+		w.ep.Fence()
+		a.a.pe.sendWake(rank)
+	}
+	return nil
 }

@@ -44,10 +44,8 @@ const (
 	slowYield   = time.Millisecond
 	noYieldTime = 100 * time.Millisecond
 
-	// firstSleep makes up for a ring that was missed; see bell. longSleep bounds the
-	// wait for a bell whose mapping has been taken away, and which nobody can ring.
+	// firstSleep makes up for a ring that was missed; see bell.
 	firstSleep = time.Millisecond
-	longSleep  = time.Second
 
 	// Region.Wait does not park in a wait shorter than this, as a rule.
 	shortWait = 50 * time.Microsecond
@@ -56,6 +54,10 @@ const (
 	// job of several hosts. After that the worker serves them in the background.
 	serveTime = 20 * time.Millisecond
 )
+
+// longSleep bounds the wait for a bell whose mapping has been taken away, and which
+// nobody can ring any more. Tests lengthen it.
+var longSleep = time.Second
 
 var epoch = time.Now()
 
@@ -74,13 +76,14 @@ func (pe *PE) surveyHost(cores []uint64) error {
 	if pe.host.Size() < pe.size {
 		return nil
 	}
+	w := &pe.waiter
+	w.allMapped, w.inProcess = true, cores == nil
 	err := Reduce(pe.world, cores, BitOr)
 	n := 0
 	for _, word := range cores {
 		n += bits.OnesCount64(word)
 	}
-	w := &pe.waiter
-	w.allMapped, w.oversubscribed, w.inProcess = true, n > 0 && n < pe.size, cores == nil
+	w.oversubscribed = n > 0 && n < pe.size
 	return err
 }
 
@@ -197,8 +200,7 @@ func (w *waiter) wakeAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, b := range w.sleeping {
-		b.And(^uint32(wantsFutex))
-		b.wake()
+		b.ringSleepers()
 	}
 }
 

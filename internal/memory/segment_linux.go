@@ -43,6 +43,7 @@ func NewSegment(size int) (*Segment, error) {
 	}
 	s.Data = s.span[page : page+size : page+size]
 	liveWord(s.span).Store(1)
+	descriptors.Store(Address(s.Data), fd)
 	return s, nil
 }
 
@@ -67,6 +68,7 @@ func newFile(size int) (int, error) {
 // Release revokes every view and frees the memory, without waiting for anyone.
 // Data is garbage from then on, and one day part of another segment.
 func (s *Segment) Release() {
+	descriptors.Delete(Address(s.Data))
 	liveWord(s.span).Store(0)
 	detached := blank(s.span)
 	if s.FD >= 0 {

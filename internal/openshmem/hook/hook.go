@@ -22,6 +22,10 @@ type Job interface {
 	// Context ends with the job, and its cause says why.
 	Context() context.Context
 
+	// DeviceAtomics reports whether atomics that change a word of 8 bytes must be left
+	// to package shmem, even on mapped memory and on this PE's own.
+	DeviceAtomics() bool
+
 	// Fail ends the job. The error of every PE then ends with why.
 	Fail(why string)
 
