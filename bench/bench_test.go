@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -99,6 +100,25 @@ func TestPeerIsTheBestOverAllPairs(t *testing.T) {
 		scripted("steady", 10, 10, 20, 20, 20),
 	}}
 	wantText(t, show(t, r, 5), `steady +\| +0.50 `)
+}
+
+func TestPageKeepsItsProse(t *testing.T) {
+	dir := t.TempDir()
+	page, saved := filepath.Join(dir, "page.md"), filepath.Join(dir, "run.json")
+	rec := record{Host: "host", Pairs: 1, Rows: []result{
+		{Name: "new", Group: "group", Peer: "peer", Unit: rate, Curve: "curve", Size: 8, Pairs: []pair{{6, 3, near}}},
+	}}
+	if err := errors.Join(rec.save(saved), os.WriteFile(page, []byte("prose\n"+figuresMark+"outdated"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := bench(t, "-load", saved, "-page", page); err != nil {
+		t.Fatal(err)
+	}
+	text, _ := os.ReadFile(page)
+	wantText(t, string(text), `(?s)^prose\n<!--[^\n]*\n\nhost.*\| new \| 6.00 /s \| 3.00 /s \| peer \| 2.00 \| \| 2.00 \| \|.*sizes.svg\)\n$`)
+	if _, err := bench(t, "-load", saved, "-page", saved); err == nil {
+		t.Error("a file without the mark was accepted")
+	}
 }
 
 func TestParsePerftest(t *testing.T) {

@@ -166,6 +166,7 @@ func (u *user) run(l load, stop *atomic.Bool) {
 		if l.PerSecond > 0 {
 			// A sleep this short would last a millisecond, and turn the calls into bursts.
 			for time.Since(start) < time.Second*time.Duration(calls)/time.Duration(l.PerSecond) {
+				continue
 			}
 		}
 		before := time.Now()

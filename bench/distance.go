@@ -52,6 +52,7 @@ func (l *lab) probe() (distance, error) {
 				start := time.Now()
 				for range trips {
 					for line.turn.Load() != turn && !failed.Load() {
+						continue
 					}
 					line.turn.Store(turn + 1)
 					turn += 2

@@ -33,6 +33,7 @@ type options struct {
 	list       bool
 	load       []string
 	json, plot string
+	page       string
 	profile    string
 }
 
@@ -77,6 +78,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	f.BoolVar(&o.list, "list", false, "list the rows and exit")
 	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")
 	f.StringVar(&o.plot, "plot", "", "also draw the table in this SVG `file`")
+	f.StringVar(&o.page, "page", "", "also replace the tables in this Markdown `file`, and sizes.svg beside it")
 	f.Func("load", "measure nothing, but show these JSON `files`; a later row replaces its namesake", func(text string) error {
 		o.load = append(o.load, config.ParseList(text)...)
 		return nil
@@ -121,6 +123,11 @@ func (o options) excludes(name string) bool {
 var errNoRows = errors.New("no row is selected; -list shows their names")
 
 func (o options) run(ctx context.Context, out io.Writer) error {
+	if o.page != "" {
+		if _, err := pageProse(o.page); err != nil {
+			return err
+		}
+	}
 	if o.load != nil {
 		return o.show(out)
 	}
@@ -149,8 +156,9 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	t := newTable(out, rec)
 	var failures []error
 	for _, r := range rows {
-		before := readTicks()
+		start, before := time.Now(), readTicks()
 		result, err := l.measure(ctx, r, o.pairs)
+		result.Seconds = time.Since(start).Seconds()
 		result.Stolen = stolenSince(before)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -175,11 +183,7 @@ func (o options) show(out io.Writer) error {
 	if rec.Rows = slices.DeleteFunc(rec.Rows, func(r result) bool { return o.excludes(r.Name) }); len(rec.Rows) == 0 {
 		return errNoRows
 	}
-	t := newTable(out, rec)
-	for _, r := range rec.Rows {
-		t.add(r)
-	}
-	t.finish()
+	rec.print(out)
 	return o.save(rec)
 }
 
@@ -189,6 +193,9 @@ func (o options) save(rec record) (err error) {
 	}
 	if o.plot != "" {
 		err = errors.Join(err, rec.plot(o.plot))
+	}
+	if o.page != "" {
+		err = errors.Join(err, rec.writePage(o.page))
 	}
 	return err
 }

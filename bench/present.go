@@ -50,6 +50,14 @@ func newTable(w io.Writer, rec record) *table {
 	return &table{w: w, pairs: rec.Pairs}
 }
 
+func (rec record) print(w io.Writer) {
+	t := newTable(w, rec)
+	for _, r := range rec.Rows {
+		t.add(r)
+	}
+	t.finish()
+}
+
 func (t *table) add(r result) {
 	if r.Group != t.group {
 		t.finish()

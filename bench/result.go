@@ -69,8 +69,9 @@ type result struct {
 	Size   int     `json:"size,omitempty"`
 	Error  string  `json:"error,omitempty"`
 
-	Stolen float64 `json:"stolen"` // the share of processor time that a hypervisor took meanwhile
-	Pairs  []pair  `json:"pairs"`
+	Seconds float64 `json:"seconds"` // that it took to measure
+	Stolen  float64 `json:"stolen"`  // the share of processor time that a hypervisor took meanwhile
+	Pairs   []pair  `json:"pairs"`
 }
 
 func newResult(r row) result {

@@ -120,6 +120,9 @@ func (w work) row(target float64) row {
 		r.peers = []contender{mpiOneCopy.doing(mpi, 2, r.unit), mpiTwoCopies.doing(mpi, 2, r.unit)}
 	default: // UCX with posix alone would map its buffers, which it cannot do with a program's heap.
 		r.peers = []contender{mpiOneCopy.doing(mpi, 2, r.unit), mpiTwoCopies.doing(mpi, 2, r.unit), ucxSM.doing(w)}
+		if w.Size <= 100 { // These are copied through its ring either way.
+			r.peers = append(r.peers, ucxPosix.doing(w))
+		}
 	}
 	return r
 }

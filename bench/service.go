@@ -45,8 +45,6 @@ var (
 	byRate      = view{rate, func(o outcome, _ load) float64 { return o.PerSecond }}
 	byBandwidth = view{bandwidth, func(o outcome, l load) float64 { return o.PerSecond * float64(l.Size) }}
 	byP50       = view{nanos, func(o outcome, _ load) float64 { return o.P50Nanos }}
-	byP99       = view{nanos, func(o outcome, _ load) float64 { return o.P99Nanos }}
-	byServerCPU = view{coreShare, func(o outcome, _ load) float64 { return o.ServerCores }}
 )
 
 // A rivalry is a row in which weft runs one protocol, and plain TCP the same or another.
