@@ -2,22 +2,26 @@ package weft
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
-	"syscall"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"time"
+	"weak"
 )
 
 // Conn returns the endpoint's byte stream, which travels beside its messages and
-// has a window of its own. Closing it closes e. It also has a CloseWrite method.
+// has a window of its own. Closing it closes e. Its addresses and errors are those
+// of a [net.TCPConn], and so are its methods CloseWrite, SetLinger, SetNoDelay,
+// SetKeepAlive and the like.
 func (e *Endpoint) Conn() net.Conn { return &e.conn }
 
 // ListenConn is [Worker.Listen] for code that wants a [net.Listener].
 func (w *Worker) ListenConn(addr string) (net.Listener, error) {
 	l, err := w.Listen(addr)
 	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+		return nil, setupError("listen", err)
 	}
 	return connListener{l}, nil
 }
@@ -26,55 +30,82 @@ func (w *Worker) ListenConn(addr string) (net.Listener, error) {
 func (w *Worker) DialConn(ctx context.Context, addr string) (net.Conn, error) {
 	e, err := w.Dial(ctx, addr)
 	if err != nil {
-		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+		return nil, setupError("dial", err)
 	}
 	return e.Conn(), nil
 }
 
 // EndpointOf returns the endpoint behind the LocalAddr or RemoteAddr of an
-// [Endpoint.Conn], which is all that an HTTP or gRPC handler sees. For any other
-// address it returns nil. These addresses print as host:port.
+// [Endpoint.Conn], which is all that an HTTP or gRPC handler sees. These are
+// [*net.TCPAddr]s. For any other address, also a copy of one, it returns nil.
 func EndpointOf(a net.Addr) *Endpoint {
-	if a, ok := a.(*connAddr); ok && a != nil {
-		return a.e
+	addr, _ := a.(*net.TCPAddr)
+	published.RLock()
+	defer published.RUnlock()
+	return published.owners[weak.Make(addr)].Value()
+}
+
+// published leads from the addresses that streams have given out to their
+// endpoints. An address lies within its endpoint, and so keeps it alive; this
+// table keeps neither.
+var published = struct {
+	sync.RWMutex
+	owners map[weak.Pointer[net.TCPAddr]]weak.Pointer[Endpoint]
+}{owners: make(map[weak.Pointer[net.TCPAddr]]weak.Pointer[Endpoint])}
+
+func (c *conn) publish() {
+	keys := [...]weak.Pointer[net.TCPAddr]{weak.Make(&c.local), weak.Make(&c.remote)}
+	published.Lock()
+	defer published.Unlock()
+	for _, key := range keys {
+		published.owners[key] = weak.Make(c.e)
 	}
-	return nil
+	runtime.AddCleanup(c.e, unpublish, keys)
 }
 
-const network = "weft"
-
-type connAddr struct {
-	net.Addr
-	e *Endpoint
+func unpublish(keys [2]weak.Pointer[net.TCPAddr]) {
+	published.Lock()
+	defer published.Unlock()
+	for _, key := range keys {
+		delete(published.owners, key)
+	}
 }
-
-func (*connAddr) Network() string { return network }
 
 type connListener struct{ *Listener }
 
 func (l connListener) Accept() (net.Conn, error) {
 	e, err := l.Listener.Accept(context.Background())
 	if err != nil {
-		return nil, &net.OpError{Op: "accept", Net: network, Addr: l.Addr(), Err: err}
+		return nil, &net.OpError{Op: "accept", Net: network, Addr: l.Addr(), Err: netCause("accept", err)}
 	}
 	return e.Conn(), nil
 }
 
 type conn struct {
 	e             *Endpoint
-	local, remote connAddr
+	local, remote net.TCPAddr // of the connection that carried the handshake
+	publishing    sync.Once
+	abortOnClose  atomic.Bool
 }
 
 func newConn(e *Endpoint) conn {
 	peer := e.e.Peer()
-	return conn{e, connAddr{peer.Local, e}, connAddr{peer.Remote, e}}
+	return conn{e: e, local: tcpAddr(peer.Local), remote: tcpAddr(peer.Remote)}
+}
+
+// tcpAddr is empty for a connection that reached [Worker.Upgrade] by other means than TCP.
+func tcpAddr(a net.Addr) net.TCPAddr {
+	if a, ok := a.(*net.TCPAddr); ok && a != nil {
+		return *a
+	}
+	return net.TCPAddr{}
 }
 
 func (c *conn) wrap(op string, err error) error {
-	if err == nil || err == io.EOF { //nolint:errorlint // only the end of the stream stays bare
+	if err == nil || err == io.EOF && op == "read" { //nolint:errorlint // only the end of the stream stays bare
 		return err
 	}
-	return &net.OpError{Op: op, Net: network, Source: &c.local, Addr: &c.remote, Err: err}
+	return &net.OpError{Op: op, Net: network, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: netCause(op, err)}
 }
 
 func (c *conn) Read(b []byte) (int, error) {
@@ -84,16 +115,28 @@ func (c *conn) Read(b []byte) (int, error) {
 
 func (c *conn) Write(b []byte) (int, error) {
 	n, err := c.e.e.Write(b)
-	if err != nil && errors.Is(err, io.EOF) {
-		err = syscall.EPIPE // Callers take io.EOF for success.
-	}
 	return n, c.wrap("write", err)
 }
 
-func (c *conn) Close() error         { return c.wrap("close", c.e.Close()) }
-func (c *conn) CloseWrite() error    { return c.wrap("close", c.e.e.CloseWrite()) }
-func (c *conn) LocalAddr() net.Addr  { return &c.local }
-func (c *conn) RemoteAddr() net.Addr { return &c.remote }
+func (c *conn) Close() error {
+	if c.abortOnClose.Load() && c.e.Err() == nil {
+		c.e.Abort()
+		return nil
+	}
+	return c.wrap("close", c.e.Close())
+}
+
+func (c *conn) CloseWrite() error { return c.wrap("close", c.e.e.CloseWrite()) }
+
+func (c *conn) LocalAddr() net.Addr {
+	c.publishing.Do(c.publish)
+	return &c.local
+}
+
+func (c *conn) RemoteAddr() net.Addr {
+	c.publishing.Do(c.publish)
+	return &c.remote
+}
 
 func (c *conn) SetDeadline(t time.Time) error {
 	return c.wrap("set", c.e.e.SetDeadline(t, true, true))
@@ -105,4 +148,21 @@ func (c *conn) SetReadDeadline(t time.Time) error {
 
 func (c *conn) SetWriteDeadline(t time.Time) error {
 	return c.wrap("set", c.e.e.SetDeadline(t, false, true))
+}
+
+// Servers and clients look for these methods of a TCP connection. A stream needs
+// none of them: it never delays a write, its endpoint has keepalives, and its
+// window sizes itself.
+
+func (c *conn) SetNoDelay(bool) error                        { return nil }
+func (c *conn) SetKeepAlive(bool) error                      { return nil }
+func (c *conn) SetKeepAlivePeriod(time.Duration) error       { return nil }
+func (c *conn) SetKeepAliveConfig(net.KeepAliveConfig) error { return nil }
+func (c *conn) SetReadBuffer(int) error                      { return nil }
+func (c *conn) SetWriteBuffer(int) error                     { return nil }
+
+// SetLinger with zero makes Close abort the endpoint. Other values restore the default.
+func (c *conn) SetLinger(seconds int) error {
+	c.abortOnClose.Store(seconds == 0)
+	return nil
 }

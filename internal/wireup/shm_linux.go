@@ -1,6 +1,7 @@
 package wireup
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -124,21 +125,27 @@ func (abstractSocket) place() string {
 
 func (abstractSocket) close() {}
 
-// bootID names this boot of this host, or is "" without /proc.
-func bootID() string {
-	if id := knownBootID.Load(); id != nil {
-		return *id
-	}
-	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return "" // Descriptors may be short just now, so this is not remembered.
-	}
-	id := strings.TrimSpace(string(text))
-	knownBootID.Store(&id)
-	return id
-}
+var (
+	bootID      = kernelSetting("random/boot_id") // names this boot of this host
+	overflowUID = kernelSetting("overflowuid")
+)
 
-var knownBootID atomic.Pointer[string]
+// kernelSetting returns a function that reads a setting once, or gives "" without /proc.
+func kernelSetting(name string) func() string {
+	var known atomic.Pointer[string]
+	return func() string {
+		if value := known.Load(); value != nil {
+			return *value
+		}
+		text, err := os.ReadFile("/proc/sys/kernel/" + name)
+		if err != nil {
+			return "" // Descriptors may be short just now, so this is not remembered.
+		}
+		value := strings.TrimSpace(string(text))
+		known.Store(&value)
+		return value
+	}
+}
 
 // hostMark lets the listener tell a peer on another host from one that it should
 // have reached. It tells nobody else anything.
@@ -254,11 +261,7 @@ func (h *handshake) checkUser(conn *net.UnixConn) (same bool, err error) {
 // mayBeUnmapped reports whether uid could stand for any user that this user
 // namespace cannot name. The kernel shows all of those as one.
 func mayBeUnmapped(uid uint32) bool {
-	overflow := "65534"
-	if b, err := os.ReadFile("/proc/sys/kernel/overflowuid"); err == nil {
-		overflow = strings.TrimSpace(string(b))
-	}
-	if strconv.FormatUint(uint64(uid), 10) != overflow {
+	if strconv.FormatUint(uint64(uid), 10) != cmp.Or(overflowUID(), "65534") {
 		return false
 	}
 	mapping, _ := os.ReadFile("/proc/self/uid_map")
