@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"runtime"
 	"testing"
 
 	"github.com/weft-hpc/weft"
@@ -44,6 +45,8 @@ func TestListenConn(t *testing.T) {
 	})
 }
 
+var global net.TCPAddr
+
 func TestAddresses(t *testing.T) {
 	testbed.ForEachTransport(t, func(t *testing.T, tr testbed.Transport) {
 		a, b := pair(t, tr)
@@ -52,6 +55,10 @@ func TestAddresses(t *testing.T) {
 				if _, err := netip.ParseAddrPort(addr.String()); err != nil || addr.Network() == "" {
 					t.Errorf("address %q of network %q: %v", addr, addr.Network(), err)
 				}
+				if tcp, ok := addr.(*net.TCPAddr); !ok || !tcp.IP.IsLoopback() {
+					t.Errorf("the address is %#v", addr)
+				}
+				runtime.GC()
 				if got := weft.EndpointOf(addr); got != e.E {
 					t.Errorf("the endpoint of %v is %p, want %p", addr, got, e.E)
 				}
@@ -61,7 +68,7 @@ func TestAddresses(t *testing.T) {
 			t.Errorf("one side is %v to %v, the other %v to %v", a.LocalAddr(), a.RemoteAddr(), b.LocalAddr(), b.RemoteAddr())
 		}
 		lookalike := net.TCPAddrFromAddrPort(netip.MustParseAddrPort(a.RemoteAddr().String()))
-		for _, addr := range []net.Addr{nil, lookalike, listen(t, tr).Addr()} {
+		for _, addr := range []net.Addr{nil, (*net.TCPAddr)(nil), &global, lookalike, listen(t, tr).Addr()} {
 			if e := weft.EndpointOf(addr); e != nil {
 				t.Errorf("%#v has an endpoint", addr)
 			}

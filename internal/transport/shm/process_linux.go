@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"unsafe" // for the arguments of raw system calls
 
 	"golang.org/x/sys/unix"
@@ -58,16 +59,26 @@ func (p process) halted() (bool, error) {
 	return true, nil
 }
 
-// watchable says why halted cannot be relied on.
+// ownProc is set once /proc has been seen to belong to this PID namespace.
+var ownProc atomic.Bool
+
+// watchable says why halted cannot be relied on. It runs for each new link, and so reads little.
 func (p process) watchable() error {
-	status, err := os.ReadFile("/proc/self/status")
+	if !ownProc.Load() {
+		status, err := os.ReadFile("/proc/self/status")
+		if err != nil {
+			return err
+		}
+		// NSpid has one number for each namespace from that of /proc down to ours.
+		if !bytes.Contains(status, fmt.Appendf(nil, "\nNSpid:\t%d\n", os.Getpid())) {
+			return errors.New("/proc belongs to another PID namespace")
+		}
+		ownProc.Store(true)
+	}
+	path := fmt.Sprintf("/proc/%d/task/%[1]d/stat", p)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	// NSpid has one number for each namespace from that of /proc down to ours.
-	if !bytes.Contains(status, fmt.Appendf(nil, "\nNSpid:\t%d\n", os.Getpid())) {
-		return errors.New("/proc belongs to another PID namespace")
-	}
-	_, err = p.halted()
-	return err
+	return unix.Close(fd)
 }
