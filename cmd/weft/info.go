@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"os"
 	"slices"
@@ -25,10 +24,11 @@ type infoOptions struct {
 	transports, protocol                 *namesFlag
 	operations, layouts, memory, opFlags *namesFlag
 	json                                 bool
+	check                                checkOptions
 }
 
 func newInfoCommand() *cobra.Command {
-	o := infoOptions{
+	o := &infoOptions{
 		transports: transportsFlag(),
 		protocol:   protocolFlag(),
 		operations: someOf("send", "active", "put", "get"),
@@ -45,14 +45,21 @@ fix that, and shows the settings in force.
 For each usable transport it shows which protocol carries each range of sizes,
 and the estimated cost that the choice rests on. The table covers contiguous heap
 memory without flags unless you ask for other cases; JSON covers every case
-unless you ask for fewer.`,
+unless you ask for fewer.
+
+With --check it tests instead: the connection, every operation with verified data,
+fence order, cancellation and the rate. Alone, it tries each usable transport on
+this host. To span two hosts, run --listen on one and --connect on the other, with
+the same WEFT_SECRET or WEFT_SECRET_FILE on both.`,
 		Example: `  weft info
   weft info --transport shm --operation send --layout strided,vector
   weft info --memory shared --flags none,more
-  weft info --json`,
+  weft info --json
+  WEFT_SECRET_FILE=key weft info --check --listen :7000         on one host
+  WEFT_SECRET_FILE=key weft info --check --connect first:7000   on the other`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd.OutOrStdout()) },
+		RunE:              o.run,
 	}
 	o.transports.addTo(cmd, "transport", "show these transports")
 	o.operations.addTo(cmd, "operation", "show these operations")
@@ -61,6 +68,7 @@ unless you ask for fewer.`,
 	o.opFlags.addTo(cmd, "flags", "show operations with these flags")
 	o.protocol.addTo(cmd, "protocol", "prefer this protocol, as "+config.EnvProtocol+" does")
 	cmd.Flags().BoolVar(&o.json, "json", false, "print JSON")
+	o.check.addTo(cmd)
 	return cmd
 }
 
@@ -76,11 +84,18 @@ func hostInfo(transports []string) (weft.Info, error) {
 	return info, nil
 }
 
-func (o infoOptions) run(out io.Writer) error {
+func (o *infoOptions) run(cmd *cobra.Command, _ []string) error {
+	out := cmd.OutOrStdout()
+	if err := o.check.validate(cmd); err != nil {
+		return err
+	}
 	if name := o.protocol.String(); name != "" {
 		if err := os.Setenv(config.EnvProtocol, name); err != nil {
 			return err
 		}
+	}
+	if o.check.on {
+		return o.check.run(cmd.Context(), out, o.transports.chosen, o.json)
 	}
 	info, err := hostInfo(nil)
 	if err != nil {
@@ -97,7 +112,7 @@ func (o infoOptions) run(out io.Writer) error {
 	return printInfo(out, o.filter(info))
 }
 
-func (o infoOptions) filter(info weft.Info) weft.Info {
+func (o *infoOptions) filter(info weft.Info) weft.Info {
 	info.Transports = slices.DeleteFunc(info.Transports, func(t weft.TransportInfo) bool { return !o.transports.allows(t.Name) })
 	for i := range info.Transports {
 		t := &info.Transports[i]
@@ -116,9 +131,7 @@ func printInfo(out io.Writer, info weft.Info) error {
 		printTransport(w, t)
 	}
 	fmt.Fprintln(w, "\nSettings")
-	for _, name := range slices.Sorted(maps.Keys(info.Settings)) {
-		fmt.Fprintf(w, "  %s\t%s\n", name, info.Settings[name])
-	}
+	printSorted(w, info.Settings)
 	for _, t := range info.Transports {
 		if len(t.Protocols) > 0 {
 			printProtocols(w, t)

@@ -52,7 +52,12 @@ func (n *Node) Ports() ([]transport.Port, error) {
 	if n.excluded(nameRC) != nil && n.excluded(nameMLX5) != nil {
 		return nil, fmt.Errorf("rc is %w", n.excluded(nameRC))
 	}
-	found, err := findPorts(n.settings)
+	return Ports(n.settings)
+}
+
+// Ports is [Node.Ports] whatever the transports.
+func Ports(s config.Settings) ([]transport.Port, error) {
+	found, err := findPorts(s)
 	var ports []transport.Port
 	for _, p := range found {
 		ports = append(ports, p.Port)
