@@ -18,7 +18,7 @@ import (
 // Its gets and fetches, and the owner's view after each fence, must agree with that.
 var _ = addOperation("access", 4, func(d *draft) {
 	l, from, to := d.direction()
-	size, phases := 64+drawSize(d.Rand), 1+d.IntN(4)
+	size, phases := 64+pick(d.Rand, drawSize(d.Rand), drawSize(d.Rand), d.IntN(2<<20)), 1+d.IntN(4)
 	d.on(to, func(a *actor) {
 		region := a.region(size, weft.RemoteAll)
 		a.say(l, region.Key())
@@ -35,13 +35,14 @@ var _ = addOperation("access", 4, func(d *draft) {
 		}
 	})
 	d.on(from, func(a *actor) {
-		m := &memoryModel{a, l, a.open(l), make([]byte, size)}
+		m := &memoryModel{actor: a, link: l, remote: a.open(l), memory: make([]byte, size)}
 		for range phases {
 			for range 1 + a.IntN(5) {
 				pick(a.Rand, m.puts, m.puts, m.gets, m.gets, m.atomics, m.atomics, m.refusal)()
 			}
 			a.endpoints[l].Fence()
 			a.say(l, checksum(m.memory))
+			m.finishPuts()
 			if _, ok := a.hear(l); !ok {
 				return
 			}
@@ -56,6 +57,10 @@ type memoryModel struct {
 	link   link
 	remote *weft.Remote
 	memory []byte
+
+	// Puts are left unfinished, so that only a fence keeps what follows behind them.
+	started []weft.Request
+	sources []*buffer
 }
 
 // span draws a range within [from, to).
@@ -74,8 +79,6 @@ func (m *memoryModel) trusted() bool {
 // puts starts several, which may overlap only across a fence.
 func (m *memoryModel) puts() {
 	e := m.endpoints[m.link]
-	var reqs []weft.Request
-	var bufs []*buffer
 	for range 1 + m.IntN(2) {
 		e.Fence()
 		count := 1 + m.IntN(5)
@@ -88,14 +91,18 @@ func (m *memoryModel) puts() {
 				testbed.Poison(data)
 			} else {
 				buf := m.source(data)
-				reqs, bufs = append(reqs, m.remote.StartPut(off, buf.Buffer, m.flags())), append(bufs, buf)
+				m.started, m.sources = append(m.started, m.remote.StartPut(off, buf.Buffer, m.flags())), append(m.sources, buf)
 			}
 		}
 	}
-	err := weft.WaitAll(m.ctx, reqs...)
-	for _, buf := range bufs {
+}
+
+func (m *memoryModel) finishPuts() {
+	err := weft.WaitAll(m.ctx, m.started...)
+	for _, buf := range m.sources {
 		buf.release()
 	}
+	m.started, m.sources = nil, nil
 	m.must(m.link, err)
 }
 
