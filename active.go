@@ -3,7 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
 )
 
 // Handle has h called for each active message with this id, in place of any
@@ -19,17 +20,28 @@ import (
 // which cannot return before the handler does. Messages behind a blocked handler
 // are buffered, so handlers may send to each other; but one that waits for a
 // [Sync] message, or for more than the peer's MaxBuffered, waits for the peer's handler.
-func (w *Worker) Handle(id uint16, h func(*Message)) {
+func (w *Worker) Handle(id uint16, h func(*Message)) { w.w.Messages.Handle(id, handler(h), false) }
+
+// HandleInline is [Worker.Handle] for a function that never blocks. It runs on
+// whichever goroutine is polling, straight from the transport's buffer, which
+// makes it the fastest way to receive. Until it returns, nothing else arrives on
+// the endpoints of its shard.
+//
+// It may use [Message.Keep] and [Message.Fail], and make any call whose name
+// begins with Start. Its [Message.Recv] gives an error instead of waiting for
+// data that is still on its way.
+func (w *Worker) HandleInline(id uint16, h func(*Message)) { w.w.Messages.Handle(id, handler(h), true) }
+
+func handler(h func(*Message)) msg.Handler {
 	if h == nil {
-		w.w.Handle(id, nil)
-		return
+		return nil
 	}
-	w.w.Handle(id, func(c engine.Claimed, id uint16, size int, header []byte) {
-		from := public(c.From())
+	return func(peer *progress.Peer, id uint16, size int, header []byte) {
+		from := peer.Public.(*Endpoint)
 		m := &from.message
-		m.Status, m.Header, m.c = Status{Tag(id), size, from}, header, c
+		m.Status, m.Header = Status{Tag(id), size, from}, header
 		h(m)
-	})
+	}
 }
 
 // SendActive sends a message to the peer's handler for id. The header is at most 4 KiB.

@@ -6,7 +6,7 @@ import (
 	"unsafe" // the engine stores a fetched value as bytes
 
 	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/progress"
 )
 
 // An Op is what an atomic does to a word. Atomics work on aligned integers of 1,
@@ -56,7 +56,7 @@ func CompareAndSwap[T Integer](ctx context.Context, r *Remote, off int, want, v 
 // StartFetch starts a [Fetch]. Unless old is nil, *old is weft's until the request ends.
 func StartFetch[T Integer](r *Remote, off int, op Op, v T, old *T) Request {
 	if op > Swap {
-		return Request{engine.Failed(unknownOp(op))}
+		return Request{progress.Failed(unknownOp(op))}
 	}
 	var into []byte
 	if old != nil {

@@ -109,12 +109,12 @@ func (c *conn) wrap(op string, err error) error {
 }
 
 func (c *conn) Read(b []byte) (int, error) {
-	n, err := c.e.e.Read(b)
+	n, err := c.e.e.Stream.Read(b)
 	return n, c.wrap("read", err)
 }
 
 func (c *conn) Write(b []byte) (int, error) {
-	n, err := c.e.e.Write(b)
+	n, err := c.e.e.Stream.Write(b)
 	return n, c.wrap("write", err)
 }
 
@@ -126,7 +126,7 @@ func (c *conn) Close() error {
 	return c.wrap("close", c.e.Close())
 }
 
-func (c *conn) CloseWrite() error { return c.wrap("close", c.e.e.CloseWrite()) }
+func (c *conn) CloseWrite() error { return c.wrap("close", c.e.e.Stream.CloseWrite()) }
 
 func (c *conn) LocalAddr() net.Addr {
 	c.publishing.Do(c.publish)
@@ -139,15 +139,15 @@ func (c *conn) RemoteAddr() net.Addr {
 }
 
 func (c *conn) SetDeadline(t time.Time) error {
-	return c.wrap("set", c.e.e.SetDeadline(t, true, true))
+	return c.wrap("set", c.e.e.Stream.SetDeadline(t, true, true))
 }
 
 func (c *conn) SetReadDeadline(t time.Time) error {
-	return c.wrap("set", c.e.e.SetDeadline(t, true, false))
+	return c.wrap("set", c.e.e.Stream.SetDeadline(t, true, false))
 }
 
 func (c *conn) SetWriteDeadline(t time.Time) error {
-	return c.wrap("set", c.e.e.SetDeadline(t, false, true))
+	return c.wrap("set", c.e.e.Stream.SetDeadline(t, false, true))
 }
 
 // Servers and clients look for these methods of a TCP connection. A stream needs

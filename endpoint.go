@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/progress"
 )
 
 // An Endpoint is a connection to one other [Worker], which may be in the same process.
@@ -19,7 +20,7 @@ type Endpoint struct {
 
 func newEndpoint(inner *engine.Endpoint) *Endpoint {
 	e := &Endpoint{e: inner}
-	e.conn = newConn(e)
+	e.conn, inner.Current = newConn(e), &e.message.c
 	return e
 }
 
@@ -27,7 +28,14 @@ func public(e *engine.Endpoint) *Endpoint {
 	if e == nil {
 		return nil
 	}
-	return e.Public.(*Endpoint)
+	return e.Public().(*Endpoint)
+}
+
+func publicPeer(p *progress.Peer) *Endpoint {
+	if p == nil {
+		return nil
+	}
+	return p.Public.(*Endpoint)
 }
 
 // Transport returns "shm", "tcp", "rc" or "mlx5".
@@ -56,12 +64,12 @@ func (e *Endpoint) Err() error { return e.e.Err() }
 
 // Fence makes earlier puts and atomics take effect before later puts, atomics
 // and messages. It does not block, and does not promise that they succeed.
-func (e *Endpoint) Fence() { e.e.Fence() }
+func (e *Endpoint) Fence() { e.e.OneSided.Fence() }
 
 // Flush waits until earlier puts and atomics have taken effect and completed
 // sends have arrived. It never waits for a match. It returns the first error,
 // since the last Flush, of an operation that has no reply.
-func (e *Endpoint) Flush(ctx context.Context) error { return e.e.Flush(ctx) }
+func (e *Endpoint) Flush(ctx context.Context) error { return e.e.OneSided.Flush(ctx) }
 
 // Close cancels what is unfinished, drops what was not received, and delivers
 // the sends that returned nil. It never waits for the peer's application, and

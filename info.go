@@ -85,3 +85,10 @@ func (w *Worker) Stats() Stats {
 	counters, gauges := w.w.Stats()
 	return Stats{counters, gauges}
 }
+
+// Stats returns the endpoint's share of the worker's figures, under the same
+// names. Those that belong to no endpoint are left out.
+func (e *Endpoint) Stats() Stats {
+	counters, gauges := e.e.Stats()
+	return Stats{counters, gauges}
+}

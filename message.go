@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/msg"
 )
 
 // A Message has been claimed but not read. Read or discard it once.
@@ -15,7 +15,7 @@ type Message struct {
 	// returns; [Message.Keep] copies it.
 	Header []byte
 
-	c engine.Claimed
+	c msg.Claimed
 }
 
 // Recv reads the message and returns how many bytes it stored. A longer message
@@ -31,7 +31,7 @@ func (m *Message) StartRecv(buf Buffer) Request { return Request{m.c.StartRecv(b
 func (m *Message) Discard() { m.c.Discard() }
 
 // Keep returns, in a handler, a copy of the Message that outlives the handler
-// and must be read or discarded in its turn.
+// and must be read or discarded in its turn or, if it is a call, answered.
 func (m *Message) Keep() *Message {
 	m.c.Keep()
 	return &Message{Status: m.Status, Header: bytes.Clone(m.Header), c: m.c}

@@ -3,7 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/rma"
 )
 
 // Access says what peers may do to a [Region].
@@ -26,9 +27,9 @@ const (
 )
 
 // A Region is memory that peers may reach. The owner's code takes no part.
-type Region struct{ r *engine.Region }
+type Region struct{ r *region.Region }
 
-func region(r *engine.Region, err error) (*Region, error) {
+func publicRegion(r *region.Region, err error) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +40,7 @@ func region(r *engine.Region, err error) (*Region, error) {
 // speeds up messages sent from it. After Close its bytes are garbage, but
 // touching them does not fault.
 func (w *Worker) Alloc(size int, access Access) (*Region, error) {
-	return region(w.w.Alloc(size, engine.Access(access)))
+	return publicRegion(w.w.Regions.Alloc(size, region.Access(access)))
 }
 
 // Register exposes memory that the caller has, or part of another Region under
@@ -49,11 +50,11 @@ func (w *Worker) Alloc(size int, access Access) (*Region, error) {
 // A part of an Alloc region closes with that region. Registrations of other
 // memory are independent, even where they overlap.
 func (w *Worker) Register(b []byte, access Access) (*Region, error) {
-	return region(w.w.Register(b, engine.Access(access)))
+	return publicRegion(w.w.Regions.Register(b, region.Access(access)))
 }
 
 // Bytes returns the region's memory.
-func (r *Region) Bytes() []byte { return r.r.Bytes() }
+func (r *Region) Bytes() []byte { return r.r.Data }
 
 // Key returns what a peer passes to [Endpoint.Open]. It is unguessable; hand it over by any means.
 func (r *Region) Key() []byte { return r.r.Key() }
@@ -67,11 +68,11 @@ func (r *Region) Close() error { return r.r.Close() }
 func (r *Region) Wait(ctx context.Context, ok func() bool) error { return r.r.Wait(ctx, ok) }
 
 // A Remote is a peer's [Region].
-type Remote struct{ r *engine.Remote }
+type Remote struct{ r *rma.Remote }
 
 // Open opens the peer's region that has this key.
 func (e *Endpoint) Open(ctx context.Context, key []byte) (*Remote, error) {
-	r, err := e.e.Open(ctx, key)
+	r, err := e.e.OneSided.Open(ctx, key)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"unsafe" // so that WaitAll and WaitAny need not copy their requests
 
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/progress"
 )
 
 // A Flag qualifies an operation that does not block.
@@ -32,7 +32,7 @@ func combine(flags []Flag) choose.Flags {
 // A Request is an operation that has started. It advances whether or not anyone
 // waits; a dropped Request still runs and leaks nothing. It is a small value, and
 // the zero Request is an ended one.
-type Request struct{ r engine.Request }
+type Request struct{ r progress.Request }
 
 // Ready reports whether Wait would not block.
 func (r Request) Ready() bool { return r.r.Ready() }
@@ -47,18 +47,18 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 }
 
 // inner views reqs as what their one field holds.
-func inner(reqs []Request) []engine.Request {
-	return unsafe.Slice((*engine.Request)(unsafe.Pointer(unsafe.SliceData(reqs))), len(reqs))
+func inner(reqs []Request) []progress.Request {
+	return unsafe.Slice((*progress.Request)(unsafe.Pointer(unsafe.SliceData(reqs))), len(reqs))
 }
 
 // WaitAll ends every request, of any workers, and returns the first error. It
 // skips zero ones, and overwrites the others in reqs with the zero Request.
-func WaitAll(ctx context.Context, reqs ...Request) error { return engine.WaitAll(ctx, inner(reqs)) }
+func WaitAll(ctx context.Context, reqs ...Request) error { return progress.WaitAll(ctx, inner(reqs)) }
 
 // WaitAny ends one of the requests, of any workers, and overwrites it in reqs
 // with the zero Request. If ctx ends or all are zero, it returns -1 and an error,
 // and cancels none.
 func WaitAny(ctx context.Context, reqs ...Request) (int, Status, error) {
-	i, st, err := engine.WaitAny(ctx, inner(reqs))
+	i, st, err := progress.WaitAny(ctx, inner(reqs))
 	return i, status(st), err
 }

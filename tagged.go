@@ -3,7 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
 )
 
 // A Tag labels a message, so that a receive can choose it.
@@ -26,10 +27,10 @@ type Match struct {
 	From   *Endpoint // nil: any
 }
 
-func (m Match) inner() engine.Match {
-	inner := engine.Match{Tag: uint64(m.Tag), Ignore: uint64(m.Ignore)}
+func (m Match) inner() msg.Match {
+	inner := msg.Match{Tag: uint64(m.Tag), Ignore: uint64(m.Ignore)}
 	if m.From != nil {
-		inner.From = m.From.e
+		inner.From = &m.From.e.Messages
 	}
 	return inner
 }
@@ -41,7 +42,7 @@ type Status struct {
 	From *Endpoint // the peer
 }
 
-func status(s engine.Status) Status { return Status{Tag(s.Tag), s.Len, public(s.From)} }
+func status(s progress.Status) Status { return Status{Tag(s.Tag), s.Len, publicPeer(s.From)} }
 
 // Send sends a message.
 func (e *Endpoint) Send(ctx context.Context, tag Tag, data []byte) error {
@@ -51,16 +52,16 @@ func (e *Endpoint) Send(ctx context.Context, tag Tag, data []byte) error {
 // Recv receives the endpoint's next message with this tag, and returns how many
 // bytes it stored. A longer message fills buf and gives [ErrTruncated].
 func (e *Endpoint) Recv(ctx context.Context, tag Tag, buf []byte) (int, error) {
-	st, err := e.e.Worker().Recv(ctx, engine.Match{Tag: uint64(tag), From: e.e}, buf)
+	st, err := e.e.Recv(ctx, uint64(tag), buf)
 	if err != nil {
-		return engine.Stored(st, buf, err)
+		return msg.Stored(st, buf, err)
 	}
 	return st.Len, nil
 }
 
 // Recv receives the next message that matches.
 func (w *Worker) Recv(ctx context.Context, m Match, buf []byte) (Status, error) {
-	st, err := w.w.Recv(ctx, m.inner(), buf)
+	st, err := w.w.Messages.Recv(ctx, m.inner(), buf)
 	return status(st), err
 }
 
@@ -72,12 +73,12 @@ func (e *Endpoint) StartSend(tag Tag, data Buffer, flags ...Flag) Request {
 // StartRecv starts to receive the next message that matches. Receives are matched
 // in the order they were started.
 func (w *Worker) StartRecv(m Match, buf Buffer) Request {
-	return Request{w.w.StartRecv(m.inner(), buf.b)}
+	return Request{w.w.Messages.StartRecv(m.inner(), buf.b)}
 }
 
 // Claim takes the next message that matches without reading it, to learn its length first.
 func (w *Worker) Claim(ctx context.Context, m Match) (*Message, error) {
-	c, err := w.w.Claim(ctx, m.inner())
+	c, err := w.w.Messages.Claim(ctx, m.inner())
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +87,7 @@ func (w *Worker) Claim(ctx context.Context, m Match) (*Message, error) {
 
 // TryClaim is [Worker.Claim] for a message that has arrived already.
 func (w *Worker) TryClaim(m Match) (*Message, bool) {
-	c, ok := w.w.TryClaim(m.inner())
+	c, ok := w.w.Messages.TryClaim(m.inner())
 	if !ok {
 		return nil, false
 	}

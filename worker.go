@@ -7,15 +7,16 @@ import (
 	"github.com/weft-hpc/weft/internal/engine"
 )
 
-// A Worker owns endpoints, one tag space, handlers and regions. Use several to
-// spread load over cores.
+// A Worker owns endpoints, one tag space, handlers and regions. Its endpoints
+// are spread over [Config.Shards], which different cores can serve at once.
 type Worker struct{ w *engine.Worker }
 
 // NewWorker starts a worker. It fails if a setting is wrong, or if Transports
 // names only what cannot work here.
 func NewWorker(cfg Config) (*Worker, error) {
 	w, err := engine.NewWorker(cfg.settings(), engine.Hooks{
-		Wrap: func(e *engine.Endpoint) any { return newEndpoint(e) },
+		Wrap:    func(e *engine.Endpoint) any { return newEndpoint(e) },
+		Failure: func(text string) error { return &CallError{text} },
 		Admit: func(e *engine.Endpoint) error {
 			if cfg.Admit == nil {
 				return nil
@@ -47,6 +48,15 @@ func (w *Worker) Listen(addr string) (*Listener, error) {
 // Dial connects to host:port or to a [Listener.DialString].
 func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
 	e, err := w.w.Dial(ctx, addr)
+	return public(e), err
+}
+
+// Peer returns this worker's live endpoint to addr, and dials only if there is
+// none. Concurrent callers share one dial. After one has failed, the next waits
+// for a pause that grows from 10 ms to a second. Peer closes the ended endpoint
+// that it replaces, and knows only of those that it has made itself.
+func (w *Worker) Peer(ctx context.Context, addr string) (*Endpoint, error) {
+	e, err := w.w.Peer(ctx, addr)
 	return public(e), err
 }
 

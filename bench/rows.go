@@ -6,8 +6,8 @@ import (
 	"os"
 	"slices"
 
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/engine"
 	"github.com/weft-hpc/weft/internal/perf"
 )
 
@@ -138,7 +138,7 @@ func protocolRows(sizes []int) []row {
 	}
 	return sweep(sizes, func(w work) row {
 		r := row{name: w.name() + "/auto", unit: w.unit(), target: target, probed: true, weft: w.as("", w.figure)}
-		for _, w.protocol = range engine.ProtocolNames() {
+		for _, w.protocol = range choose.ProtocolNames() {
 			r.peers = append(r.peers, contender{name: w.protocol, start: w.startForced})
 		}
 		return r

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/engine"
 )
 
 var errEmptyList = errors.New("the list is empty; want one or more values, separated by commas")
@@ -137,7 +137,7 @@ func someOf(known ...string) *namesFlag { return &namesFlag{known: known, many: 
 
 func transportsFlag() *namesFlag { return someOf("shm", "tcp", "rc", "mlx5") }
 
-func protocolFlag() *namesFlag { return oneOf(engine.ProtocolNames()...) }
+func protocolFlag() *namesFlag { return oneOf(choose.ProtocolNames()...) }
 
 // addTo declares the flag, with its names in the help and in shell completion.
 func (f *namesFlag) addTo(cmd *cobra.Command, name, usage string) {

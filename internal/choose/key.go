@@ -1,5 +1,5 @@
-// Package choose picks the cheapest protocol for an operation. Protocols are
-// numbers to it: each states its cost as straight lines over ranges of sizes,
+// Package choose picks the cheapest protocol for an operation. Each protocol
+// states its cost as straight lines over ranges of sizes,
 // and the lower envelope of the lines is a short table.
 package choose
 

@@ -2,7 +2,11 @@
 // how much before its receives are posted. It has no clocks and does no I/O.
 package credit
 
-import "math"
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+)
 
 const (
 	// Own is the credit that each endpoint has without borrowing.
@@ -21,22 +25,34 @@ const (
 	crowdedAt = 1 << 20
 )
 
-// A Pool is the memory that a worker lends to its endpoints.
+// A Pool is one shard's view of the memory that a worker lends to its endpoints.
+// The shard's lock guards it and its accounts.
 type Pool struct {
-	limit, lent, held int64
+	*budget
+	held int64
+}
+
+// A budget is what the shards share.
+type budget struct {
+	limit   int64
+	lent    atomic.Int64
+	lending sync.Mutex // so that two shards do not both lend the same room
 }
 
 // NewPool returns a pool that lends at most limit bytes.
-func NewPool(limit int64) Pool { return Pool{limit: limit} }
+func NewPool(limit int64) Pool { return Pool{budget: &budget{limit: limit}} }
 
-// Held returns the bytes of all messages that wait for a receive.
+// Share returns another shard's view of the same memory.
+func (p *Pool) Share() Pool { return Pool{budget: p.budget} }
+
+// Held returns the bytes of this shard's messages that wait for a receive.
 func (p *Pool) Held() int64 { return p.held }
 
 // Lent returns the bytes that are held or promised beyond the endpoints' own.
-func (p *Pool) Lent() int64 { return p.lent }
+func (p *Pool) Lent() int64 { return p.lent.Load() }
 
 // Roomy reports whether enough is free to be worth offering to those refused.
-func (p *Pool) Roomy() bool { return p.limit-p.lent >= min(Own, p.limit/2) }
+func (p *Pool) Roomy() bool { return p.limit-p.Lent() >= min(Own, p.limit/2) }
 
 // An Account is the receiver's view of one sender.
 // Invariant after each settle: loan == max(0, open+held-Own).
@@ -61,6 +77,12 @@ func (a *Account) Spend(n int64) bool {
 	return true
 }
 
+// Held returns the bytes of the sender's messages that wait for a receive.
+func (a *Account) Held() int64 { return a.held }
+
+// Borrowed returns the sender's share of the pool's Lent.
+func (a *Account) Borrowed() int64 { return a.loan }
+
 // Due reports whether the sender has used enough for a Grant.
 func (a *Account) Due() bool { return 2*a.open <= a.window }
 
@@ -72,6 +94,8 @@ func (a *Account) Hold(n int64) {
 
 // TryHold is Hold for a message that was not paid for. It fails if there is no room.
 func (a *Account) TryHold(n int64) bool {
+	a.pool.lending.Lock()
+	defer a.pool.lending.Unlock()
 	if n > a.room() {
 		return false
 	}
@@ -83,7 +107,8 @@ func (a *Account) TryHold(n int64) bool {
 // Release undoes Hold.
 func (a *Account) Release(n int64) {
 	a.Hold(-n)
-	if a.loan > 0 {
+	// Each repayment writes to memory that the shards share, so small ones gather.
+	if a.loan > 0 && (a.held == 0 || a.loan-(a.open+a.held-Own) >= minGrant) {
 		a.settle()
 	}
 }
@@ -94,7 +119,7 @@ func (a *Account) Crowded() bool { return a.held > min(crowdedAt, Own+a.pool.lim
 // TopUp is Grant for a sender that keeps sending. Each grant costs a frame, so
 // it widens the window a little while most of the pool is free.
 func (a *Account) TopUp() int64 {
-	if a.window < min(steadyWindow, a.pool.limit/64) && a.pool.lent < a.pool.limit/4 {
+	if a.window < min(steadyWindow, a.pool.limit/64) && a.pool.Lent() < a.pool.limit/4 {
 		a.window *= 2
 	}
 	return a.Grant()
@@ -113,6 +138,8 @@ func (a *Account) Ask(need int64) (granted int64, enough bool) {
 }
 
 func (a *Account) grant(least int64) int64 {
+	a.pool.lending.Lock()
+	defer a.pool.lending.Unlock()
 	n := min(a.window-a.open, a.room())
 	if n < least {
 		return 0
@@ -140,12 +167,13 @@ func (a *Account) Close() {
 // leave stays in the pool, so no one sender takes it all.
 func (a *Account) room() int64 {
 	a.settle()
-	left := max(0, a.pool.limit-(a.pool.lent-a.loan))
+	left := max(0, a.pool.limit-(a.pool.Lent()-a.loan))
 	return min(left-left/8, math.MaxInt64/2) - (a.open + a.held - Own)
 }
 
 func (a *Account) settle() {
-	loan := max(0, a.open+a.held-Own)
-	a.pool.lent += loan - a.loan
-	a.loan = loan
+	if loan := max(0, a.open+a.held-Own); loan != a.loan {
+		a.pool.lent.Add(loan - a.loan)
+		a.loan = loan
+	}
 }

@@ -1,51 +1,57 @@
 package engine
 
+// An endpoint ends first, which stops its queues. A task then fails its
+// operations, a bounded number at a time. It loses its link last: at once if the
+// link has failed, and otherwise after Bye has been acknowledged.
+
 import (
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"runtime"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-const (
-	// closeTimeout is how long the peer's library has to confirm a Close.
-	closeTimeout = 5 * time.Second
-	// ackTimeout is how long a peer's device or library may keep a caller waiting
-	// after its context has ended.
-	ackTimeout = time.Second
-)
+// closeTimeout is how long the peer's library has to confirm a Close.
+const closeTimeout = 5 * time.Second
 
-// An endpoint ends first, which fails its operations, and loses its link later:
-// at once if the link failed, and otherwise after Bye has been acknowledged.
 type closing struct {
-	closedHere bool // by Close or Abort
-	peerClosed bool // Bye has arrived
-	confirmed  bool // so has ByeAck
-	doomed     bool // the link is to be torn down
-	linkErr    error
-	lingerEnd  time.Duration // when to stop waiting for the peer
-	teardowns  list[op]      // wait for the link to go
+	done        chan struct{}
+	confirmed   bool // ByeAck has arrived
+	linkErr     error
+	ending      list.Node[progress.Task]
+	lingerTimer progress.Timer
+	awaiting    list.List[*teardownWait]
 }
 
-// isEOF is true only of the bare io.EOF, and not of an error that wraps one.
-func isEOF(err error) bool { return err == io.EOF } //nolint:errorlint // as said
+// A teardownWait ends when the link has gone.
+type teardownWait struct {
+	progress.Op
+	node list.Node[*teardownWait]
+}
 
 // Close ends the endpoint and waits for the peer's library to confirm.
 func (e *Endpoint) Close() error {
-	e.w.lock()
-	defer e.w.unlock()
+	l := &e.lane
+	l.Loop.Lock()
+	defer l.Loop.Unlock()
 	switch {
-	case e.closedHere:
-		return describe("close", e, transport.ErrClosed)
-	case e.err != nil || e.link == nil:
-		lost := e.err != nil && !e.peerClosed && e.arrived < e.issued
+	case l.ClosedHere:
+		return l.Describe("close", transport.ErrClosed)
+	case l.Err != nil || l.Link == nil:
+		lost := l.Err != nil && !l.PeerClosed && l.Arrived < l.Issued
 		e.endHere()
-		if lost {
-			return describe("close", e, e.err)
+		if e.awaitEnding(); lost {
+			return l.Describe("close", l.Err)
 		}
 		return nil
 	}
@@ -57,156 +63,154 @@ func (e *Endpoint) Close() error {
 
 // Abort ends the endpoint without a word to the peer.
 func (e *Endpoint) Abort() {
-	e.w.lock()
-	defer e.w.unlock()
+	e.lane.Loop.Lock()
+	defer e.lane.Loop.Unlock()
 	// A peer that has closed is still owed the acknowledgement that its Close waits for.
-	if e.endHere(); !e.peerClosed {
+	if e.endHere(); !e.lane.PeerClosed {
 		e.Fail(transport.ErrClosed)
+	}
+	e.awaitEnding()
+}
+
+// awaitEnding lends this goroutine to the task that fails the endpoint's operations.
+func (e *Endpoint) awaitEnding() {
+	for loop := e.lane.Loop; e.ending.Listed() && !loop.Delivering(); loop.Lock() {
+		if loop.Unlock(); loop.Set.Mu.Wanted() {
+			runtime.Gosched()
+		}
 	}
 }
 
 func (e *Endpoint) endHere() {
-	e.closedHere = true
+	e.lane.ClosedHere = true
 	e.end(transport.ErrClosed)
-	e.dropMessages()
-	e.stream.drop()
+	e.Stream.Drop()
+	e.lane.Loop.Schedule(&e.ending, e)
 }
 
 func (e *Endpoint) sayBye() {
 	e.endHere()
 	e.linger()
-	e.postAlways(transport.Header{Op: wire.Bye, A: e.arrivals}, nil)
+	e.lane.PostAlways(transport.Header{Op: wire.Bye, A: e.lane.Arrivals}, nil)
 }
 
-func (e *Endpoint) linger() { e.lingerEnd = e.w.now() + closeTimeout + ackTimeout }
+// linger bounds the wait for the peer to finish closing.
+func (e *Endpoint) linger() {
+	e.lingerTimer.Fire = func() { e.Fail(fmt.Errorf("%w: it did not finish closing", transport.ErrPeerLost)) }
+	e.lane.Loop.After(&e.lingerTimer, closeTimeout+lane.AckTimeout)
+}
 
 func (e *Endpoint) awaitBye(ctx context.Context) error {
-	e.awaitTeardown(ctx, "confirm", closeTimeout)
-	if e.confirmed || e.peerClosed {
+	e.AwaitLinkClosed(ctx, "confirm", closeTimeout)
+	if e.confirmed || e.lane.PeerClosed {
 		return nil
 	}
-	return describe("close", e, e.linkErr)
+	return e.lane.Describe("close", e.linkErr)
 }
 
-// awaitTeardown waits until the link has gone, by force if ctx ends first.
-func (e *Endpoint) awaitTeardown(ctx context.Context, task string, limit time.Duration) {
-	if e.link == nil {
+// AwaitLinkClosed implements [lane.Owner].
+func (e *Endpoint) AwaitLinkClosed(ctx context.Context, task string, limit time.Duration) {
+	if e.lane.Link == nil {
 		return
 	}
-	w := e.w
-	o := w.newOp(opClose, e)
-	e.teardowns.push(&o.queue, o)
-	if w.wait(ctx, o) != nil {
+	loop, w := e.lane.Loop, new(teardownWait)
+	w.Init(loop, nil, nil, progress.AwaitsAnswer)
+	e.awaiting.Push(&w.node, w)
+	if loop.Wait(ctx, &w.Op) != nil {
 		e.Fail(fmt.Errorf("%w: it did not %s within %v", transport.ErrPeerLost, task, limit))
-		e.teardown()
+		_ = loop.Wait(context.Background(), &w.Op)
 	}
-	w.freeOp(o)
 }
 
 func (e *Endpoint) onBye(arrivals uint64) {
-	if e.peerClosed {
+	l := &e.lane
+	if l.PeerClosed {
 		return
 	}
-	e.peerClosed = true
-	if arrivals == e.issued {
-		e.arrived = e.issued
+	l.PeerClosed = true
+	if arrivals == l.Issued {
+		l.Arrived = l.Issued
 	}
-	if e.err == nil {
+	if l.Err == nil {
 		e.end(io.EOF)
 		e.linger()
 	}
-	e.postAlways(transport.Header{Op: wire.ByeAck}, nil)
+	l.PostAlways(transport.Header{Op: wire.ByeAck}, nil)
 }
 
 func (e *Endpoint) onByeAck() {
-	if e.err == nil {
-		e.broke("it acknowledged a close that was not sent")
+	if e.lane.Err == nil {
+		e.lane.Broke("it acknowledged a close that was not sent")
 		return
 	}
 	e.confirmed = true
 	e.Fail(transport.ErrClosed)
 }
 
-// Fail implements [transport.Receiver], and is how the engine gives up a link too.
+// Fail implements [transport.Receiver] and [lane.Owner].
 func (e *Endpoint) Fail(err error) {
-	if e.doomed {
+	l := &e.lane
+	if l.LinkFailed {
 		return
 	}
 	if errors.Is(err, io.EOF) { // which to callers would mean an orderly close
 		err = fmt.Errorf("%w: its connection ended without a close", transport.ErrPeerLost)
 	}
-	if !errors.Is(err, transport.ErrPeerLost) && !e.closedHere {
+	if !errors.Is(err, transport.ErrPeerLost) && !l.ClosedHere {
 		err = fmt.Errorf("%w: %w", transport.ErrPeerLost, err)
 	}
-	e.doomed, e.linkErr = true, err
-	if e.err == nil {
-		e.route.counts.lost++
-		e.w.log.Debug("peer lost", "peer", e.peer.Remote, "reason", err)
+	l.LinkFailed, e.linkErr = true, err
+	if l.Err == nil {
+		l.Counts[count.PeersLost]++
+		e.worker.lines.Print(e.worker.log, slog.LevelWarn, "lost", "peer lost", "peer", e.peer.Remote, "reason", err)
 	}
 	e.end(err)
-	if e.link != nil {
-		e.stir()
-	}
+	l.Loop.Schedule(&e.ending, e)
 }
 
-// end fails everything that is unfinished. What has arrived stays receivable.
+// end stops everything that is unfinished. What has arrived stays receivable.
 func (e *Endpoint) end(cause error) {
-	if e.err != nil {
+	if e.lane.Err != nil {
 		return
 	}
-	w := e.w
-	e.err = cause
+	e.lane.End(cause)
+	e.Ended()
+	e.OneSided.Ended()
 	close(e.done)
-	if e.peerClosed {
-		cause = errPeerGaveUp
-	}
-	e.flushedBeforeBye = e.peerClosed && e.nothingUnflushed()
-	e.losePartial(cause)
-	for _, m := range e.incoming {
-		e.loseOffer(m, cause)
-	}
-	for _, o := range w.posted.Naming(&e.asPosted) {
-		w.cancel(o, e.err)
-	}
-	e.stream.end(e)
-	for _, o := range e.live.values() {
-		switch {
-		case o.ep != e || !o.member.listed() || o.ending: // an earlier one took it along
-		case o.kind == opFlush && e.flushedBeforeBye:
-			w.finish(o, e.takeFault())
-		default:
-			w.cancel(o, cause)
-		}
-	}
-	e.releaseRemotes()
-	e.closeCredit()
-	e.refresh()
+	e.lane.Loop.Schedule(&e.ending, e)
 }
 
-// teardown frees the link of an endpoint that has ended. It must not be called
-// during a poll.
+// Step implements [progress.Task], for an endpoint that has ended.
+func (e *Endpoint) Step(budget int) (more bool) {
+	l := &e.lane
+	cause, n := l.Cause(), budget/progress.RecordCost
+	e.Stream.Cancel(cause)
+	if n -= e.OneSided.CancelSome(n, cause); n <= 0 || e.CancelSome(n, cause) >= n {
+		l.Loop.Moved(budget)
+		return true
+	}
+	if l.LinkFailed && l.Link != nil {
+		e.teardown()
+	}
+	return false
+}
+
 func (e *Endpoint) teardown() {
-	if e.link == nil {
-		return
-	}
-	w, link := e.w, e.link
-	e.link = nil
+	l := &e.lane
 	if e.confirmed {
-		link.Flush() // an acknowledgement of the peer's own Bye may be waiting
+		l.Link.Flush() // an acknowledgement of the peer's own Bye may be waiting
 	}
-	link.Close()
-	e.closeSideLinks()
-	e.dropGrants()
-	e.dropControl()
-	e.member.remove()
-	e.route.counts.closed++
-	for _, o := range e.live.values() {
-		o.lent = false // no device reaches its buffer any more
-	}
-	w.settleDeferred()
-	e.outgoing, e.incoming, e.asked = nil, nil, nil
-	for o := e.teardowns.first(); o != nil; o = e.teardowns.first() {
-		o.queue.remove()
-		w.complete(o)
+	l.Close()
+	l.Loop.Moved(progress.ShortStep)
+	l.Loop.StopTimer(&e.lingerTimer)
+	e.OneSided.LinkClosed()
+	e.path.LinkClosed()
+	e.LinkClosed()
+	e.member.Remove()
+	e.shard.load.Add(-1)
+	l.Counts[count.EndpointsClosed]++
+	e.addToTotals()
+	for !e.awaiting.Empty() {
+		e.awaiting.Pop().Complete(nil)
 	}
 }

@@ -3,123 +3,157 @@ package engine
 import (
 	"fmt"
 
-	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/match"
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/move"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/stream"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
 )
 
-// An Endpoint is a connection to one other worker. Each group of its fields is
-// declared in the file that works on it.
+// An Endpoint is a connection to one other worker. It is its link's
+// [transport.Receiver], and has the Receive of its messages, which passes on to
+// Dispatch whatever is not one of the short ones.
 type Endpoint struct {
-	// Public is what Hooks.Wrap returned.
-	Public any
+	msg.Messages
+	OneSided rma.OneSided
+	Stream   stream.Stream
 
-	w     *Worker
-	link  transport.Link // nil before start and after teardown
-	route *route
-	err   error // why the endpoint has ended
-
-	output
-	flow
-	asPosted     match.Source[*op]
-	asUnexpected match.Source[*message]
-	partial      partialMessage
-	liveness
-	inbox
-	offers
-	ordering
-	questions
-	grants
-	remotes
-	sideLinks
-	stream stream
+	lane lane.Lane
+	path move.Path
 	closing
 
-	used    bool     // an offer or an Open has arrived
-	live    list[op] // every op that end must cancel, but for posted receives
-	member  node[Endpoint]
-	choices choose.Cache
-	shared  transport.PeerMemory
-	rdma    transport.RDMA
+	worker  *Worker
+	shard   *Shard
+	member  list.Node[*Endpoint]
 	peer    wireup.Peer
-	done    chan struct{}
-	instant op // stands for the requests that were complete when they started
+	counted count.Set // what the shard's totals have of the lane's counts
 }
 
-// newEndpoint runs without the lock.
+// newEndpoint runs without a lock. Start must follow.
 func (w *Worker) newEndpoint(peer wireup.Peer) *Endpoint {
-	e := &Endpoint{
-		w:            w,
-		asPosted:     match.NewSource[*op](),
-		asUnexpected: match.NewSource[*message](),
-		peer:         peer,
-		done:         make(chan struct{}),
-	}
-	e.quick = -1
-	e.instant.w, e.instant.ep, e.instant.instant = w, e, true
-	e.Public = w.hooks.Wrap(e)
+	s := w.place(&peer)
+	e := &Endpoint{worker: w, shard: s, peer: peer}
+	e.lane.Init(&s.Env, e)
+	e.lane.Features, e.lane.Peer.Addr = peer.Features, peer.Remote
+	e.path.Lane, e.path.Shard = &e.lane, &s.transfers
+	e.Init(&s.messages, &e.path)
+	e.OneSided.Init(&s.oneSided, &e.path)
+	e.Stream.Init(&s.streams, &e.lane)
+	e.done = make(chan struct{})
+	e.lane.Peer.Public = w.hooks.Wrap(e)
 	return e
 }
 
-// start begins to serve the link, which it owns even if it fails.
+// start takes the lock, and begins to serve the link, which it owns even if it
+// fails. With a nil link it only ends the endpoint.
 func (e *Endpoint) start(link transport.Link) error {
-	w := e.w
-	if w.closed {
+	s, l := e.shard, &e.lane
+	s.Loop.Lock()
+	defer s.Loop.Unlock()
+	switch {
+	case s.closed:
 		e.end(transport.ErrClosed)
-	}
-	if e.err == nil {
-		if err := link.Start(&w.set, e); err != nil {
+	case link == nil:
+		e.end(fmt.Errorf("%w: the handshake did not finish", transport.ErrPeerLost))
+	case l.Err == nil:
+		if err := link.Start(&s.Loop.Set, e); err != nil {
 			e.end(fmt.Errorf("%w: %w", transport.ErrPeerLost, err))
 		}
 	}
-	if e.err != nil {
-		link.Close()
-		return e.err
+	if l.Err != nil {
+		if s.load.Add(-1); link != nil {
+			l.Discard(link)
+		}
+		return l.Err
 	}
-	e.link, e.shared, e.rdma = link, link.PeerMemory(), link.RDMA()
-	if e.rdma != nil {
-		w.fabric = e.rdma.Fabric()
-	}
-	e.route = w.routeFor(link.Caps())
-	e.batches = e.route.caps.Batches
-	e.openCredit()
-	e.watchLiveness()
-	e.refresh()
-	w.endpoints.push(&e.member, e)
-	e.route.counts.opened++
-	w.alert()
+	l.Start(link, e.worker.routeFor(s, link.Caps()), e.peer.Timeout)
+	e.path.Start()
+	e.Start()
+	s.endpoints.Push(&e.member, e)
+	l.Counts[count.EndpointsOpened]++
+	s.Loop.StartWatchdog()
 	return nil
 }
 
-// usable says why no operation can start.
-func (e *Endpoint) usable() error {
-	switch {
-	case e.closedHere:
-		return transport.ErrClosed
-	case e.peerClosed:
-		return errPeerClosed
-	case e.err == nil && e.link == nil:
-		return errAdmitting
+// Dispatch implements [lane.Owner].
+func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
+	l := &e.lane
+	switch l.Loop.Moved(len(payload)); {
+	case l.LinkFailed:
+	case h.Op == wire.Bye:
+		e.onBye(h.A)
+	case h.Op == wire.ByeAck:
+		e.onByeAck()
+	case l.Err != nil, h.Op == wire.Keepalive:
+	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload), e.Stream.Dispatch(h, payload):
+	default:
+		l.Broke(fmt.Sprintf("unknown frame %#x", h.Op))
 	}
-	return e.err
 }
 
-// Worker returns the endpoint's worker.
-func (e *Endpoint) Worker() *Worker { return e.w }
+// Place implements [transport.Receiver].
+func (e *Endpoint) Place(h transport.Header, n int) []byte {
+	if e.lane.Err != nil {
+		return nil
+	}
+	cpu.RaceAcquire()
+	if n = min(n, 2*e.lane.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData {
+		return e.OneSided.Place(h, n)
+	}
+	return e.PlaceData(h, n)
+}
+
+// Writable implements [transport.Receiver].
+func (e *Endpoint) Writable() { e.lane.Schedule() }
+
+// Trim implements [lane.Owner].
+func (e *Endpoint) Trim() {
+	e.Messages.Trim()
+	e.OneSided.Trim()
+	e.Stream.Trim()
+}
+
+// Public returns what Hooks.Wrap returned.
+func (e *Endpoint) Public() any { return e.lane.Peer.Public }
 
 // Peer describes the other end.
 func (e *Endpoint) Peer() *wireup.Peer { return &e.peer }
 
+// WithLink calls f under the lock. The link is nil before the start and after the teardown.
+func (e *Endpoint) WithLink(f func(transport.Link)) {
+	e.lane.Loop.Lock()
+	defer e.lane.Loop.Unlock()
+	f(e.lane.Link)
+}
+
 // Done is closed when the endpoint has ended.
 func (e *Endpoint) Done() <-chan struct{} { return e.done }
 
+func (e *Endpoint) hasEnded() bool { return isClosed(e.done) }
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // Err says why the endpoint has ended, or returns nil.
 func (e *Endpoint) Err() error {
-	e.w.lock()
-	defer e.w.unlock()
-	if e.err == nil || isEOF(e.err) {
-		return e.err
+	l := &e.lane
+	l.Loop.Lock()
+	defer l.Loop.Unlock()
+	if l.Err == nil || progress.IsEOF(l.Err) {
+		return l.Err
 	}
-	return describe("endpoint", e, e.err)
+	return l.Describe("endpoint", l.Err)
 }

@@ -2,13 +2,17 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
+	"runtime"
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/msg"
 	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/rma"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
@@ -20,6 +24,7 @@ type fakeLink struct {
 	full   bool // it refuses everything
 	closed bool
 	room   []byte
+	named  []uint64 // the ids of the engine's latest offers, queries and calls
 
 	copyErr     error // of every copy to or from the peer's memory
 	tickets     transport.Ticket
@@ -53,11 +58,27 @@ func newFakeLink(kind linkKind) *fakeLink {
 
 func (l *fakeLink) Caps() transport.Caps                      { return l.caps }
 func (l *fakeLink) Start(*poll.Set, transport.Receiver) error { return nil }
-func (l *fakeLink) Send(transport.Header, []byte) bool        { return !l.full }
 func (l *fakeLink) Gather(transport.Header, [][]byte) bool    { return !l.full }
-func (l *fakeLink) Commit(transport.Header)                   {}
 func (l *fakeLink) Flush()                                    {}
 func (l *fakeLink) Tick()                                     {}
+
+func (l *fakeLink) Commit(h transport.Header) { l.Send(h, l.room) }
+
+func (l *fakeLink) Send(h transport.Header, payload []byte) bool {
+	if l.full {
+		return false
+	}
+	switch h.Op {
+	case wire.Offer:
+		l.named = append(l.named, h.B)
+	case wire.Open, wire.Get, wire.Probe, wire.Atomic:
+		l.named = append(l.named, h.A)
+	case wire.Call:
+		call, _ := wire.ParseCallHeader(payload)
+		l.named = append(l.named, call.ID)
+	}
+	return true
+}
 
 func (l *fakeLink) Reserve(n int) []byte {
 	if l.full {
@@ -143,10 +164,19 @@ func (d fakeDevice) Atomic(_ transport.AtomicOp, _ transport.Target, _, _ uint64
 type fakeFabric struct{ transport.Fabric }
 
 func (f fakeFabric) Register([]byte, transport.Rights) (transport.Registration, error) { return f, nil }
-func (fakeFabric) Prepare() (transport.Pending, error)                                 { return nil, transport.ErrClosed }
+func (fakeFabric) PreparePath(int) (transport.Pending, error)                          { return nil, transport.ErrClosed }
 func (fakeFabric) Atomics() bool                                                       { return true }
 func (fakeFabric) Target([]byte) transport.Target                                      { return transport.Target{} }
 func (fakeFabric) Close()                                                              {}
+
+var testHooks = Hooks{
+	Wrap: func(e *Endpoint) any {
+		e.Current = new(msg.Claimed)
+		return e
+	},
+	Admit:   func(*Endpoint) error { return nil },
+	Failure: errors.New,
+}
 
 const fakeBuffered = 256 << 10
 
@@ -163,10 +193,10 @@ type fakePeer struct {
 	fake *fakeLink
 }
 
-func newBench(t testing.TB) *bench {
+func newBench(t testing.TB, buffered int64) *bench {
 	w, err := newWorker(config.Settings{
-		Transports: []string{"tcp"}, MaxBuffered: fakeBuffered, PeerTimeout: -1, Logger: slog.New(slog.DiscardHandler),
-	}, Hooks{Wrap: func(*Endpoint) any { return nil }})
+		Transports: []string{"tcp"}, Shards: 1, MaxBuffered: buffered, PeerTimeout: -1, Logger: slog.New(slog.DiscardHandler),
+	}, testHooks)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -176,9 +206,7 @@ func newBench(t testing.TB) *bench {
 }
 
 func (b *bench) connect(kind linkKind) *fakePeer {
-	p := &fakePeer{b.newEndpoint(wireup.Peer{Remote: &net.TCPAddr{}, Timeout: -1}), newFakeLink(kind)}
-	b.lock()
-	defer b.unlock()
+	p := &fakePeer{b.newEndpoint(wireup.Peer{Remote: &net.TCPAddr{}, Timeout: -1, Features: features}), newFakeLink(kind)}
 	if err := p.start(p.fake); err != nil {
 		b.t.Fatal(err)
 	}
@@ -192,7 +220,7 @@ func (b *bench) close() {
 	const tag = 12345
 	b.bystander.deliver(transport.Header{Op: wire.Tag, A: tag, B: 2}, []byte("ok"))
 	buf := make([]byte, 2)
-	r := b.StartRecv(Match{Tag: tag, From: b.bystander.Endpoint}, layout.Bytes(buf))
+	r := b.Messages.StartRecv(msg.Match{Tag: tag, From: &b.bystander.Messages}, layout.Bytes(buf))
 	if !r.Ready() || string(buf) != "ok" || b.bystander.Send(context.Background(), tag, buf) != nil {
 		b.t.Errorf("another peer's endpoint does not work: %v", b.bystander.Err())
 	}
@@ -200,12 +228,12 @@ func (b *bench) close() {
 		p.Abort()
 		p.inPoll(func() { p.Fail(transport.ErrPeerLost) }) // one that said Bye lingers
 	}
-	b.lock()
-	if held, lent := b.pool.Held(), b.pool.Lent(); held != 0 || lent != 0 {
+	b.group.AwaitOffloaded()
+	_, gauges := b.Stats()
+	if held, lent := gauges["buffered_bytes"], gauges["lent_bytes"]; held != 0 || lent != 0 {
 		b.t.Errorf("%d bytes are still held and %d lent", held, lent)
 	}
-	b.unlock()
-	go b.watch()
+	b.shards[0].Loop.Watch()
 	if err := b.Close(); err != nil {
 		b.t.Error(err)
 	}
@@ -213,14 +241,39 @@ func (b *bench) close() {
 
 // inPoll runs f as a link's poll would, and then lets the engine do all that it can.
 func (p *fakePeer) inPoll(f func()) {
-	p.w.lock()
-	defer p.w.unlock()
+	loop := p.lane.Loop
+	loop.Lock()
+	defer loop.Unlock()
 	if !p.fake.closed {
 		f()
 	}
-	for more := true; more; {
-		more = p.w.step()
+	for loop.HasPending() {
+		loop.PollOnce()
 	}
+}
+
+// lastID returns the id of the engine's latest offer, query or call.
+func (p *fakePeer) lastID() (id uint64) {
+	p.inPoll(func() {
+		if named := p.fake.named; len(named) > 0 {
+			id = named[len(named)-1]
+		}
+	})
+	return id
+}
+
+// open has the engine open a region of the peer, which describes it as given.
+func (p *fakePeer) open(info wire.RegionInfo) *rma.Remote {
+	opened, before := make(chan *rma.Remote), p.lastID()
+	go func() {
+		r, _ := p.OneSided.Open(context.Background(), wire.Key{}.Append(nil))
+		opened <- r
+	}()
+	for p.lastID() == before {
+		runtime.Gosched()
+	}
+	p.deliver(transport.Header{Op: wire.Reply, A: p.lastID()}, info.Append(nil))
+	return <-opened
 }
 
 func (p *fakePeer) deliver(h transport.Header, payload []byte) {

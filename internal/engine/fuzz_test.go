@@ -7,12 +7,18 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"runtime/metrics"
+	"sync"
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/rma"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -28,7 +34,7 @@ func FuzzFrames(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		before := allocated()
-		s := &script{bench: newBench(t), input: input[:min(len(input), 2000)]}
+		s := &script{bench: newBench(t, fakeBuffered), input: input[:min(len(input), 2000)]}
 		s.run()
 		// The script's own buffers come to less than half of this.
 		if grown := allocated() - before; grown > 128<<20 {
@@ -49,11 +55,12 @@ type script struct {
 	input []byte
 
 	peer     *fakePeer
-	remote   *Remote
-	region   *Region
-	requests []Request
-	claims   []Claimed
+	remote   *rma.Remote
+	region   *region.Region
+	requests []progress.Request
+	claims   []msg.Claimed
 	guarded  [][]byte
+	waits    sync.WaitGroup
 }
 
 func (s *script) next() (b byte) {
@@ -79,11 +86,16 @@ func (s *script) number() (n uint64) {
 		return oneOf[uint64](s, wire.MaxEager, wire.MaxEager+1, 1<<32, math.MaxInt64, 1<<63, math.MaxUint64)
 	case 2, 3, 4, 5:
 		return uint64(s.size())
+	case 6, 7, 8, 9:
+		if named := s.peer.fake.named; len(named) > 0 {
+			return oneOf(s, named[max(0, len(named)-3):]...)
+		}
 	}
 	return oneOf[uint64](s, 0, 0, 1, 1, 1, 2, 3)
 }
 
 const (
+	allRights = region.Read | region.Write | region.Atomic
 	guardSize = 16
 	guardByte = 0xee
 )
@@ -104,7 +116,8 @@ func (s *script) layout() layout.Buffer {
 
 func (s *script) run() {
 	kind := linkKind(s.next()) % linkKinds
-	s.region, _ = s.Register(s.buffer(16384), Access(s.next())&(Read|Write|Atomic)|Read)
+	s.region, _ = s.Regions.Register(s.buffer(16384), region.Access(s.next())&allRights|region.Read)
+	s.Messages.Handle(1, s.serve, true)
 	for len(s.input) > 0 {
 		if s.peer == nil || s.peer.Err() != nil {
 			s.reconnect(kind)
@@ -119,6 +132,7 @@ func (s *script) run() {
 		c.Discard()
 	}
 	s.close()
+	s.waits.Wait()
 	for _, r := range s.requests {
 		if !r.Ready() {
 			s.t.Fatal("a request has outlived its worker")
@@ -137,13 +151,14 @@ func (s *script) run() {
 func (s *script) reconnect(kind linkKind) {
 	p := s.connect(kind)
 	p.deliver(transport.Header{Op: wire.Open, A: 1}, s.region.Key())
-	info := wire.RegionInfo{Region: 1, Size: 1 << 20, Access: uint8(Read | Write | Atomic), Device: s.next()%2 == 0}
-	p.inPoll(func() { s.peer, s.remote = p, p.opened(0, info.Append(nil)) })
+	info := wire.RegionInfo{Region: 1, Size: 1 << 20, Access: uint8(allRights), Device: s.next()%2 == 0}
+	s.peer, s.remote = p, p.open(info)
 }
 
 var fuzzedOps = []transport.Op{
 	wire.Tag, wire.Tag, wire.Active, wire.More, wire.Abandon,
 	wire.Offer, wire.Offer, wire.Offer, wire.Pull, wire.Data, wire.Data, wire.Pushed, wire.Finish, wire.Withdraw, wire.Segment,
+	wire.Call, wire.Call, wire.Answer, wire.AnswerData, wire.CancelCall,
 	wire.Grant, wire.Want, wire.Recall, wire.Return,
 	wire.Open, wire.Put, wire.Get, wire.GetData, wire.Atomic, wire.Probe, wire.Reply, wire.Fault,
 	wire.Cancel, wire.Forget, wire.Revoke, wire.Revoked, wire.Side,
@@ -155,11 +170,13 @@ func (s *script) feed() {
 	h := transport.Header{Op: oneOf(s, fuzzedOps...), A: s.number(), B: s.number()}
 	if h.Aux = uint16(s.next()); h.Op == wire.Atomic || s.next()%16 == 0 {
 		h.Aux = uint16(s.next()%8)<<8 | 1<<(h.Aux%5)
-	} else if h.Op == wire.Reply || h.Op == wire.Finish {
-		h.Aux = h.Aux % 16 / 12
+	} else if h.Op == wire.Reply || h.Op == wire.Finish || h.Op == wire.Answer {
+		h.Aux = h.Aux % 16 / 6
+	} else if h.Op == wire.Call {
+		h.Aux, h.A = 1, wire.CallHeaderSize
 	}
 	var payload []byte
-	words := map[transport.Op]int{wire.Offer: 5, wire.Pull: 4, wire.Get: 4, wire.Atomic: 3}[h.Op]
+	words := map[transport.Op]int{wire.Offer: 5, wire.Pull: 4, wire.Get: 4, wire.Atomic: 3, wire.Call: 2}[h.Op]
 	switch how := s.next() % 16; {
 	case how == 0:
 		h.Op, words = transport.Op(s.next()), int(s.next()%8)
@@ -167,7 +184,7 @@ func (s *script) feed() {
 		words = 4
 	case how < 3 || words == 0:
 		n := min(s.size(), transport.MinFrame)
-		if how > 3 && (h.Op == wire.Tag || h.Op == wire.Active) {
+		if how > 3 && (h.Op == wire.Tag || h.Op == wire.Active || h.Op == wire.Answer) {
 			n = int(min(h.B, uint64(n)))
 		}
 		payload = make([]byte, n)
@@ -186,15 +203,35 @@ func (s *script) feed() {
 	})
 }
 
+// background runs a call that may block, and lets it get started.
+func (s *script) background(f func(context.Context)) {
+	s.waits.Go(func() { f(context.Background()) })
+	runtime.Gosched()
+}
+
+// cancel cannot wait, since the request may need the script's next frames to end.
+func (s *script) cancel(r progress.Request) {
+	s.background(func(ctx context.Context) {
+		ctx, cancel := context.WithCancel(ctx)
+		cancel()
+		_, _ = r.Wait(ctx)
+	})
+}
+
+// serve answers each call with more than fits into one frame.
+func (s *script) serve(from *progress.Peer, _ uint16, _ int, _ []byte) {
+	from.Public.(*Endpoint).Current.StartReply(layout.Bytes(make([]byte, 20000)), 0)
+}
+
 // call does something that the application or the link might. None of it blocks.
 func (s *script) call() {
 	p := s.peer
-	start := func(r Request) { s.requests = append(s.requests, r) }
-	match := Match{Tag: uint64(s.next() % 2), Ignore: oneOf[uint64](s, 0, 0xff), From: oneOf(s, nil, p.Endpoint)}
+	start := func(r progress.Request) { s.requests = append(s.requests, r) }
+	match := msg.Match{Tag: uint64(s.next() % 2), Ignore: oneOf[uint64](s, 0, 0xff), From: oneOf(s, nil, &p.Messages)}
 	flags := oneOf(s, 0, 0, choose.Sync, choose.FreeSoon, choose.More)
-	switch s.next() % 14 {
+	switch s.next() % 15 {
 	case 0, 1:
-		start(s.StartRecv(match, s.layout()))
+		start(s.Messages.StartRecv(match, s.layout()))
 	case 2, 3:
 		start(p.StartSend(1, s.layout(), flags))
 	case 4:
@@ -204,29 +241,24 @@ func (s *script) call() {
 	case 6:
 		start(s.remote.StartFetch(0, 8, cpu.Add, 1, s.buffer(8)))
 	case 7:
-		if c, ok := s.TryClaim(match); ok {
+		if c, ok := s.Messages.TryClaim(match); ok {
 			s.claims = append(s.claims, c)
 		}
 	case 8:
 		if len(s.claims) > 0 {
-			start(oneOf(s, s.claims...).StartRecv(s.layout()))
+			c := oneOf(s, s.claims...)
+			start(c.StartRecv(s.layout()))
 		}
 	case 9:
 		if len(s.requests) > 0 {
-			if r := oneOf(s, s.requests...); !r.Ready() {
-				p.inPoll(func() { s.cancel(r.op, context.Canceled) })
-			}
+			s.cancel(oneOf(s, s.requests...))
 		}
 	case 10:
-		p.Fence()
+		p.OneSided.Fence()
 	case 11:
-		kind := oneOf(s, opOpen, opFlush)
-		p.inPoll(func() {
-			if o := p.begin(kind, layout.Buffer{}, 0); !o.done {
-				p.submit(o)
-				start(o.request())
-			}
-		})
+		s.background(func(ctx context.Context) { _ = p.OneSided.Flush(ctx) })
+	case 13:
+		start(p.StartCall(1, nil, s.layout(), s.layout(), flags))
 	case 12:
 		p.inPoll(func() {
 			p.fake.full = s.next()%2 == 0

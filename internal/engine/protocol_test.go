@@ -9,7 +9,9 @@ import (
 
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/ids"
 	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/msg"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -27,6 +29,12 @@ func offerOf(id uint64, flags uint16, size int, header []byte) frame {
 	return frameOf(wire.Offer, flags, 1, id, append(wire.Source{Size: size}.Append(nil), header...))
 }
 
+func callOf(id uint64) frame {
+	header := make([]byte, wire.CallHeaderSize)
+	wire.CallHeader{ID: id}.Put(header)
+	return frameOf(wire.Call, 0, wire.CallHeaderSize, 0, header)
+}
+
 func repeated(n int, f func(i uint64) frame) []frame {
 	frames := make([]frame, n)
 	for i := range frames {
@@ -35,7 +43,7 @@ func repeated(n int, f func(i uint64) frame) []frame {
 	return frames
 }
 
-// In each case the last frame is the offence. The endpoint has made offer 1, of 100 bytes.
+// In each case the last frame is the offence. The endpoint has made its first offer, of 100 bytes.
 func TestOffenderLosesOnlyItsEndpoint(t *testing.T) {
 	kib := make([]byte, 1<<10)
 	one := func(op transport.Op, aux uint16, a, b uint64, payload []byte) []frame {
@@ -56,7 +64,7 @@ func TestOffenderLosesOnlyItsEndpoint(t *testing.T) {
 		"too many offers":           repeated(wire.MaxOffers/5+1, func(i uint64) frame { return offerOf(i, wire.OfferActive, 8, kib) }),
 		"data beyond the offer":     {offerOf(1, wire.OfferEarly, 8, nil), frameOf(wire.Data, 0, 1, 0, kib)},
 		"a write not asked for":     {offerOf(1, wire.OfferEarly, 8, nil), frameOf(wire.Pushed, 0, 1, 8, nil)},
-		"a pull beyond the offer":   one(wire.Pull, 0, 1, 0, wire.Range{Offset: 1, Length: 100}.Append(nil)),
+		"a pull beyond the offer":   one(wire.Pull, 0, new(ids.Table[int]).Next(), 0, wire.Range{Offset: 1, Length: 100}.Append(nil)),
 		"a finish too many":         one(wire.Finish, 0, 1, 2, nil),
 		"endless credit":            one(wire.Grant, 0, math.MaxUint64, 0, nil),
 		"a return not asked for":    one(wire.Return, 0, 1, 0, nil),
@@ -67,14 +75,19 @@ func TestOffenderLosesOnlyItsEndpoint(t *testing.T) {
 		"a stream past its window":  repeated(wire.StreamSpan>>10+1, func(uint64) frame { return frameOf(wire.Stream, 0, 0, 0, kib) }),
 		"a stream past its end":     {frameOf(wire.StreamEnd, 0, 0, 0, nil), frameOf(wire.Stream, 0, 0, 0, kib)},
 		"reading the unwritten":     one(wire.StreamWindow, 0, 1, 0, nil),
+		"a call without its header": one(wire.Call, 0, 8, 0, kib[:8]),
+		"a repeated call":           {callOf(1), callOf(1)},
+		"too many calls":            {callOf(wire.MaxCalls)},
+		"a huge answer":             one(wire.Answer, 0, 1, wire.MaxEager+1, nil),
+		"an unknown outcome":        one(wire.Answer, 9, 1, 0, nil),
 		"confirming no close":       one(wire.ByeAck, 0, 0, 0, nil),
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBench(t)
+			b := newBench(t, fakeBuffered)
 			defer b.close()
 			p := b.connect(framesOnly)
 			send := p.StartSend(1, layout.Bytes(kib[:100]), choose.Sync)
-			fromAny := b.StartRecv(Match{Tag: 99}, layout.Bytes(nil))
+			fromAny := b.Messages.StartRecv(msg.Match{Tag: 99}, layout.Bytes(nil))
 			for i, f := range frames {
 				if err := p.Err(); err != nil {
 					t.Fatalf("ended before frame %d: %v", i, err)
@@ -123,9 +136,8 @@ func TestEndlessPeersAreBounded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			const buffered = 8 << 20
-			b := newBench(t)
+			b := newBench(t, buffered)
 			defer b.close()
-			b.pool = credit.NewPool(buffered)
 			p := b.connect(framesOnly)
 			p.fake.full = true
 			before, limit := liveHeap(), buffered+endpointCost+c.offers*offerCost

@@ -1,87 +1,79 @@
-// Package engine implements workers, endpoints and every protocol above the
-// transports. Package weft is its public face, and documents the contract.
+// Package engine puts the rooms together into workers, shards and endpoints: it
+// hands out frames, and connects and closes. Package weft is its public face,
+// and documents the contract.
 //
-// One lock, that of the worker's poll set, guards everything here. Exported
-// methods take it; the others expect it, unless they say otherwise. Only
-// operations on mapped memory go without.
-//
-// A small message goes from [Endpoint.Send] straight to its link, and from
-// [Endpoint.Receive] straight into a posted receive. Anything else becomes an
-// op, which waits in its endpoint's queues (output.go) and moves in bounded
-// steps (proto_*.go), driven by whoever polls (wait.go, watchdog.go).
+// Worker.mu comes before a shard's lock, and no code holds the locks of two shards.
 package engine
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
-	"sync/atomic"
-	"time"
+	"runtime"
+	"strings"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/credit"
-	"github.com/weft-hpc/weft/internal/match"
-	"github.com/weft-hpc/weft/internal/memory"
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/throttle"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
 )
 
-// Hooks connect a worker to its public wrapper. Both run without the lock.
+// features are those that this engine lists in its hello.
+const features = wire.FeatureCalls | wireup.FeatureLanes
+
+// defaultShards bounds the shards of a worker that leaves their number to weft.
+const defaultShards = 8
+
+// Hooks connect a worker to its public wrapper.
 type Hooks struct {
-	// Wrap makes an endpoint's Public, whose type this package cannot name.
+	// Wrap makes an endpoint's public face, whose type this package cannot name.
+	// It runs without a lock, and must set the endpoint's Current.
 	Wrap func(*Endpoint) any
-	// Admit vets an incoming endpoint.
+	// Admit vets an incoming endpoint, without a lock.
 	Admit func(*Endpoint) error
+	// Failure makes the error of a call that the peer has failed.
+	Failure func(text string) error
 }
 
 // A Worker owns endpoints, one tag space, handlers and regions.
 type Worker struct {
-	set poll.Set
-	progress
+	Messages msg.Domain
+	Regions  *region.Table
 
-	posted     match.Posted[*op]
-	unexpected match.Unexpected[*message]
-	pool       credit.Pool
-	starved    list[Endpoint] // waiting for room in pool
-	handlers
-	regions
-
-	buffers       memory.Buffers
-	fragments     fragmentPool
-	spareOps      *op
-	spareOpCount  int
-	spareMsgs     *message
-	spareMsgCount int
-	spareOffers   []*offer
-	scratch       []byte   // for encoding one payload
-	scratchList   [][]byte // for gathering one frame
-
-	closed    bool
-	endpoints list[Endpoint] // those that have a link
-	listeners map[*Listener]struct{}
-	routes    map[transport.Caps]*route
-	counts    workerCounts
-
+	group    *progress.Group
+	node     *wireup.Node
 	settings config.Settings
 	log      *slog.Logger
-	node     *wireup.Node
+	lines    throttle.Log
 	hooks    Hooks
-	prefer   protocol
-	profile  *choose.Profile
+	chooser  choose.Chooser
 
-	instants     uint64 // requests that were complete when they started
-	mappedStarts atomic.Uint64
-	ended        [256]uint64 // see Request.endInstant
+	mu        sync.Mutex
+	closed    bool
+	closing   chan struct{} // is closed when closed is set
+	shards    []*Shard
+	maxShards int
+	listeners map[*Listener]struct{}
+	peers     peers
 }
 
 // NewWorker resolves the settings and starts a worker.
 func NewWorker(s config.Settings, hooks Hooks) (*Worker, error) {
 	w, err := newWorker(s, hooks)
 	if err != nil {
-		return nil, describe("new worker", nil, err)
+		return nil, progress.Describe("new worker", nil, err)
 	}
-	go w.watch()
+	for _, shard := range w.shards {
+		shard.Loop.Watch()
+	}
 	return w, nil
 }
 
@@ -90,103 +82,119 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 		return nil, err
 	}
 	w = &Worker{
-		pool:      credit.NewPool(s.MaxBuffered),
+		group: progress.NewGroup(s.Spin), settings: s, log: s.Logger, hooks: hooks,
+		chooser:   choose.Chooser{Prefer: choose.ProtocolNamed(s.Protocol), Profile: choose.LoadProfile(s.Profile, s.Logger)},
+		maxShards: min(runtime.GOMAXPROCS(0), defaultShards),
+		closing:   make(chan struct{}),
 		listeners: make(map[*Listener]struct{}),
-		routes:    make(map[transport.Caps]*route),
-		settings:  s,
-		log:       s.Logger,
-		hooks:     hooks,
-		profile:   choose.LoadProfile(s.Profile, s.Logger),
 	}
-	if w.prefer, err = protocolNamed(s.Protocol); err != nil {
+	if s.Protocol != "" && w.chooser.Prefer == choose.NoProtocol {
+		return nil, fmt.Errorf("%s: %q is not a protocol; use one of %s", config.EnvProtocol, s.Protocol, strings.Join(choose.ProtocolNames(), ", "))
+	}
+	if s.Shards > 0 {
+		w.maxShards = min(s.Shards, msg.MaxShards)
+	}
+	w.Messages.Init(w.group, s.MaxBuffered, hooks.Failure)
+	w.Regions = region.NewTable(w.group, func() (transport.Fabric, error) { return withAtomics(w.node.Fabric()) })
+	// Shards that were asked for are there from the start, and others come as they are needed.
+	for err == nil && len(w.shards) < min(max(s.Shards, 1), w.maxShards) {
+		_, err = w.addShard()
+	}
+	if err == nil {
+		w.node, err = wireup.New(s, &w.shards[0].Loop.Set)
+	}
+	if err != nil {
+		for _, shard := range w.shards {
+			shard.Loop.Set.Close()
+		}
 		return nil, err
 	}
-	if err = w.set.Open(); err != nil {
-		return nil, err
-	}
-	if w.node, err = wireup.New(s, &w.set); err != nil {
-		w.set.Close()
-		return nil, err
-	}
-	w.initProgress()
-	w.serveFunc, w.lender.kind = w.serve, opLend
+	w.node.Features = features
 	return w, nil
 }
 
-func (w *Worker) lock() { w.set.Mu.Lock() }
-
-// unlock first attends to whatever the caller has left to do.
-func (w *Worker) unlock() {
-	if w.chores {
-		w.attend()
+func withAtomics(fabric transport.Fabric, err error) (transport.Fabric, error) {
+	if err == nil && !fabric.Atomics() {
+		err = errors.New("the device has no atomics")
 	}
-	w.set.Mu.Unlock()
+	if err != nil {
+		return nil, fmt.Errorf("DeviceAtomics needs an RDMA device: %w", err)
+	}
+	return fabric, nil
 }
 
-// now returns the worker's age.
-func (w *Worker) now() time.Duration { return time.Since(w.born) }
+// Settings returns the settings in force.
+func (w *Worker) Settings() map[string]string { return w.settings.Describe() }
+
+// Transports describes every transport.
+func (w *Worker) Transports() []wireup.Status { return w.node.Transports() }
+
+// Ranges returns the tables that a link with these limits and costs would have.
+func (w *Worker) Ranges(caps transport.Caps) []choose.Range { return w.chooser.Ranges(caps) }
 
 // Close closes every endpoint and frees everything. It does not wait for handlers.
 func (w *Worker) Close() error {
-	w.lock()
+	w.mu.Lock()
 	if w.closed {
-		w.unlock()
-		return describe("close worker", nil, transport.ErrClosed)
+		w.mu.Unlock()
+		return progress.Describe("close worker", nil, transport.ErrClosed)
 	}
 	w.closed = true
+	close(w.closing)
 	for l := range w.listeners {
 		l.stop()
 	}
-	w.unlock()
+	w.mu.Unlock()
 	w.node.Close()
 
-	w.lock()
-	for _, o := range w.posted.Naming(nil) {
-		w.cancel(o, transport.ErrClosed)
-	}
 	err := w.closeEndpoints()
-	w.dropMessages()
-	for _, r := range w.byID {
-		r.free()
+	w.Regions.Close()
+	for _, s := range w.shards {
+		s.stop()
 	}
-	w.fragments.trim()
-	w.buffers.Trim()
-	w.stopped = true
-	w.signalWatchers()
-	w.set.Interrupt()
-	w.unlock()
-
-	<-w.watchdogDone
+	w.group.AwaitOffloaded()
 	w.node.CloseFabrics()
-	w.lock()
-	w.set.Close()
-	w.unlock()
+	for _, s := range w.shards {
+		s.Loop.Lock()
+		s.Loop.Set.Close()
+		s.Loop.Unlock()
+	}
 	return err
 }
 
 // closeEndpoints closes all endpoints at once, and returns the first error.
 func (w *Worker) closeEndpoints() (first error) {
-	all := w.endpoints.values()
-	var closing []*Endpoint
-	for _, e := range all {
-		if e.err == nil {
-			closing = append(closing, e)
-			e.sayBye()
+	var all, closing []*Endpoint
+	for _, s := range w.shards {
+		s.Loop.Lock()
+		s.closed = true
+		s.messages.Close()
+		for e := range s.endpoints.All {
+			if all = append(all, e); e.lane.Err == nil {
+				closing = append(closing, e)
+				e.sayBye()
+			} else {
+				e.endHere()
+			}
 		}
-		e.closedHere = true
+		s.Loop.Unlock()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	for _, e := range closing {
+		e.lane.Loop.Lock()
 		if err := e.awaitBye(ctx); first == nil {
 			first = err
 		}
+		e.lane.Loop.Unlock()
 	}
 	// The others owe their peers only an acknowledgement, which is on its way.
-	ctx, cancel = context.WithTimeout(ctx, ackTimeout)
+	ctx, cancel = context.WithTimeout(ctx, lane.AckTimeout)
 	defer cancel()
 	for _, e := range all {
-		e.awaitTeardown(ctx, "finish closing", ackTimeout)
+		e.lane.Loop.Lock()
+		e.AwaitLinkClosed(ctx, "finish closing", lane.AckTimeout)
+		e.lane.Loop.Unlock()
 	}
 	return first
 }

@@ -1,6 +1,10 @@
 package layout
 
-import "unsafe" // for a copy without bounds checks, whose bounds Holds has checked
+import (
+	"unsafe" // for a copy without bounds checks, whose bounds Holds has checked
+
+	"github.com/weft-hpc/weft/internal/cpu"
+)
 
 // A Cursor reads and writes a Buffer by offset. Any offset works. It remembers
 // its place in a vector, so that moving costs only the parts passed over.
@@ -147,7 +151,7 @@ func (c *Cursor) moveVector(flat []byte, off int, pack bool) {
 
 func exchange(flat, run []byte, pack bool) int {
 	if pack {
-		return copy(flat, run)
+		return cpu.CopyShared(flat, run)
 	}
-	return copy(run, flat)
+	return cpu.CopyShared(run, flat)
 }

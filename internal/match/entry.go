@@ -1,7 +1,7 @@
 // Package match pairs receives with messages by tag and source. [Posted] holds
 // receives that wait for a message, and [Unexpected] messages that wait for a
-// receive. Both are intrusive, so they allocate only to grow their hash tables,
-// and both find an exact tag in constant time.
+// receive. Both are intrusive, so they allocate only to grow their hash tables.
+// Neither searches: a match costs one look-up for each distinct mask in use.
 package match
 
 import "math/rand/v2"
@@ -23,7 +23,7 @@ func (e *Entry[T]) Queued() bool { return e.seq != 0 }
 type Source[T any] struct {
 	list  list[T]
 	salt  uint64
-	count int
+	masks masks // of its sorted receives
 }
 
 // NewSource returns a source with nothing queued.
@@ -110,7 +110,16 @@ func (e *Entry[T]) key(c chain) uint64 {
 	if c == byTag {
 		return e.Tag
 	}
-	return e.Tag + e.from.salt
+	return keyOf(e.Tag, e.ignore, e.from)
+}
+
+// keyOf is the key on the byTagAndSource chain. A nil source stands for any.
+func keyOf[T any](tag, ignore uint64, from *Source[T]) uint64 {
+	key := tag&^ignore + ignore*0xd6e8feb86659fd93
+	if from != nil {
+		key += from.salt
+	}
+	return key
 }
 
 func (t *table[T]) add(c chain, e *Entry[T]) {
@@ -153,10 +162,11 @@ func (t *table[T]) anySource(tag uint64) *Entry[T] {
 	return e
 }
 
-// oneSource is anySource for the byTagAndSource chain.
-func (t *table[T]) oneSource(tag uint64, from *Source[T]) *Entry[T] {
-	e := t.bucket(tag + from.salt).head
-	for e != nil && (e.Tag != tag || e.from != from) {
+// withKey returns the first entry with this mask and source that takes the tag,
+// in a table on the byTagAndSource chain.
+func (t *table[T]) withKey(tag, ignore uint64, from *Source[T]) *Entry[T] {
+	e := t.bucket(keyOf(tag, ignore, from)).head
+	for e != nil && ((e.Tag^tag)&^ignore != 0 || e.ignore != ignore || e.from != from) {
 		e = e.links[byTagAndSource].next
 	}
 	return e

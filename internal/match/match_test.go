@@ -28,7 +28,7 @@ type world struct {
 	unexpected         Unexpected[*item]
 	postedBy, sentBy   []Source[*item]
 	receives, messages []*item
-	spare              []*item // entries are used again, in either queue
+	spare              [2][]*item // entries are used again, each in its own queue
 	tags               uint64
 }
 
@@ -39,10 +39,17 @@ func pick(sources []Source[*item], i int) *Source[*item] {
 	return &sources[i]
 }
 
-func (w *world) newItem(source int) *item {
-	it := &item{}
-	if n := len(w.spare); n > 0 {
-		it, w.spare = w.spare[n-1], w.spare[:n-1]
+func (w *world) spareFor(list *[]*item) *[]*item {
+	if list == &w.receives {
+		return &w.spare[0]
+	}
+	return &w.spare[1]
+}
+
+func (w *world) newItem(list *[]*item, source int) *item {
+	it, spare := &item{}, w.spareFor(list)
+	if n := len(*spare); n > 0 {
+		it, *spare = (*spare)[n-1], (*spare)[:n-1]
 	}
 	it.entry.Value, it.source, it.ignore = it, source, 0
 	it.tag = w.Uint64N(w.tags) << (w.IntN(2) * 40)
@@ -64,12 +71,13 @@ func (w *world) agree(found *Entry[*item], list *[]*item, i int, remove func(*En
 	if remove(found); found.Queued() {
 		w.t.Fatal("an entry is queued after Remove")
 	}
-	*list, w.spare = slices.Delete(*list, i, i+1), append(w.spare, want)
+	spare := w.spareFor(list)
+	*list, *spare = slices.Delete(*list, i, i+1), append(*spare, want)
 	return true
 }
 
 func (w *world) post() {
-	r := w.newItem(w.IntN(len(w.sentBy)+1) - 1)
+	r := w.newItem(&w.receives, w.IntN(len(w.sentBy)+1)-1)
 	if w.IntN(8) == 0 {
 		r.ignore = []uint64{1, 6, 1 << 40, ^uint64(0)}[w.IntN(4)]
 	}
@@ -94,7 +102,7 @@ func (w *world) post() {
 }
 
 func (w *world) arrive() {
-	m := w.newItem(w.IntN(len(w.sentBy)))
+	m := w.newItem(&w.messages, w.IntN(len(w.sentBy)))
 	i := slices.IndexFunc(w.receives, func(r *item) bool { return takes(r, m) })
 	if !w.agree(w.posted.Find(m.tag, &w.postedBy[m.source]), &w.receives, i, w.posted.Remove) {
 		w.unexpected.Add(&m.entry, m.tag, &w.sentBy[m.source])
@@ -111,14 +119,14 @@ func (w *world) cancel(list *[]*item, remove func(*Entry[*item])) {
 
 func (w *world) checkListings() {
 	for source := anyone; source < len(w.sentBy); source++ {
-		others := func(it *item) bool { return it.source != source }
-		got := w.posted.Naming(pick(w.postedBy, source))
-		slices.SortFunc(got, func(a, b *item) int { return int(a.entry.seq) - int(b.entry.seq) })
-		if !slices.Equal(got, slices.DeleteFunc(slices.Clone(w.receives), others)) {
+		naming := w.posted.Naming(pick(w.postedBy, source))
+		if want := slices.ContainsFunc(w.receives, func(r *item) bool { return r.source == source }); (naming != nil) != want ||
+			want && naming.Value.source != source {
 			w.t.Fatalf("Naming(%d) is wrong", source)
 		}
-		if source != anyone && !slices.Equal(w.unexpected.From(&w.sentBy[source]), slices.DeleteFunc(slices.Clone(w.messages), others)) {
-			w.t.Fatalf("From(%d) is wrong", source)
+		i := slices.IndexFunc(w.messages, func(m *item) bool { return source == anyone || m.source == source })
+		if oldest := w.unexpected.Oldest(pick(w.sentBy, source)); (oldest != nil) != (i >= 0) || i >= 0 && oldest.Value != w.messages[i] {
+			w.t.Fatalf("Oldest(%d) is wrong", source)
 		}
 	}
 	if w.unexpected.Empty() != (len(w.messages) == 0) || w.posted.Len() != len(w.receives) {
@@ -189,7 +197,7 @@ func TestExactTagsTakeConstantTime(t *testing.T) {
 			t.Errorf("%s: the last is not found", name)
 		}
 		for table, steps := range map[string]float64{
-			"receives": posted.exact.steps(byTag), "directed receives": posted.directed.steps(byTagAndSource),
+			"receives": posted.table.steps(byTagAndSource),
 			"messages": unexpected.exact.steps(byTag), "messages by source": unexpected.directed.steps(byTagAndSource),
 		} {
 			if !(steps < 2) {
@@ -201,7 +209,7 @@ func TestExactTagsTakeConstantTime(t *testing.T) {
 			posted.Remove(&items[n+i].entry)
 			unexpected.Remove(&items[2*n+i].entry)
 		}
-		if posted.exact.buckets != nil || posted.directed.buckets != nil || unexpected.exact.buckets != nil {
+		if posted.table.buckets != nil || unexpected.exact.buckets != nil {
 			t.Errorf("%s: empty queues keep their large tables", name)
 		}
 		if posted.Find(0, &from[0]) != nil || unexpected.Find(0, 0, nil) != nil {

@@ -12,11 +12,9 @@ type Posted[T any] struct {
 	seq    uint64
 	sorted uint64 // receives up to this one are not in fresh
 	count  int
-	inSort int // how many of those there are
 
-	exact    table[T] // one tag, any source
-	directed table[T] // one tag, one source
-	masked   list[T]  // several tags, any source; those for one source are in its list
+	table  table[T]  // the sorted receives
+	anyone Source[T] // stands for any source
 }
 
 // Add queues a receive for the tags that equal tag outside ignore, from one
@@ -67,19 +65,18 @@ func (p *Posted[T]) Newest(place uint64) bool { return place == p.seq }
 // Len returns the number of queued receives.
 func (p *Posted[T]) Len() int { return p.count }
 
-func (p *Posted[T]) sort(e *Entry[T]) {
-	p.inSort++
-	switch {
-	case e.from == nil && e.ignore == 0:
-		p.exact.add(byTag, e)
-	case e.from == nil:
-		p.masked.push(byArrival, e)
-	case e.ignore == 0:
-		e.from.count++
-		p.directed.add(byTagAndSource, e)
-	default:
-		e.from.list.push(byArrival, e)
+func (p *Posted[T]) source(from *Source[T]) *Source[T] {
+	if from == nil {
+		return &p.anyone
 	}
+	return from
+}
+
+func (p *Posted[T]) sort(e *Entry[T]) {
+	from := p.source(e.from)
+	from.masks.add(e.ignore)
+	from.list.append(bySource, e)
+	p.table.add(byTagAndSource, e)
 }
 
 func (p *Posted[T]) sortAll() {
@@ -103,18 +100,10 @@ func (p *Posted[T]) Remove(e *Entry[T]) {
 }
 
 func (p *Posted[T]) unsort(e *Entry[T]) {
-	p.inSort--
-	switch {
-	case e.from == nil && e.ignore == 0:
-		p.exact.remove(byTag, e)
-	case e.from == nil:
-		p.masked.remove(byArrival, e)
-	case e.ignore == 0:
-		e.from.count--
-		p.directed.remove(byTagAndSource, e)
-	default:
-		e.from.list.remove(byArrival, e)
-	}
+	from := p.source(e.from)
+	from.masks.remove(e.ignore)
+	from.list.remove(bySource, e)
+	p.table.remove(byTagAndSource, e)
 }
 
 func (e *Entry[T]) takes(tag uint64, from *Source[T]) bool {
@@ -124,7 +113,7 @@ func (e *Entry[T]) takes(tag uint64, from *Source[T]) bool {
 // Oldest is Find for the usual case, and small enough to inline. It returns nil
 // where Find would have to search.
 func (p *Posted[T]) Oldest(tag uint64, from *Source[T]) *Entry[T] {
-	if e := p.fresh.head; e != nil && p.inSort == 0 && e.takes(tag, from) {
+	if e := p.fresh.head; e != nil && p.table.count == 0 && e.takes(tag, from) {
 		return e
 	}
 	return nil
@@ -139,7 +128,7 @@ func (p *Posted[T]) RemoveOldest(e *Entry[T]) {
 
 // Find returns the earliest receive that takes a message, or nil.
 func (p *Posted[T]) Find(tag uint64, from *Source[T]) *Entry[T] {
-	if p.inSort > 0 {
+	if p.table.count > 0 {
 		if e := p.findSorted(tag, from); e != nil {
 			return e
 		}
@@ -151,57 +140,37 @@ func (p *Posted[T]) Find(tag uint64, from *Source[T]) *Entry[T] {
 	return p.findSorted(tag, from)
 }
 
-func (p *Posted[T]) findSorted(tag uint64, from *Source[T]) *Entry[T] {
-	var best *Entry[T]
-	if from.count > 0 {
-		best = p.directed.oneSource(tag, from)
-	}
-	if p.exact.count > 0 {
-		if e := p.exact.anySource(tag); e != nil && (best == nil || e.seq < best.seq) {
-			best = e
-		}
-	}
+func (p *Posted[T]) findSorted(tag uint64, from *Source[T]) (best *Entry[T]) {
 	if from.list.head != nil {
-		best = earlierMasked(from.list.head, tag, best)
+		best = p.earlier(nil, tag, from, &from.masks)
 	}
-	if p.masked.head != nil {
-		best = earlierMasked(p.masked.head, tag, best)
-	}
-	return best
-}
-
-func earlierMasked[T any](e *Entry[T], tag uint64, best *Entry[T]) *Entry[T] {
-	for ; e != nil && (best == nil || e.seq < best.seq); e = e.links[byArrival].next {
-		if (e.Tag^tag)&^e.ignore == 0 {
-			return e
-		}
+	if p.anyone.list.head != nil {
+		best = p.earlier(best, tag, nil, &p.anyone.masks)
 	}
 	return best
 }
 
-// Naming returns the receives for exactly this source or, if it is nil, for any.
-func (p *Posted[T]) Naming(from *Source[T]) []T {
-	var found []T
+// earlier returns the earliest of best and the receives for exactly this source that take the tag.
+func (p *Posted[T]) earlier(best *Entry[T], tag uint64, from *Source[T], used *masks) *Entry[T] {
+	if used.exact > 0 {
+		best = first(best, p.table.withKey(tag, 0, from))
+	}
+	for _, m := range used.others {
+		best = first(best, p.table.withKey(tag, m.ignore, from))
+	}
+	return best
+}
+
+func first[T any](a, b *Entry[T]) *Entry[T] {
+	if a == nil || b != nil && b.seq < a.seq {
+		return b
+	}
+	return a
+}
+
+// Naming returns one of the receives for exactly this source or, if it is nil,
+// for any. It returns nil if there is none.
+func (p *Posted[T]) Naming(from *Source[T]) *Entry[T] {
 	p.sortAll()
-	collect := func(l list[T], c chain) {
-		for e := l.head; e != nil; e = e.links[c].next {
-			if e.from == from {
-				found = append(found, e.Value)
-			}
-		}
-	}
-	if from == nil {
-		collect(p.masked, byArrival)
-		for _, b := range p.exact.buckets {
-			collect(b, byTag)
-		}
-		return found
-	}
-	collect(from.list, byArrival)
-	if from.count > 0 {
-		for _, b := range p.directed.buckets {
-			collect(b, byTagAndSource)
-		}
-	}
-	return found
+	return p.source(from).list.head
 }

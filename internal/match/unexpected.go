@@ -10,6 +10,7 @@ type Unexpected[T any] struct {
 	directed table[T]
 	seq      uint64
 	hashed   uint64 // messages up to this one are in the tables
+	byMask   []*maskIndex[T]
 }
 
 // Empty reports whether no message waits.
@@ -18,7 +19,7 @@ func (u *Unexpected[T]) Empty() bool { return u.all.head == nil }
 // Add queues a message.
 func (u *Unexpected[T]) Add(e *Entry[T], tag uint64, from *Source[T]) {
 	u.seq++
-	e.Tag, e.from, e.seq = tag, from, u.seq
+	e.Tag, e.ignore, e.from, e.seq = tag, 0, from, u.seq
 	u.all.append(byArrival, e)
 	from.list.append(bySource, e)
 }
@@ -31,6 +32,9 @@ func (u *Unexpected[T]) Remove(e *Entry[T]) {
 		u.exact.remove(byTag, e)
 		u.directed.remove(byTagAndSource, e)
 	}
+	if len(u.byMask) > 0 {
+		u.unindex(e)
+	}
 	e.seq, e.from = 0, nil
 }
 
@@ -41,7 +45,10 @@ func (u *Unexpected[T]) Find(tag, ignore uint64, from *Source[T]) *Entry[T] {
 		e, c = from.list.head, bySource
 	}
 	if ignore != 0 {
-		for e != nil && (e.Tag^tag)&^ignore != 0 {
+		for looked := 0; e != nil && (e.Tag^tag)&^ignore != 0; looked++ {
+			if looked == maxLooks {
+				return u.findIndexed(tag, ignore, from)
+			}
 			e = e.links[c].next
 		}
 		return e
@@ -51,28 +58,40 @@ func (u *Unexpected[T]) Find(tag, ignore uint64, from *Source[T]) *Entry[T] {
 	}
 	u.hash()
 	if from != nil {
-		return u.directed.oneSource(tag, from)
+		return u.directed.withKey(tag, 0, from)
 	}
 	return u.exact.anySource(tag)
 }
 
 func (u *Unexpected[T]) hash() {
-	var first *Entry[T]
-	for e := u.all.tail; e != nil && e.seq > u.hashed; e = e.links[byArrival].prev {
-		first = e
-	}
-	for e := first; e != nil; e = e.links[byArrival].next {
+	for e := u.after(u.hashed); e != nil; e = e.links[byArrival].next {
 		u.exact.add(byTag, e)
 		u.directed.add(byTagAndSource, e)
 	}
 	u.hashed = u.seq
 }
 
-// From returns the messages of one source, oldest first.
-func (u *Unexpected[T]) From(from *Source[T]) []T {
-	var found []T
-	for e := from.list.head; e != nil; e = e.links[bySource].next {
-		found = append(found, e.Value)
+// after returns the oldest message that arrived after the one with this number.
+func (u *Unexpected[T]) after(seq uint64) (oldest *Entry[T]) {
+	for e := u.all.tail; e != nil && e.seq > seq; e = e.links[byArrival].prev {
+		oldest = e
 	}
-	return found
+	return oldest
+}
+
+// Later returns the next message after e that a receive from any source takes,
+// or nil. It searches, and is for the rare receive that must pass messages over.
+func (u *Unexpected[T]) Later(e *Entry[T], tag, ignore uint64) *Entry[T] {
+	for e = e.links[byArrival].next; e != nil && (e.Tag^tag)&^ignore != 0; {
+		e = e.links[byArrival].next
+	}
+	return e
+}
+
+// Oldest returns the oldest message of this source or, if it is nil, of any.
+func (u *Unexpected[T]) Oldest(from *Source[T]) *Entry[T] {
+	if from == nil {
+		return u.all.head
+	}
+	return from.list.head
 }

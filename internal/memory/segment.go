@@ -24,6 +24,9 @@ type View struct {
 	span []byte
 }
 
+// LiveWord returns the word that Live loads. Keep the View reachable while using it.
+func (v *View) LiveWord() *atomic.Uint32 { return v.live }
+
 // Live reports whether neither side has released the segment. What was read
 // from Data counts only if the view was still live afterwards.
 func (v *View) Live() bool { return v.live.Load() != 0 }

@@ -38,7 +38,9 @@ func NewSegment(size int) (*Segment, error) {
 	}
 	s := &Segment{FD: fd}
 	if s.span, err = space.take(fileSize(size), fd, unix.MAP_SHARED); err != nil {
-		s.closeFile()
+		if fd >= 0 {
+			CloseFD(fd)
+		}
 		return nil, err
 	}
 	s.Data = s.span[page : page+size : page+size]
@@ -73,17 +75,10 @@ func (s *Segment) Release() {
 	detached := blank(s.span)
 	if s.FD >= 0 {
 		_ = unix.Fallocate(s.FD, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(s.span)))
+		CloseFD(s.FD)
 	}
-	s.closeFile()
 	if detached {
 		space.retire(s.span)
-	}
-}
-
-func (s *Segment) closeFile() {
-	if s.FD >= 0 {
-		CloseFD(s.FD)
-		s.FD = -1
 	}
 }
 

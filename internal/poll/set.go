@@ -4,7 +4,7 @@
 package poll
 
 import (
-	"slices"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,12 +49,17 @@ const (
 	coolAfter = 1 << 14
 	// A hot socket leaves epoll after this much work, since watching slows each packet.
 	unwatchAfter = 64
+	// One Poll or Arm deals with at most this many sources, however many are hot.
+	maxRound = 64
 )
 
-// A Set is the sources of one worker. Mu guards it, and everything that its
+// A Set is the sources of one shard of a worker. Mu guards it, and everything that its
 // sources reach; only Wait, Interrupt and Handle.Wake are called without.
 type Set struct {
 	Mu Mutex
+	// Paused says that a poll has let go of Mu, from within a source. Nobody else
+	// may poll meanwhile, or close a source.
+	Paused bool
 
 	hot      []*Handle
 	next     int    // where in hot the next round starts
@@ -79,6 +84,7 @@ type Handle struct {
 	src     Source
 	set     *Set
 	worked  uint64 // the last round in which it had work
+	place   int    // in set.hot
 	streak  int    // polls with work since it was last cold, up to unwatchAfter
 	id      int32
 	fd      int
@@ -92,11 +98,26 @@ type Handle struct {
 // Open readies a zero Set.
 func (s *Set) Open() error {
 	s.handles = make(map[int32]*Handle)
-	return s.sys.open()
+	if err := s.sys.open(); err != nil {
+		return err
+	}
+	neighbours.add(s)
+	return nil
+}
+
+// LockBetweenPolls takes Mu at a time when no poll is paused.
+func (s *Set) LockBetweenPolls() {
+	for s.Mu.Lock(); s.Paused; s.Mu.Lock() {
+		s.Mu.Unlock()
+		runtime.Gosched()
+	}
 }
 
 // Close frees the set. No Wait may be running.
-func (s *Set) Close() { s.sys.close() }
+func (s *Set) Close() {
+	neighbours.remove(s)
+	s.sys.close()
+}
 
 // Add watches fd, level-triggered, for src, which starts hot. The caller still owns fd.
 func (s *Set) Add(src Source, fd int, cost Cost) (*Handle, error) {
@@ -143,7 +164,7 @@ func (h *Handle) heat() {
 		return
 	}
 	s := h.set
-	h.hot, h.worked = true, s.round
+	h.hot, h.worked, h.place = true, s.round, len(s.hot)
 	s.hot = append(s.hot, h)
 	if h.cost == Syscall {
 		s.syscalls++
@@ -182,8 +203,12 @@ func (s *Set) drop(h *Handle) {
 	if h.cost == Syscall {
 		s.syscalls--
 	}
-	i := slices.Index(s.hot, h)
-	s.hot = slices.Delete(s.hot, i, i+1)
+	last := len(s.hot) - 1
+	s.hot[h.place], s.hot[last].place = s.hot[last], h.place
+	s.hot[last], s.hot = nil, s.hot[:last]
+	if s.next == h.place+1 {
+		s.next-- // the source that took its place is still to be polled
+	}
 }
 
 // Stop ends the current round after the source that is being polled.
@@ -204,7 +229,7 @@ func (s *Set) Poll() bool {
 	}
 	s.stop = false
 	worked := false
-	for n := len(s.hot); n > 0 && len(s.hot) > 0 && !s.stop; n-- {
+	for n := min(len(s.hot), maxRound); n > 0 && len(s.hot) > 0 && !s.stop; n-- {
 		if s.next >= len(s.hot) {
 			s.next = 0
 		}
@@ -282,10 +307,10 @@ func (s *Set) Costly() bool { return s.syscalls > 0 || len(s.hot) == 0 }
 func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) }
 
 // Arm makes every source cold, so that the next work ends a Wait. It reports
-// false if it met work instead.
+// false if it met work instead, or has more sources to go.
 func (s *Set) Arm() bool {
-	for len(s.hot) > 0 {
-		if s.cool(s.hot[len(s.hot)-1]) {
+	for n := maxRound; len(s.hot) > 0; n-- {
+		if n == 0 || s.cool(s.hot[len(s.hot)-1]) {
 			return false
 		}
 	}

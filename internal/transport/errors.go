@@ -21,6 +21,8 @@ var (
 	ErrProtocol = errors.New("peer broke the protocol")
 	// ErrRevoked means that the peer has taken a ticket back.
 	ErrRevoked = errors.New("ticket revoked")
+	// ErrInterrupted ends one RDMA atomic whose lane failed, while the link lives on.
+	ErrInterrupted = errors.New("its lane failed, and its outcome is unknown")
 	// ErrDenied means that the system refuses to copy between the two processes.
 	ErrDenied = errors.New("cross-process copy denied")
 )

@@ -89,7 +89,7 @@ func contestsOn(caps transport.Caps, sizes []int) (contests []*contest) {
 			c.key = c.alike[0]
 			contested := false
 			for _, size := range sizes {
-				r := &race{size: size, rivals: engine.Rivals(caps, c.key, size)}
+				r := &race{size: size, rivals: choose.Rivals(caps, c.key, size)}
 				c.races, contested = append(c.races, r), contested || len(r.rivals) > 1
 			}
 			if contested {

@@ -29,7 +29,7 @@ const (
 // Credit for eager messages.
 const (
 	Grant  transport.Op = 0x20 // Aux GrantFlags, A bytes, B the need that was refused or 0
-	Want   transport.Op = 0x21 // A bytes needed; answered by a Grant with Answer
+	Want   transport.Op = 0x21 // A bytes needed; answered by a Grant with Wanted
 	Recall transport.Op = 0x22 // answered by Return
 	Return transport.Op = 0x23 // A bytes
 )
@@ -100,7 +100,7 @@ const (
 
 // GrantFlags qualify a Grant.
 const (
-	Answer  uint16 = 1 << iota // it answers a Want
+	Wanted  uint16 = 1 << iota // it answers a Want
 	Crowded                    // large messages should be offered rather than sent
 )
 

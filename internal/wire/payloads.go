@@ -33,7 +33,7 @@ func (s Source) Append(b []byte) []byte {
 
 // ParseSource decodes an Offer's payload.
 func ParseSource(b []byte) (s Source, header []byte, ok bool) {
-	if len(b) < SourceSize || len(b) > SourceSize+MaxHeader {
+	if len(b) < SourceSize || len(b) > SourceSize+CallHeaderSize+MaxHeader {
 		return s, nil, false
 	}
 	size := le.Uint64(b)

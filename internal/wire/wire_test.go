@@ -28,7 +28,7 @@ func TestGoldenNumbers(t *testing.T) {
 	checkNumbers(t, map[uint16]uint64{
 		OfferActive: 1, OfferEarly: 2, OfferRead: 4, OfferSplit: 8, OfferMapped: 16, OfferDevice: 32, OfferSync: 64,
 	})
-	checkNumbers(t, map[uint16]uint64{Answer: 1, Crowded: 2})
+	checkNumbers(t, map[uint16]uint64{Wanted: 1, Crowded: 2})
 	checkNumbers(t, map[uint16]uint64{PutQuiet: 1})
 	checkNumbers(t, map[Result]uint64{OK: 0, Canceled: 1, NoRegion: 2, NoRight: 3, OutOfBounds: 4, Misaligned: 5, NoDevice: 6})
 	checkNumbers(t, map[int]uint64{MaxHeader: 4096, MaxEager: 1048576, MaxOffers: 131072})
@@ -115,12 +115,12 @@ func FuzzPayloads(f *testing.F) {
 	}
 	f.Add(bytes.Repeat([]byte{0xff}, SourceSize))
 	f.Add(append(make([]byte, 29), 0xff, 2, 2))
-	f.Add(make([]byte, SourceSize+MaxHeader+1))
+	f.Add(make([]byte, SourceSize+CallHeaderSize+MaxHeader+1))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		for _, c := range codecs {
 			c.fuzz(t, b[:len(b):len(b)])
 		}
-		if s, header, ok := ParseSource(b); ok && (s.Size < 0 || len(header) > MaxHeader || !bytes.Equal(header, b[SourceSize:])) {
+		if s, header, ok := ParseSource(b); ok && (s.Size < 0 || len(header) > CallHeaderSize+MaxHeader || !bytes.Equal(header, b[SourceSize:])) {
 			t.Errorf("accepted %+v with a header of %d bytes", s, len(header))
 		}
 		if r, ok := ParseRegionInfo(b); ok && (r.Size < 0 || r.Skew > 7) {

@@ -147,7 +147,7 @@ func (n *Node) Close() {
 
 func (n *Node) closeLink(link transport.Link) {
 	if link != nil {
-		n.set.Mu.Lock()
+		n.set.LockBetweenPolls()
 		defer n.set.Mu.Unlock()
 		link.Close()
 	}

@@ -129,9 +129,7 @@ func (m *matching) receive(a *actor) {
 		}
 	}
 	m.drain(a)
-	if !m.hastySends && !slices.ContainsFunc(m.over, a.doomed) { // A receive whose message fails loses its turn.
-		m.checkOrder(a)
-	}
+	m.checkOrder(a)
 }
 
 func (m *matching) drawReceive(a *actor) *receive {

@@ -13,7 +13,6 @@ import (
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/engine"
 	"github.com/weft-hpc/weft/internal/testbed"
 )
 
@@ -105,7 +104,7 @@ func (u use) prepare(a, b side) (start func() weft.Request, finish func() error)
 }
 
 func TestEveryProtocolAndPreparationIsUsed(t *testing.T) {
-	for _, protocol := range engine.ProtocolNames() {
+	for _, protocol := range choose.ProtocolNames() {
 		if !slices.ContainsFunc(everyUse, func(u use) bool { return u.protocol == protocol }) {
 			t.Errorf("nothing here uses %s", protocol)
 		}

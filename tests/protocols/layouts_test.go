@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/testbed"
 )
 
@@ -26,7 +26,7 @@ const (
 func forEachProtocol(t *testing.T, operations []string, f func(t *testing.T, tr transport, protocol string)) {
 	testbed.ForEachLink(t, func(t *testing.T, tr transport) {
 		t.Run("auto", func(t *testing.T) { prefer(t, ""); f(t, tr, "") })
-		for _, protocol := range engine.ProtocolNames() {
+		for _, protocol := range choose.ProtocolNames() {
 			prefer(t, protocol)
 			s := testbed.NewSide(t, tr.Config())
 			able := slices.ContainsFunc(tables(s, tr), func(r weft.ProtocolRange) bool {

@@ -1,0 +1,57 @@
+package weft
+
+import "context"
+
+// A CallError is what a call gives if its handler failed it, or did not answer.
+type CallError struct{ Text string }
+
+func (e *CallError) Error() string { return e.Text }
+
+// Call sends an active message to the peer's handler for id, and waits for its
+// one answer. It returns that in reply's array if that has the capacity, or else
+// in a new one; an answer over 256 MiB that does not fit gives [ErrTruncated].
+// The header is at most 4 KiB, and reply must not overlap data.
+//
+// A call runs at most once, and weft never repeats it. If ctx ends, the handler's
+// [Message.Context] ends too, and a late answer is dropped and costs nothing.
+// A peer whose release has no calls gives [errors.ErrUnsupported].
+func (e *Endpoint) Call(ctx context.Context, id uint16, header, data, reply []byte) ([]byte, error) {
+	return e.e.Call(ctx, id, header, data, reply)
+}
+
+// StartCall starts a [Endpoint.Call] that has no deadline. The header is copied;
+// data and reply are weft's until the request ends. [Status.Len] is the answer's
+// length, and a longer one than reply fills it and gives [ErrTruncated].
+func (e *Endpoint) StartCall(id uint16, header []byte, data, reply Buffer, flags ...Flag) Request {
+	return Request{e.e.StartCall(id, header, data.b, reply.b, combine(flags))}
+}
+
+// Reply answers a call. Answer once, in the handler or later through
+// [Message.Keep], and in any order. Data that has not been read by then is dropped.
+//
+// A call whose handler returns with no answer and no Keep, or that is discarded
+// before either, fails with a [CallError]. An answer that its caller no longer
+// waits for is dropped, which is no error. On a message that is not a call,
+// Reply gives an error.
+func (m *Message) Reply(ctx context.Context, data []byte) error { return m.c.Reply(ctx, data) }
+
+// StartReply starts a [Message.Reply]. The data is weft's until the request ends.
+func (m *Message) StartReply(data Buffer, flags ...Flag) Request {
+	return Request{m.c.StartReply(data.b, combine(flags))}
+}
+
+// Fail answers a call with an error: the caller gets a [*CallError] with the
+// first 4 KiB of err's text. It never blocks, and does nothing if the message is
+// not a call or has been answered.
+func (m *Message) Fail(err error) {
+	if err == nil {
+		m.c.Fail("the handler failed the call and gave no reason")
+	} else {
+		m.c.Fail(err.Error())
+	}
+}
+
+// Context has the caller's deadline. It ends when the caller gives up or is lost,
+// and once the answer has left. For a message that is not a call, it ends with
+// the endpoint.
+func (m *Message) Context() context.Context { return m.c.Context() }

@@ -1,0 +1,219 @@
+package choose
+
+// The built-in cost of each protocol, from what a link declares.
+
+import (
+	"math"
+
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+const (
+	// SmallSend is the longest message that must not wait for its receive.
+	SmallSend = 4 << 10
+	// MaxEagerGet is the longest eager get, which may have to be packed into one fragment.
+	MaxEagerGet = 256 << 10
+	// SplitAlign keeps the two parts of a split copy on different cache lines, given an aligned buffer.
+	SplitAlign = 64
+
+	// memoryByte is the cost of copying a byte that is in another processor's cache.
+	memoryByte = 0.04
+)
+
+// costing is what a protocol's cost depends on.
+type costing struct {
+	transport.Costs
+	caps *transport.Caps
+	key  Key
+}
+
+func (c costing) unsynced() bool { return c.key.Flags()&Sync == 0 }
+
+// trip is the cost of a frame that something waits for. In a stream, trips overlap.
+func (c costing) trip() float64 {
+	if c.key.Flags()&More != 0 {
+		return 2 * c.Frame
+	}
+	return c.Latency
+}
+
+// trips is trip for a put, which goes one way, or a get, which comes back.
+func (c costing) trips() float64 {
+	if c.key.Operation() == Get {
+		return 2 * c.trip()
+	}
+	return c.trip()
+}
+
+func (c costing) packing() float64 {
+	const perPiece = 2
+	return perPiece * float64(c.key.Pieces()-1)
+}
+
+// gathering costs a system call that is shared with no other message, and more
+// for each further group of parts.
+func (c costing) gathering() float64 {
+	const perPiece = 30
+	return c.Latency/4 + (perPiece+c.Latency/float64(max(1, c.caps.MaxParts)))*float64(c.key.Pieces()-1)
+}
+
+func (c costing) canGet() bool { return c.caps.PeerRead || c.caps.MaxTransfer > 0 }
+
+// direct is the cost of moving the caller's memory without frames.
+func (c costing) direct() Line {
+	line := Line{Overhead: c.Direct, PerByte: c.DirectByte}
+	if !c.key.Device() {
+		line.Overhead += c.Register
+		line.PerByte += c.RegisterByte
+	}
+	return line
+}
+
+func costEmpty(c costing) (Line, bool) {
+	return Line{Overhead: c.trip()}, c.unsynced()
+}
+
+func costShort(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: min(c.caps.MaxShort, SmallSend), Overhead: c.trip() + c.packing(), PerByte: c.Byte}
+	return line, c.unsynced()
+}
+
+func costEagerBuffered(c costing) (Line, bool) {
+	return Line{Min: 1, Max: wire.MaxEager, Overhead: c.trip() + c.Frame + c.packing(), PerByte: c.Byte}, c.unsynced()
+}
+
+func costEagerInPlace(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: wire.MaxEager, Overhead: c.trip() + c.Frame + c.gathering(), PerByte: c.GatherByte}
+	return line, c.unsynced() && c.caps.MaxGather > 0
+}
+
+func costEagerGet(c costing) (Line, bool) {
+	line := c.direct()
+	if c.key.Class() != layout.Contiguous {
+		line = Line{Overhead: c.Direct + c.packing(), PerByte: c.DirectByte + memoryByte}
+	}
+	line.Min, line.Max = 1, MaxEagerGet
+	line.Overhead += 2 * c.trip()
+	// It costs a second copy if it is not matched, and then spares the sender the wait.
+	if c.key.Flags()&FreeSoon == 0 {
+		line.Overhead += c.Frame
+	} else {
+		line.Overhead -= c.Frame
+	}
+	return line, c.unsynced() && c.canGet()
+}
+
+func costPipeline(c costing) (Line, bool) {
+	line := Line{Max: math.MaxInt, Overhead: 4*c.trip() + 2*c.Frame + c.packing(), PerByte: c.Byte}
+	if c.caps.MaxGather > 0 {
+		line.Overhead += c.gathering()
+		line.PerByte = min(c.Byte, c.GatherByte)
+	}
+	return line, true
+}
+
+// costGet covers reading by an RDMA device too.
+func costGet(c costing) (Line, bool) {
+	line := c.direct()
+	line.Min, line.Max = 1, math.MaxInt
+	line.Overhead += 2 * c.trip()
+	return line, c.canGet() && c.key.Class() == layout.Contiguous
+}
+
+func costSplit(c costing) (Line, bool) {
+	// Two processors share the memory's bandwidth, most of which one uses through a mapping.
+	const speedUp, mappedSpeedUp = 1.8, 1.07
+	line := Line{Min: 2 * SplitAlign, Max: math.MaxInt, Overhead: 4*c.trip() + 1.5*c.Direct, PerByte: c.DirectByte / speedUp}
+	if c.key.Local() == Shared {
+		line.PerByte = memoryByte / mappedSpeedUp
+	}
+	return line, c.caps.PeerRead && c.key.Class() == layout.Contiguous
+}
+
+func costMapped(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: 2*c.trip() + 4*c.Frame, PerByte: memoryByte}
+	return line, c.caps.PeerMap && c.key.Local() == Shared && c.key.Class() == layout.Contiguous
+}
+
+func costMappedAccess(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.packing(), PerByte: memoryByte}
+	return line, c.caps.PeerMap && c.key.Remote() == Shared
+}
+
+// served is the cost of involving the owner's processor where a device would do.
+func (c costing) served() float64 {
+	if c.caps.MaxTransfer > 0 {
+		return c.Latency
+	}
+	return c.Frame
+}
+
+func costPutBuffered(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trip() + c.served() + c.packing(), PerByte: c.Byte}
+	return line, c.key.Operation() == Put
+}
+
+func costPutInPlace(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trip() + c.served() + c.gathering(), PerByte: c.GatherByte}
+	return line, c.key.Operation() == Put && c.caps.MaxGather > 0
+}
+
+func costGetServed(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips() + c.served() + c.packing(), PerByte: c.Byte}
+	if c.caps.MaxGather > 0 {
+		line.PerByte = min(c.Byte, c.GatherByte)
+	}
+	return line, c.key.Operation() == Get
+}
+
+func (c costing) reachesDevice() bool {
+	return c.caps.MaxTransfer > 0 && c.key.Remote() == Registered && c.key.Class() == layout.Contiguous
+}
+
+func costRDMACopy(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips(), PerByte: c.DirectByte + 2*memoryByte}
+	return line, c.reachesDevice() && c.caps.MaxBounce > 0
+}
+
+func costRDMADirect(c costing) (Line, bool) {
+	line := c.direct()
+	line.Min, line.Max = 1, math.MaxInt
+	line.Overhead += c.trips()
+	return line, c.reachesDevice()
+}
+
+// estimates returns the built-in cost of each protocol that can serve k.
+func estimates(caps *transport.Caps, k Key, prefer Protocol) (lines []Line) {
+	message := k.Operation() == Send || k.Operation() == Active
+	for p := Empty; p < ProtocolCount; p++ {
+		if p.carriesMessages() != message {
+			continue
+		}
+		c := costing{caps.Costs, caps, k}
+		if line, able := protocols[p].cost(c); able {
+			if p != prefer {
+				line.Min = max(line.Min, c.contestFrom(p))
+			}
+			line.Protocol = uint8(p)
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// contestFrom returns the least size at which p may compete. Shorter data takes
+// the short path, which looks at no table, so the tables must agree with it
+// whatever a profile says.
+func (c costing) contestFrom(p Protocol) int {
+	switch {
+	case !c.unsynced(), p == Empty, p == Short:
+		return 0
+	case p == EagerBuffered:
+		return min(c.caps.MaxShort, SmallSend) + 1
+	case p.carriesMessages(), p == PutInPlace:
+		return SmallSend + 1
+	}
+	return 0
+}

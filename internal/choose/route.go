@@ -1,0 +1,133 @@
+package choose
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// A Chooser is what one worker's choices depend on besides the link. It does not change.
+type Chooser struct {
+	Prefer  Protocol // wins wherever it applies
+	Profile *Profile
+}
+
+func (c Chooser) table(caps *transport.Caps, k Key) Table {
+	var lines []Line
+	for _, line := range estimates(caps, k, c.Prefer) {
+		lines = append(lines, c.Profile.Adjust(caps.Name, Protocol(line.Protocol).String(), k, line)...)
+	}
+	return Build(lines, func(p uint8) bool { return Protocol(p) == c.Prefer })
+}
+
+// A Route is the choices for one kind of link. The endpoints of a shard share it.
+type Route struct {
+	Unchosen int // the longest message that goes in one frame without a look at the tables, or -1
+	Short    int // the longest that counts as Short
+	Eager    int // about the longest that goes eagerly
+	Fragment int // the payload of a buffered frame
+	Prefer   Protocol
+	Caps     transport.Caps
+	Tables   *Tables
+}
+
+// PipelineFragment lets a receiver that shares memory copy one frame out while
+// the sender copies the next in.
+const PipelineFragment = 16 << 10
+
+// Route returns the route of links with these limits and costs.
+func (c Chooser) Route(caps transport.Caps) *Route {
+	r := &Route{Unchosen: -1, Eager: SmallSend, Fragment: caps.MaxFrame, Prefer: c.Prefer, Caps: caps}
+	if caps.PeerMap {
+		r.Fragment = min(r.Fragment, PipelineFragment)
+	}
+	r.Tables = NewTables(func(k Key) Table { return c.table(&r.Caps, k) })
+	for _, line := range r.Tables.Table(NewKey(Send, 0, layout.Contiguous, 1, Heap, Heap, false)) {
+		p := Protocol(line.Protocol)
+		if p <= EagerBuffered && line.Min == r.Unchosen+1 {
+			r.Unchosen = min(line.Max, SmallSend)
+		}
+		if p == Short {
+			r.Short = line.Max
+		}
+		if p.Eager() {
+			r.Eager = max(line.Max, SmallSend)
+		}
+	}
+	return r
+}
+
+// OneFrame returns the protocol of a message that has at most r.Unchosen bytes.
+func (r *Route) OneFrame(size int) Protocol {
+	switch {
+	case size > r.Short:
+		return EagerBuffered
+	case size == 0:
+		return Empty
+	}
+	return Short
+}
+
+// A Range is one row of a protocol table.
+type Range struct {
+	Key  Key
+	Name string // of the protocol
+	Line
+}
+
+// Ranges returns the tables that a link with these limits and costs would have.
+// Puts and gets have the same kind of memory on both sides.
+func (c Chooser) Ranges(caps transport.Caps) []Range {
+	var ranges []Range
+	for _, k := range shownKeys(&caps) {
+		for _, line := range c.table(&caps, k).Ranges() {
+			line.Overhead = max(line.Overhead, 0) // a measured cost may rise faster than the size
+			ranges = append(ranges, Range{k, Protocol(line.Protocol).String(), line})
+		}
+	}
+	return ranges
+}
+
+// Rivals names the protocols that compete for size bytes under k, the cheapest
+// by the built-in costs first.
+func Rivals(caps transport.Caps, k Key, size int) (names []string) {
+	lines := estimates(&caps, k, NoProtocol)
+	slices.SortStableFunc(lines, func(a, b Line) int { return cmp.Compare(a.Cost(size), b.Cost(size)) })
+	for _, line := range lines {
+		if line.covers(size) {
+			names = append(names, Protocol(line.Protocol).String())
+		}
+	}
+	return names
+}
+
+// shownPieces is the number of pieces for which scattered layouts are described.
+const shownPieces = 64
+
+func shownKeys(caps *transport.Caps) (keys []Key) {
+	device := caps.MaxTransfer > 0
+	for _, operation := range []Operation{Send, Active, Put, Get} {
+		for _, class := range []layout.Class{layout.Contiguous, layout.Scattered, layout.Regular} {
+			pieces := shownPieces
+			if class == layout.Contiguous {
+				pieces = 1
+			}
+			for _, local := range []Memory{Heap, Registered, Shared} {
+				remote := Heap
+				switch {
+				case operation == Send, operation == Active:
+				case device:
+					remote = Registered
+				case caps.PeerMap && local == Shared:
+					remote = Shared
+				}
+				for _, flags := range []Flags{0, More, FreeSoon, Sync} {
+					keys = append(keys, NewKey(operation, flags, class, pieces, local, remote, device && local != Heap))
+				}
+			}
+		}
+	}
+	return keys
+}

@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/move"
+	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/stream"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wireup"
+)
+
+// A Shard is a lock, a poll set and pools, and the endpoints that use them for life.
+type Shard struct {
+	lane.Env
+	messages  msg.Shard
+	transfers move.Shard
+	oneSided  rma.Shard
+	streams   stream.Shard
+
+	load      atomic.Int32         // endpoints that have been placed here and not torn down
+	endpoints list.List[*Endpoint] // those that have a link
+	routes    map[transport.Caps]*choose.Route
+	totals    map[string]*count.Set // by transport
+	closed    bool
+	counting  sync.Mutex // lets one Stats at a time turn the list of endpoints
+
+	trimTimer   progress.Timer
+	trimmedTurn uint64
+}
+
+// addShard needs w.mu. It returns nil if the worker takes no more shards.
+func (w *Worker) addShard() (*Shard, error) {
+	s := &Shard{routes: make(map[transport.Caps]*choose.Route), totals: make(map[string]*count.Set)}
+	s.Log, s.PeerTimeout, s.transfers.Regions = w.log, w.settings.PeerTimeout, w.Regions
+	s.oneSided.Prove = wireup.Prove
+	s.oneSided.AtomicFabric = func() (transport.Fabric, error) {
+		best, err := w.node.Fabric()
+		if err == nil {
+			best, err = w.node.FabricOn(best.Port().Name, &s.Loop.Set)
+		}
+		return withAtomics(best, err)
+	}
+	s.trimTimer.Fire = s.trim
+	added, err := w.Messages.Grow(&s.messages, &s.Env, func() error { return w.group.Add(&s.Loop) })
+	if !added {
+		return nil, err
+	}
+	w.shards = append(w.shards, s)
+	s.Loop.Lock()
+	defer s.Loop.Unlock()
+	s.Loop.AtNext(&s.trimTimer, lane.TrimPeriod)
+	return s, nil
+}
+
+// place picks the shard of a new endpoint: an empty one if it can, and otherwise
+// the one with the fewest. An RDMA link belongs to its device's poll set, which
+// is the first shard's.
+func (w *Worker) place(peer *wireup.Peer) *Shard {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := w.shards[0]
+	if !peer.OnDevice() {
+		s = slices.MinFunc(w.shards, func(a, b *Shard) int { return int(a.load.Load() - b.load.Load()) })
+		if s.load.Load() > 0 && len(w.shards) < w.maxShards && !w.closed {
+			if added, err := w.addShard(); added != nil {
+				s = added
+				s.Loop.Watch()
+			} else if err != nil {
+				w.log.Debug("no further shard", "reason", err)
+			}
+		}
+	}
+	s.load.Add(1)
+	return s
+}
+
+func (w *Worker) routeFor(s *Shard, caps transport.Caps) *choose.Route {
+	r := s.routes[caps]
+	if r == nil {
+		r = w.chooser.Route(caps)
+		s.routes[caps] = r
+	}
+	return r
+}
+
+// trim gives back the memory of a shard that nobody has used for a while.
+func (s *Shard) trim() {
+	if s.Loop.Turn() == s.trimmedTurn {
+		s.Buffers.Trim()
+		s.transfers.Trim(&s.Env)
+		s.messages.Trim()
+	}
+	s.trimmedTurn = s.Loop.Turn()
+	s.Loop.AtNext(&s.trimTimer, lane.TrimPeriod)
+}
+
+// stop follows the teardown of the shard's last endpoint. It takes the lock.
+func (s *Shard) stop() {
+	s.Loop.Lock()
+	s.messages.Drop()
+	s.transfers.Trim(&s.Env)
+	s.Buffers.Trim()
+	s.Loop.Unlock()
+	s.Loop.Stop()
+}

@@ -1,0 +1,159 @@
+package move
+
+// Moving data in frames works on every link, and is what the other ways fall back on.
+
+import (
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+const (
+	// minPiece is the least run of a scattered buffer that is worth a system call.
+	minPiece = 4 << 10
+	// minGather is the least that is better sent from where it lies.
+	minGather = 16 << 10
+	// packAsideFrom is the shortest frame that a link over shared memory may copy
+	// faster from one run than the pieces could be stored in its ring.
+	packAsideFrom = 8 << 10
+)
+
+// Gathers reports whether n bytes of buf are better sent from where they lie.
+func (p *Path) Gathers(buf layout.Buffer, n int) bool {
+	return p.Lane.Route.Caps.MaxGather > 0 && n >= minGather && buf.Len()/buf.Pieces() >= minPiece/4
+}
+
+// Emit sends as one frame some of the n bytes at off, and returns how many, or lane.Blocked.
+func (p *Path) Emit(h transport.Header, c *layout.Cursor, off, n int, inPlace bool) int {
+	l := p.Lane
+	if !inPlace {
+		return p.EmitBuffered(h, nil, c, off, min(n, l.Route.Fragment))
+	}
+	caps := &l.Route.Caps
+	parts, n := c.Parts(p.Shard.parts[:0], off, min(n, caps.MaxGather), caps.MaxParts)
+	sent := l.Clear() && l.Link.Gather(h, parts)
+	clear(parts)
+	if p.Shard.parts = parts; !sent {
+		return lane.Blocked
+	}
+	return n
+}
+
+// EmitBuffered sends prefix and exactly n bytes at off through the link's buffers.
+func (p *Path) EmitBuffered(h transport.Header, prefix []byte, c *layout.Cursor, off, n int) int {
+	l := p.Lane
+	if len(prefix) == 0 {
+		// The link may know a faster way to copy one run.
+		run := c.Piece(off, n)
+		if len(run) < n && n >= packAsideFrom && l.Route.Caps.PeerMap {
+			run = p.PackAside(c, off, n)
+		}
+		if len(run) == n {
+			if !l.Send(h, run) {
+				return lane.Blocked
+			}
+			return n
+		}
+	}
+	room := l.Reserve(len(prefix) + n)
+	if room == nil {
+		return lane.Blocked
+	}
+	c.Pack(room[copy(room, prefix):], off)
+	l.Link.Commit(h)
+	return n
+}
+
+// PackAside returns n bytes of c in one run, in this processor's cache. It lasts until the next call.
+func (p *Path) PackAside(c *layout.Cursor, off, n int) []byte {
+	s := p.Shard
+	if len(s.packed) < n {
+		s.packed = make([]byte, max(n, choose.PipelineFragment))
+	}
+	c.Pack(s.packed[:n], off)
+	return s.packed[:n]
+}
+
+// Frames readies the transfer to send its buffer in Bulk frames like h, whose B
+// is at plus the offset. The caller queues its Work.
+func (t *Transfer) Frames(h transport.Header, at uint64, inPlace bool) {
+	t.step, t.frame, t.at, t.inPlace = (*Transfer).stepFrames, h, at, inPlace
+}
+
+func (t *Transfer) stepFrames(budget int) int {
+	h := t.frame
+	h.B = t.at + uint64(t.off)
+	n := t.path.Emit(h, &t.Buf, t.off, min(t.end-t.off, budget), t.inPlace)
+	if n == lane.Blocked {
+		return n
+	}
+	if h.Op == wire.Put {
+		t.path.Lane.Wrote(n)
+	}
+	if t.advance(n) {
+		t.sink.Moved(nil)
+	}
+	return n
+}
+
+// A Span is the bytes of a buffer that have still to arrive, in order.
+type Span struct{ Off, End int }
+
+// Len returns how many there are.
+func (s Span) Len() int { return s.End - s.Off }
+
+// Expects reports whether n bytes at off are the next.
+func (s Span) Expects(off uint64, n int) bool { return off == uint64(s.Off) && n <= s.Len() }
+
+// Place returns where the link may read the next n bytes, which it says belong
+// at off, or nil if that is not worth it.
+func (s Span) Place(c *layout.Cursor, off uint64, n int) []byte {
+	if s.Expects(off, n) {
+		if p := c.Piece(s.Off, n); len(p) >= min(n, minPiece) {
+			return p
+		}
+	}
+	return nil
+}
+
+// Store stores the next bytes, unless the link has read them to their place. It
+// reports false if they are not the next.
+func (s *Span) Store(c *layout.Cursor, off uint64, data []byte) bool {
+	if !s.Expects(off, len(data)) {
+		return false
+	}
+	if p := c.Piece(s.Off, len(data)); len(p) > 0 && &p[0] != &data[0] {
+		c.Unpack(s.Off, data)
+	}
+	s.Off += len(data)
+	return true
+}
+
+// Expect has the transfer wait for all of its buffer in frames.
+func (t *Transfer) Expect() { t.owed = Span{0, t.end} }
+
+// Owed returns what the peer has still to send.
+func (t *Transfer) Owed() Span { return t.owed }
+
+// Place is [Span.Place] for what the peer owes. The transfer may be nil.
+func (t *Transfer) Place(off uint64, n int) []byte {
+	if t == nil || t.released {
+		return nil
+	}
+	return t.owed.Place(&t.Buf, off, n)
+}
+
+// Store stores the next bytes that the peer owes, and reports whether it did.
+func (t *Transfer) Store(off uint64, data []byte) bool {
+	if t == nil || t.released {
+		return false
+	}
+	if !t.owed.Store(&t.Buf, off, data) {
+		t.path.Lane.Broke("it sent data that was not asked for")
+		return false
+	}
+	t.touched = true
+	return true
+}

@@ -1,0 +1,79 @@
+// Package move moves the data of one operation in steps: in frames, by a copy
+// between processes, through a mapping or by a device. It owns the rule that a
+// buffer is released only when nothing can touch it any more. Everything here
+// runs under the lock of its lane's loop.
+package move
+
+import (
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// A Shard is what the paths of one shard share.
+type Shard struct {
+	Regions *region.Table
+	// Registrations counts those that last for one transfer.
+	Registrations int64
+
+	transfers list.Spares[Transfer]
+	fragments fragmentPool
+	parts     [][]byte // for gathering one frame
+	packed    []byte   // see PackAside
+}
+
+// Fragments returns how many are in use.
+func (s *Shard) Fragments() int { return s.fragments.out }
+
+// Trim lets go of idle memory.
+func (s *Shard) Trim(env *lane.Env) {
+	s.transfers.Trim()
+	s.fragments.trim(&env.Loop)
+}
+
+// A Path is the ways in which data can reach one peer.
+type Path struct {
+	Lane   *lane.Lane
+	Shard  *Shard
+	Shared transport.PeerMemory // nil unless the peer is on this host
+	RDMA   transport.RDMA       // nil without a device
+
+	// DeviceWrites counts the puts that the device has been given.
+	DeviceWrites uint64
+
+	deviceBytes int  // the sum of its transfers'
+	cannotRead  bool // the system has refused to read from the peer
+	cannotWrite bool
+	linkClosed  bool
+	choices     choose.Cache
+	releasing   list.List[*Transfer]
+	segments
+}
+
+// Start follows the start of the lane.
+func (p *Path) Start() { p.Shared, p.RDMA = p.Lane.Link.PeerMemory(), p.Lane.Link.RDMA() }
+
+// LinkClosed follows the close of the lane, after which nothing reaches a buffer through it.
+func (p *Path) LinkClosed() {
+	p.linkClosed = true
+	p.dropSegments()
+	for !p.releasing.Empty() {
+		p.releasing.Pop().settle()
+	}
+}
+
+// Choose returns the cheapest protocol for moving buf.
+func (p *Path) Choose(op choose.Operation, flags choose.Flags, buf layout.Buffer, local, remote choose.Memory) (choose.Protocol, error) {
+	key := choose.NewKey(op, flags, buf.Class(), buf.Pieces(), local, remote, local != choose.Heap && p.RDMA != nil)
+	protocol, err := p.choices.Pick(p.Lane.Route.Tables, key, buf.Len())
+	return choose.Protocol(protocol), err
+}
+
+// RegionOf returns the region that holds buf, or nil.
+func (p *Path) RegionOf(buf layout.Buffer) *region.Region {
+	data, _ := buf.Contiguous()
+	return p.Shard.Regions.Holding(data)
+}

@@ -1,0 +1,165 @@
+package msg
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var (
+	errConsumed  = errors.New("the message has already been read or discarded")
+	errWouldWait = errors.New("the data is still on its way, and an inline handler must not wait for it: use StartRecv or Keep")
+)
+
+// Claimed is a message that the application holds. It can be read once.
+type Claimed struct {
+	m            *message
+	e            *Messages
+	call         *servedCall
+	gen, callGen uint32
+}
+
+func (m *message) claimed() Claimed { return Claimed{m: m, e: m.e, gen: m.gen} }
+
+// Status may be called only by whoever has just been given c.
+func (c *Claimed) Status() progress.Status {
+	return progress.Status{Tag: c.m.entry.Tag, Len: c.m.size, From: &c.e.lane.Peer}
+}
+
+// Recv reads the message into buf, and returns how many bytes it stored. Its own
+// code is the short path, for a handler's message that is whole and fits.
+func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
+	m, e := c.m, c.e
+	if m == nil {
+		return 0, progress.Describe("receive", nil, errConsumed)
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, e.lane.Describe("receive", err)
+	}
+	// Only its handler knows of a message that lies in the link's buffer.
+	locks := m != &e.borrowed
+	if locks {
+		e.loop.Lock()
+	}
+	if m.gen != c.gen || !m.handling || m.offer != nil || m.size > len(buf) || locks && e.lane.ClosedHere {
+		if !locks {
+			e.loop.Lock()
+		}
+		return c.recvAndUnlock(ctx, buf)
+	}
+	// The rest of release waits until the handler has answered.
+	m.gen, m.released = m.gen+1, true
+	n := m.size
+	if src := m.body(); !layout.CopyShort(buf, src) {
+		cpu.CopyShared(buf, src)
+	}
+	if locks {
+		e.loop.UnlockOnly()
+	}
+	return n, nil
+}
+
+func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
+	if m := c.m; m.gen == c.gen && m.inline && m.handling && !m.kept && !m.whole() && m.size > 0 {
+		c.e.loop.Unlock()
+		return 0, c.e.lane.Describe("receive", errWouldWait)
+	}
+	st, err := c.e.loop.RunAndUnlock(ctx, &c.start(layout.Bytes(buf)).Op)
+	return Stored(st, buf, err)
+}
+
+// Stored turns a receive's outcome into how many bytes of buf hold its message.
+func Stored(st progress.Status, buf []byte, err error) (int, error) {
+	switch {
+	case err == nil:
+		return st.Len, nil
+	case errors.Is(err, transport.ErrTruncated):
+		return len(buf), err
+	}
+	return 0, err
+}
+
+// StartRecv is Recv without waiting. A bad layout leaves the message unread.
+func (c *Claimed) StartRecv(buf layout.Buffer) progress.Request {
+	if c.m == nil {
+		return progress.Failed(progress.Describe("receive", nil, errConsumed))
+	}
+	if err := buf.Err(); err != nil {
+		return progress.Failed(c.e.lane.Describe("receive", err))
+	}
+	c.e.loop.Lock()
+	defer c.e.loop.Unlock()
+	return c.start(buf).Request()
+}
+
+func (c *Claimed) start(buf layout.Buffer) *receive {
+	m := c.m
+	r := c.e.shard.newReceive(Match{From: c.e}, buf)
+	r.place = 0
+	switch {
+	case m.gen != c.gen && c.abandoned():
+		r.fail(errCallerGone)
+	case m.gen != c.gen:
+		r.fail(errConsumed)
+	case c.e.lane.ClosedHere:
+		m.release()
+		r.fail(transport.ErrClosed)
+	default:
+		m.gen++
+		r.take(m)
+	}
+	return r
+}
+
+// Discard drops the message, unless it has been read. A call fails, unless it has been answered or kept.
+func (c *Claimed) Discard() {
+	if c.m == nil {
+		return
+	}
+	c.e.loop.Lock()
+	defer c.e.loop.Unlock()
+	if c.m.gen == c.gen {
+		c.m.discard()
+		c.failUnlessKept("the handler discarded the call")
+	}
+}
+
+// Keep spares the message, and the call that it may be, when its handler returns.
+func (c *Claimed) Keep() {
+	if c.m == nil {
+		return
+	}
+	e := c.e
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	call := c.unanswered()
+	if call != nil {
+		call.kept = true
+	}
+	if c.m == &e.borrowed {
+		c.copyBorrowed(call)
+	} else if c.m.gen == c.gen {
+		c.m.kept = true
+	}
+}
+
+// consumed stands for a borrowed message that was read before it was kept. Nothing writes to it.
+var consumed = message{gen: 1}
+
+// copyBorrowed moves the data of a message out of the link's buffer.
+func (c *Claimed) copyBorrowed(call *servedCall) {
+	borrowed := c.m
+	if borrowed.gen != c.gen {
+		c.m, c.gen = &consumed, 0
+		return
+	}
+	m := c.e.bufferMessage(borrowed.entry.Tag, 0, borrowed.size)
+	cpu.CopyShared(m.data, borrowed.body())
+	borrowed.release()
+	m.active, m.kept, c.m, c.gen = true, true, m, m.gen
+	call.carriedBy(m)
+}

@@ -1,0 +1,359 @@
+package msg
+
+// Active messages wait in their endpoint's inbox, and its handlers run one at a time.
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// stallAfter is how long a handler may run before the offers behind it are fetched.
+const stallAfter = time.Millisecond
+
+// A Handler is given each active message with its id. It finds the message in Current.
+type Handler func(from *progress.Peer, id uint16, size int, header []byte)
+
+type handler struct {
+	run    Handler
+	inline bool
+}
+
+// inbox holds an endpoint's active messages.
+type inbox struct {
+	// Current is the message whose handler is running. Only that may use it.
+	Current *Claimed
+
+	scheduled bool     // its handler is ready or running
+	next      *message // from the short path; it comes before actives
+	actives   list.List[*message]
+	ready     list.Node[progress.Handling]
+	backlogs  map[uint16]*backlog
+	borrowed  message // lies in the link's buffer, for an inline handler
+
+	behindHandler list.List[*offer]
+	stallTimer    progress.Timer
+	handled       uint64
+	handledSeen   uint64 // by stallTimer
+}
+
+// A backlog is one endpoint's messages for an id that has no handler.
+type backlog struct {
+	e        *Messages
+	messages list.List[*message]
+	node     list.Node[*backlog]
+}
+
+// Handle sets the handler of an id, or removes it.
+func (d *Domain) Handle(id uint16, run Handler, inline bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h := handler{run, inline && run != nil}
+	d.group.Depend(-len(d.handlers))
+	if d.handlers[id] = h; run == nil {
+		delete(d.handlers, id)
+	}
+	d.group.Depend(len(d.handlers))
+	for _, s := range *d.shards.Load() {
+		s.loop.Lock()
+		s.setHandler(id, h)
+		s.loop.Unlock()
+	}
+}
+
+func (s *Shard) setHandler(id uint16, h handler) {
+	if missing := int(id) + 1 - len(s.handlers); missing > 0 {
+		s.handlers = append(s.handlers, make([]handler, missing)...)
+	}
+	s.handlers[id] = h
+	for h.run != nil && s.unhandled[id] != nil {
+		b := s.unhandled[id].First()
+		b.e.queueNext()
+		for !b.messages.Empty() {
+			m := b.messages.Last()
+			m.queue.Remove()
+			b.e.actives.PushFront(&m.queue, m)
+			b.e.watchOffer(m)
+		}
+		b.e.pruneBacklog(id)
+		b.e.schedule()
+	}
+}
+
+func (s *Shard) handlerOf(id uint64) handler {
+	if id < uint64(len(s.handlers)) {
+		return s.handlers[id]
+	}
+	return handler{}
+}
+
+func (e *Messages) keepForHandler(m *message) {
+	s, id := e.shard, uint16(m.entry.Tag)
+	b := e.backlogs[id]
+	if b == nil {
+		if e.backlogs == nil {
+			e.backlogs = make(map[uint16]*backlog)
+		}
+		if s.unhandled == nil {
+			s.unhandled = make(map[uint16]*list.List[*backlog])
+		}
+		if s.unhandled[id] == nil {
+			s.unhandled[id] = new(list.List[*backlog])
+		}
+		b = &backlog{e: e}
+		e.backlogs[id] = b
+		s.unhandled[id].Push(&b.node, b)
+	}
+	b.messages.Push(&m.queue, m)
+}
+
+// pruneBacklog forgets a backlog that is empty.
+func (e *Messages) pruneBacklog(id uint16) {
+	if b := e.backlogs[id]; b.messages.Empty() {
+		delete(e.backlogs, id)
+		if b.node.Remove(); e.shard.unhandled[id].Empty() {
+			delete(e.shard.unhandled, id)
+		}
+	}
+}
+
+// receiveActive is Receive for an Active frame. Its own code is the short path:
+// a whole message whose handler can run next, and which therefore takes no part
+// of MaxBuffered unless it stays.
+func (e *Messages) receiveActive(h transport.Header, payload []byte) (more bool) {
+	n := len(payload)
+	if e.scheduled || h.A > wire.MaxHeader || h.A > uint64(n) || h.B != uint64(n)-h.A ||
+		e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
+		return e.receiveSlowly(h, payload)
+	}
+	e.deliver(h.Aux, int(h.A), payload, nil)
+	return !e.loop.Halted()
+}
+
+// onActive handles the first frame of an eager active message or call.
+func (e *Messages) onActive(h transport.Header, payload []byte) {
+	prefix := 0
+	if h.Op == wire.Call {
+		prefix = wire.CallHeaderSize
+	}
+	if h.A > uint64(prefix+wire.MaxHeader) || h.A > uint64(len(payload)) {
+		e.lane.Broke("an active message's header is too long")
+		return
+	}
+	header := int(h.A)
+	if !e.admitEager(header, h.B, len(payload)-header) {
+		return
+	}
+	var call *servedCall
+	if h.Op == wire.Call {
+		if call = e.admitCall(payload[:header]); call == nil {
+			return
+		}
+	}
+	if header, payload = header-prefix, payload[prefix:]; !e.scheduled && !e.answersPileUp() && len(payload) == header+int(h.B) {
+		e.deliver(h.Aux, header, payload, call)
+		return
+	}
+	m := e.bufferMessage(uint64(h.Aux), header, int(h.B))
+	m.active = true
+	call.carriedBy(m)
+	e.buffer(m, payload)
+}
+
+// deliver has the handler of a whole message run next.
+func (e *Messages) deliver(id uint16, header int, payload []byte, call *servedCall) {
+	e.lane.Arrivals++
+	if h := e.shard.handlerOf(uint64(id)); h.inline {
+		e.runInline(h.run, id, header, payload, call)
+		return
+	}
+	m := e.newMessage(uint64(id), len(payload)-header)
+	if m.makeRoom(header); !layout.CopyShort(m.data, payload) {
+		cpu.CopyShared(m.data, payload)
+	}
+	m.active, e.next = true, m
+	call.carriedBy(m)
+	e.schedule()
+}
+
+// runInline runs a handler on the polling goroutine, straight from the link's buffer.
+func (e *Messages) runInline(run Handler, id uint16, header int, payload []byte, call *servedCall) {
+	m := &e.borrowed
+	m.e, m.entry.Tag, m.data, m.header, m.size = e, uint64(id), payload, uint16(header), len(payload)-header
+	m.active, m.handling, e.scheduled = true, true, true
+	c := Claimed{m: m, e: e, gen: m.gen, call: call}
+	if call != nil {
+		c.callGen = call.gen
+	}
+	*e.Current = c
+	e.lane.Counts.Received(m.size)
+	returned := false
+	defer func() {
+		if !returned {
+			// The link cannot know that the frame was delivered, and would deliver it again.
+			e.loop.AbandonPoll()
+			e.lane.Owner.Fail(fmt.Errorf("%w: %w", transport.ErrPeerLost, errHandlerExited))
+			e.loop.Unlock()
+		}
+	}()
+	e.loop.EnterInline()
+	run(&e.lane.Peer, id, m.size, m.headerBytes())
+	returned = true
+	e.loop.LeaveInline()
+
+	m.gen, m.data, m.handling = m.gen+1, nil, false
+	if call != nil {
+		c.failUnlessKept(unanswered)
+	}
+	if e.scheduled = false; !e.actives.Empty() {
+		e.schedule()
+	}
+	e.topUp()
+}
+
+var errHandlerExited = errors.New("an inline handler of its message did not return")
+
+const unanswered = "the handler returned without an answer"
+
+// queueNext puts a message from the short path where the others are.
+func (e *Messages) queueNext() {
+	if m := e.next; m != nil {
+		e.next = nil
+		m.hold()
+		e.actives.PushFront(&m.queue, m)
+	}
+}
+
+func (e *Messages) enqueueActive(m *message) {
+	e.actives.Push(&m.queue, m)
+	e.watchOffer(m)
+	e.schedule()
+}
+
+// schedule has somebody run the endpoint's next handler.
+func (e *Messages) schedule() {
+	if !e.scheduled {
+		e.scheduled = true
+		e.loop.Ready(&e.ready, e)
+	}
+}
+
+// RunHandler implements [progress.Handling].
+func (e *Messages) RunHandler() {
+	if e.paused = e.answersPileUp(); e.paused {
+		return
+	}
+	m := e.next
+	var h handler
+	if m != nil && !e.lane.ClosedHere {
+		h = e.shard.handlerOf(m.entry.Tag)
+	}
+	if h.run != nil {
+		e.next = nil
+	} else if m, h = e.nextActive(); m == nil {
+		e.scheduled = false
+		return
+	}
+	m.handling, m.inline = true, h.inline
+	c := m.claimed()
+	if m.call != nil {
+		c.call, c.callGen, m.call = m.call, m.call.gen, nil
+	}
+	if *e.Current = c; m.offer == nil {
+		e.lane.Counts.Received(m.size)
+	} else {
+		e.lane.Counts[count.MessagesReceived]++
+	}
+	id, size, header, returned := uint16(m.entry.Tag), m.size, m.headerBytes(), false
+	defer func() {
+		if !returned {
+			e.loop.Lock()
+			e.handlerEnded(&c)
+			e.loop.HandlerExited()
+		}
+	}()
+	e.loop.UnlockOnly()
+	h.run(&e.lane.Peer, id, size, header)
+	returned = true
+	e.loop.Lock()
+	e.handlerEnded(&c)
+}
+
+// nextActive takes the next message that has a handler.
+func (e *Messages) nextActive() (*message, handler) {
+	e.queueNext()
+	for !e.actives.Empty() {
+		m := e.actives.First()
+		if e.shard.closed || m.gone() {
+			m.drop()
+			continue
+		}
+		if m.queue.Remove(); m.offer != nil && m.offer.waiting.In(&e.behindHandler) {
+			m.offer.waiting.Remove()
+		}
+		if h := e.shard.handlerOf(m.entry.Tag); h.run != nil {
+			return m, h
+		}
+		e.keepForHandler(m)
+	}
+	return nil, handler{}
+}
+
+func (e *Messages) handlerEnded(c *Claimed) {
+	m := c.m
+	m.handling = false
+	switch {
+	case m.released:
+		m.freeIfUnused()
+	case m.gen == c.gen && (!m.kept || c.abandoned()):
+		m.discard()
+	case m.offer == nil && !m.held:
+		m.hold()
+	}
+	if c.call != nil {
+		c.failUnlessKept(unanswered)
+	}
+	e.topUp()
+	e.handled++
+	if e.scheduled = !e.actives.Empty(); e.scheduled {
+		e.loop.ReadyAgain(&e.ready, e)
+	}
+}
+
+// watchOffer sees to it that an offer in the inbox is fetched if a handler before
+// it blocks, since that may be waiting for the sender, as the sender is for this.
+func (e *Messages) watchOffer(m *message) {
+	f := m.offer
+	if f == nil || f.Flags&(wire.OfferSync|wire.OfferEarly) != 0 || f.answered || f.transfer != nil || f.waiting.Listed() {
+		return
+	}
+	e.behindHandler.Push(&f.waiting, f)
+	if !e.stallTimer.Set() {
+		if e.handledSeen = e.handled; e.stallTimer.Fire == nil {
+			e.stallTimer.Fire = e.checkStall
+		}
+		e.loop.After(&e.stallTimer, stallAfter)
+	}
+}
+
+func (e *Messages) checkStall() {
+	const maxFetched = 256
+	stalled := e.handled == e.handledSeen && !e.ready.Listed() && !e.paused
+	for n := 0; stalled && n < maxFetched && !e.behindHandler.Empty(); n++ {
+		if f := e.behindHandler.Pop(); e.shard.handlerOf(f.message.entry.Tag).run != nil {
+			e.fetchEarly(f)
+		}
+	}
+	if e.handledSeen = e.handled; !e.behindHandler.Empty() && e.lane.Err == nil {
+		e.loop.After(&e.stallTimer, stallAfter)
+	}
+}

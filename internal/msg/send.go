@@ -1,0 +1,149 @@
+package msg
+
+// The short paths of sending: one frame, no record and no choice to make.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// Send sends a tagged message.
+func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return e.lane.Describe("send", err)
+	}
+	e.loop.Lock()
+	if e.sendNow(tag, data, 0) {
+		e.loop.UnlockOnly()
+		return nil
+	}
+	_, err := e.loop.RunAndUnlock(ctx, &e.startSend(wire.Tag, tag, nil, layout.Bytes(data), 0).Op)
+	return err
+}
+
+// StartSend is Send without waiting. Its own code is sendNow, without the call.
+func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) progress.Request {
+	if !e.loop.TryLock() {
+		e.loop.Lock()
+		return e.startSendAndUnlock(tag, buf, flags)
+	}
+	n := buf.Len()
+	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
+		return e.startSendAndUnlock(tag, buf, flags)
+	}
+	data := buf.Run()
+	if cpu.RaceRelease(); !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		return e.startSendAndUnlock(tag, layout.Bytes(data), flags)
+	}
+	l := e.lane
+	if e.sentNow(n, n); l.Batches {
+		l.Release(flags)
+	}
+	r := l.Instant.Request(e.loop, tag, n)
+	e.loop.UnlockOnly()
+	return r
+}
+
+func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
+	if data, ok := e.oneRun(buf, flags); ok && e.sendNow(tag, data, flags) {
+		r = e.lane.Instant.Request(e.loop, tag, buf.Len())
+	} else {
+		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
+	}
+	e.loop.Unlock()
+	return r
+}
+
+// oneRun returns the bytes of a message of any layout that is small enough for the short path.
+func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
+	if buf.Len() > e.lane.ShortSendLimit || flags&choose.Sync != 0 || buf.Err() != nil {
+		return nil, false
+	}
+	if data, ok := buf.Contiguous(); ok {
+		return data, true
+	}
+	var c layout.Cursor
+	c.Reset(buf)
+	return e.path.PackAside(&c, 0, buf.Len()), true
+}
+
+func (e *Messages) sendNow(tag uint64, data []byte, flags choose.Flags) bool {
+	n := len(data)
+	if cpu.RaceRelease(); !e.affordsNow(n) || !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		return false
+	}
+	if e.sentNow(n, n); e.lane.Batches {
+		e.lane.Release(flags)
+	}
+	return true
+}
+
+func (e *Messages) affordsNow(n int) bool {
+	return n <= e.lane.ShortSendLimit && int64(n+credit.Overhead) <= e.credit
+}
+
+// sentNow accounts for a frame of n bytes, of which size are the message's data.
+func (e *Messages) sentNow(n, size int) {
+	l := e.lane
+	e.credit -= int64(n + credit.Overhead)
+	l.Issued++
+	l.Counts.SentOneFrame(l.Route.OneFrame(size), size)
+}
+
+// SendActive sends an active message.
+func (e *Messages) SendActive(ctx context.Context, id uint16, header, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return e.lane.Describe(nameActive, err)
+	}
+	e.loop.Lock()
+	if e.sendActiveNow(id, header, data, 0) {
+		e.loop.UnlockOnly()
+		return nil
+	}
+	_, err := e.loop.RunAndUnlock(ctx, &e.startSend(wire.Active, uint64(id), header, layout.Bytes(data), 0).Op)
+	return err
+}
+
+// StartActive is SendActive without waiting.
+func (e *Messages) StartActive(id uint16, header []byte, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
+	e.loop.Lock()
+	if buf.Plain() && flags&choose.Sync == 0 && e.sendActiveNow(id, header, buf.Run(), flags) {
+		r = e.lane.Instant.Request(e.loop, uint64(id), buf.Len())
+		e.loop.UnlockOnly()
+		return r
+	}
+	r = e.startSend(wire.Active, uint64(id), header, buf, flags).Request()
+	e.loop.Unlock()
+	return r
+}
+
+func (e *Messages) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
+	l, n := e.lane, len(header)+len(data)
+	if len(data) > l.ShortSendLimit || len(header) > wire.MaxHeader || int64(n+credit.Overhead) > e.credit {
+		return false
+	}
+	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
+	if len(header) == 0 {
+		if cpu.RaceRelease(); !l.Link.Send(h, data) {
+			return false
+		}
+	} else {
+		room := l.Reserve(n)
+		if room == nil {
+			return false
+		}
+		copy(room[copy(room, header):], data)
+		l.Link.Commit(h)
+	}
+	if e.sentNow(n, len(data)); l.Batches {
+		l.Release(flags)
+	}
+	return true
+}

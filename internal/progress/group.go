@@ -1,0 +1,121 @@
+package progress
+
+import (
+	"runtime/metrics"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Group is the loops of one worker. Its methods need no lock.
+type Group struct {
+	loops      atomic.Pointer[[]*Loop]
+	dependents atomic.Int32
+	watched    atomic.Bool // watchers is not empty
+	born       time.Time
+	spin       time.Duration
+
+	// Hub is a loop without links, for operations that any of the others may end.
+	// Its lock may be taken while one of theirs is held.
+	Hub Loop
+
+	mu        sync.Mutex
+	watchers  []*bell // calls of Until that sleep
+	offloaded int
+	idle      sync.Cond // offloaded has become zero
+}
+
+// NewGroup returns a group with no loops. Spin is the setting of that name.
+func NewGroup(spin time.Duration) *Group {
+	g := &Group{born: time.Now(), spin: spin}
+	g.idle.L = &g.mu
+	g.loops.Store(new([]*Loop))
+	g.Hub.group, g.Hub.isHub = g, true
+	return g
+}
+
+// Add readies a zero Loop as one of the group. Calls must not overlap. The loop
+// makes progress by itself once Watch has been called.
+func (g *Group) Add(l *Loop) error {
+	if err := l.Set.Open(); err != nil {
+		return err
+	}
+	l.group, l.ticking, l.instantSerial = g, true, newInstantSerial()
+	l.policy = newPolicy(g.spin)
+	l.lender.style, l.serveFunc = runsHandlers, l.serve
+	l.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
+	metrics.Read(l.runnable[:]) // the first read is slow
+	loops := append(slices.Clone(g.Loops()), l)
+	g.loops.Store(&loops)
+	return nil
+}
+
+// Loops returns the loops, which the caller must not change.
+func (g *Group) Loops() []*Loop { return *g.loops.Load() }
+
+// Depend counts handlers and regions, which need polling though nobody waits.
+func (g *Group) Depend(n int) { g.dependents.Add(int32(n)) }
+
+func (g *Group) offload(f func()) {
+	g.mu.Lock()
+	g.offloaded++
+	g.mu.Unlock()
+	go func() {
+		defer func() {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			if g.offloaded--; g.offloaded == 0 {
+				g.idle.Broadcast()
+			}
+		}()
+		f()
+	}()
+}
+
+// AwaitOffloaded returns once no offloaded work is left. The caller holds no lock.
+func (g *Group) AwaitOffloaded() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for g.offloaded > 0 {
+		g.idle.Wait()
+	}
+}
+
+// WakeWatchers has the sleeping calls of Until look again, and reports whether there were any.
+func (g *Group) WakeWatchers() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, b := range g.watchers {
+		b.ring()
+	}
+	clear(g.watchers)
+	g.watchers = g.watchers[:0]
+	return g.watched.Swap(false)
+}
+
+func (l *Loop) wakeWatchers() bool {
+	if !l.group.watched.Load() {
+		return false
+	}
+	l.woke = true
+	return l.group.WakeWatchers()
+}
+
+// assist polls once each of the other loops that nobody is attending to. A lone
+// goroutine with endpoints in several shards would otherwise leave all but one to
+// their watchdogs' ticks. The caller holds no lock.
+func (g *Group) assist(own *Loop) {
+	for _, l := range g.Loops() {
+		if l == own || !l.TryLock() {
+			continue
+		}
+		if l.poller == 0 && l.turn == l.assistedTurn && !l.stopped && (!l.Set.Armed() || !l.corked.Empty()) {
+			l.Uncork()
+			l.checkCold()
+			l.poll(1)
+		}
+		l.assistedTurn = l.turn
+		l.Unlock()
+	}
+}

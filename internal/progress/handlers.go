@@ -1,0 +1,143 @@
+package progress
+
+// Handlers that may block run on goroutines started for the purpose, and inside
+// Until, but never inside a call that waits for an operation: a handler that
+// blocked there would hold that call up. Inline handlers run within the poll.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/list"
+)
+
+// A Handling has a handler to run.
+type Handling interface {
+	// RunHandler lets go of the lock while the handler runs. If that ends by a
+	// panic or runtime.Goexit, the lock stays free.
+	RunHandler()
+}
+
+type handlers struct {
+	ready     list.List[Handling]
+	starting  bool   // a goroutine has been started and has not run yet
+	lentTurn  uint64 // the last turn of an Until
+	lender    Op     // what a goroutine awaits that polls in order to run handlers
+	serveFunc func()
+}
+
+func (l *Loop) pollerRunsHandlers() bool { return l.awaited == &l.lender }
+
+// Ready has somebody call h.RunHandler once.
+func (l *Loop) Ready(n *list.Node[Handling], h Handling) {
+	l.ready.Push(n, h)
+	if l.pollerRunsHandlers() {
+		l.lender.done = true
+		l.Halt()
+	} else {
+		l.hasPending = true
+	}
+}
+
+// ReadyAgain is Ready from within RunHandler, whose caller will go on.
+func (l *Loop) ReadyAgain(n *list.Node[Handling], h Handling) { l.ready.Push(n, h) }
+
+// HandlerExited unlocks after a RunHandler that will not return.
+func (l *Loop) HandlerExited() {
+	l.hasPending = true
+	l.Unlock()
+}
+
+// HandlersWait reports whether some handler is ready to run.
+func (l *Loop) HandlersWait() bool { return !l.ready.Empty() }
+
+// startHandlerGoroutine starts a goroutine that runs handlers, and polls while that pays.
+func (l *Loop) startHandlerGoroutine() {
+	if !l.starting {
+		l.starting, l.woke = true, true
+		l.StartWatchdog()
+		go l.serveFunc()
+	}
+}
+
+func (l *Loop) serve() {
+	l.Lock()
+	l.starting = false
+	for needed := true; needed; {
+		needed = l.runHandler() || l.awaitHandler()
+	}
+	l.Uncork()
+	l.Unlock()
+}
+
+// awaitHandler polls until a handler is ready. It reports false if the
+// goroutine is not needed: all is quiet, or another can run handlers.
+func (l *Loop) awaitHandler() bool {
+	if l.stopped || l.lentTurn == l.turn && l.turn != 0 || l.pollerRunsHandlers() {
+		return false
+	}
+	l.lender.done = false
+	l.spin(context.Background(), &l.lender)
+	return !l.ready.Empty()
+}
+
+// runHandler runs one handler, if any is ready.
+func (l *Loop) runHandler() bool {
+	if l.ready.Empty() {
+		return false
+	}
+	if !l.ticking && (l.ready.Several() || !l.Set.Armed()) {
+		l.StartWatchdog() // it takes over if the handler takes long
+	}
+	l.shared = true
+	l.ready.Pop().RunHandler()
+	if l.wakeWatchers() {
+		l.lentTurn = l.turn
+	}
+	if l.countWork(); l.sliceOver {
+		l.pollBetweenHandlers()
+	}
+	return true
+}
+
+// pollBetweenHandlers lets other peers join the queue of handlers, and other goroutines run.
+func (l *Loop) pollBetweenHandlers() {
+	l.Uncork()
+	if l.ready.Empty() && l.Set.Armed() {
+		l.sliceOver = false
+		return
+	}
+	l.yield(&waiter{rounds: maxSpinRounds}, true)
+	if !l.stopped && !l.ready.Empty() {
+		l.pollWithoutRole(&l.lender, &waiter{})
+	}
+}
+
+// EnterInline unlocks in the middle of a poll, for a handler that never blocks.
+// Until LeaveInline others may start operations, but not poll or run tasks.
+func (l *Loop) EnterInline() {
+	l.Set.Paused = true
+	l.UnlockOnly()
+}
+
+// LeaveInline takes the lock again.
+func (l *Loop) LeaveInline() {
+	l.Lock()
+	l.Set.Paused, l.served = false, true
+	if l.wakeWatchers() || l.pollerRunsHandlers() && l.lentTurn == l.turn {
+		l.Halt() // an Until should look at its condition
+	}
+	if l.countWork(); l.sliceOver {
+		l.Halt()
+	}
+}
+
+// AbandonPoll is LeaveInline for a handler that has taken its goroutine along.
+// The caller goes on to unlock.
+func (l *Loop) AbandonPoll() {
+	l.Lock()
+	l.Set.Paused, l.poller, l.awaited = false, 0, nil
+	l.StartWatchdog()
+}
+
+// Delivering reports whether an inline handler is running. Tasks run once its poll has ended.
+func (l *Loop) Delivering() bool { return l.Set.Paused }

@@ -1,0 +1,209 @@
+package rma
+
+// What a peer may reach on this side, from its Open until its Forget or the region's close.
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/ids"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+type grants struct {
+	granted     ids.Map[*grant]
+	lastReached *grant
+	servedGets  ids.Map[*servedGet]
+	pinning     int  // Opens that wait for the device
+	faulted     bool // a Fault has been sent since the last Probe
+	// Opened says that an Open has arrived.
+	Opened bool
+}
+
+type grant struct {
+	e            *OneSided
+	region       *region.Region
+	hold         region.Hold
+	opens        int
+	device       bool // the peer's device may use it
+	pinned       bool // registration is final, though perhaps nil
+	registration transport.Registration
+	gets         list.List[*servedGet]
+	waiting      []uint64 // the ids of Opens that wait for the region to be pinned
+}
+
+func (e *OneSided) onOpen(id uint64, payload []byte) {
+	e.Opened = true
+	if id == wire.SegmentName(id) || e.pinning >= wire.MaxQuestions {
+		e.lane.Broke("an open has an id out of range, or is one too many")
+		return
+	}
+	var r *region.Region
+	if key, ok := wire.ParseKey(payload); ok {
+		r = e.path.Shard.Regions.WithKey(key)
+	}
+	if r != nil && r.Access&(region.Read|region.Write|region.Atomic) == 0 {
+		e.reply(id, e.tally(wire.NoRight), 0, nil)
+	} else if g := e.grantFor(r); g == nil {
+		e.reply(id, e.tally(wire.NoRegion), 0, nil)
+	} else {
+		g.opens++
+		g.open(id)
+	}
+}
+
+// grantFor returns nil if r is nil or closed.
+func (e *OneSided) grantFor(r *region.Region) *grant {
+	if r == nil {
+		return nil
+	}
+	g := e.granted.Get(r.ID)
+	if g == nil {
+		if g = (&grant{e: e, region: r}); !g.hold.Take(r, e.loop, g) {
+			return nil
+		}
+		e.granted.Set(r.ID, g)
+	}
+	return g
+}
+
+// open answers an Open, once the region is registered with the device that the peer would use.
+func (g *grant) open(id uint64) {
+	e, r := g.e, g.region
+	info := wire.RegionInfo{Region: r.ID, Size: len(r.Data), Access: uint8(r.Access), Skew: uint8(memory.Address(r.Data) % 8)}
+	if (e.path.RDMA != nil || r.Access&region.DeviceAtomics != 0) && len(r.Data) > 0 && !g.pinned {
+		if e.path.RDMA != nil {
+			g.registration, g.pinned = r.Pinned(e.path.RDMA.Fabric(), region.WithRights)
+		}
+		if !g.pinned {
+			g.pinFor(id)
+			return
+		}
+	}
+	if g.registration != nil {
+		at := g.registration.Target(r.Data)
+		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
+	}
+	info.Mapped = e.path.Shared != nil && r.Mappable() && e.path.Shared.Share(id, r.FD())
+	env := e.lane.Env
+	env.Scratch = info.Append(env.Scratch[:0])
+	e.reply(id, wire.OK, 0, env.Scratch)
+}
+
+func (g *grant) pinFor(id uint64) {
+	e := g.e
+	e.pinning++
+	if g.waiting = append(g.waiting, id); len(g.waiting) > 1 {
+		return
+	}
+	var (
+		fabric       transport.Fabric
+		registration transport.Registration
+		err          error
+	)
+	if e.path.RDMA != nil {
+		fabric = e.path.RDMA.Fabric()
+	}
+	e.loop.Offload(func() {
+		if fabric == nil {
+			fabric, err = e.shard.AtomicFabric()
+		}
+		if err == nil {
+			registration, err = g.region.Pin(fabric, region.WithRights)
+		}
+	}, func() {
+		if g.registration, g.pinned = registration, true; err == nil && g.region.Access&region.DeviceAtomics != 0 {
+			e.atomicFabric = fabric
+		}
+		waiting, closed := g.waiting, g.hold.Region() == nil || errors.Is(err, transport.ErrClosed)
+		if g.waiting, e.pinning = nil, e.pinning-len(waiting); err != nil && !closed {
+			e.lane.Counts[count.RegistrationFailures]++
+			e.lane.Debug("a region is served by messages instead of the device", err)
+		}
+		for _, id := range waiting {
+			if closed {
+				e.reply(id, e.tally(wire.NoRegion), 0, nil)
+			} else {
+				g.open(id)
+			}
+		}
+	})
+}
+
+func (e *OneSided) onForget(id uint64) {
+	if g := e.granted.Get(id); g != nil {
+		if g.opens--; g.opens == 0 {
+			g.drop()
+		}
+	}
+}
+
+func (g *grant) drop() {
+	for !g.gets.Empty() {
+		g.gets.First().end(wire.NoRegion)
+	}
+	g.e.granted.Remove(g.region.ID)
+	g.e.lastReached = nil
+	g.hold.Release()
+}
+
+// RegionClosed implements [region.Holder]. A peer whose device may be using the region must confirm.
+func (g *grant) RegionClosed() region.Confirmation {
+	e, h := g.e, transport.Header{Op: wire.Revoke, A: g.region.ID}
+	if g.drop(); !g.device {
+		e.lane.Post(h, nil)
+		return nil
+	}
+	r := new(revocation)
+	if r.Init(e.loop, nil, r, progress.AwaitsAnswer); e.lane.Err != nil {
+		r.e = e
+		r.Complete(e.lane.Err)
+		return r.await
+	}
+	r.begin(e, r, 0)
+	r.id = e.queries.Add(r)
+	h.B = r.id
+	e.lane.Post(h, nil)
+	return r.await
+}
+
+// A revocation waits for the peer to say that its device has stopped using a region.
+type revocation struct{ operation }
+
+func (r *revocation) await(ctx context.Context) {
+	loop := r.e.loop
+	loop.Lock()
+	defer loop.Unlock()
+	if loop.Await(ctx, &r.Op); r.Err() != nil {
+		r.e.lane.Owner.AwaitLinkClosed(ctx, "stop using a region", region.ConfirmTimeout)
+	}
+}
+
+// Name implements [progress.Owner].
+func (r *revocation) Name() string { return "close region" }
+
+// Cancel implements [progress.Owner].
+func (r *revocation) Cancel(err error) {
+	r.abandonQuery(ignored{})
+	r.leave()
+	r.Complete(err)
+}
+
+func (r *revocation) replied(transport.Header, []byte) {
+	r.e.lane.Broke("it answered a question that was not asked")
+}
+
+func (e *OneSided) onRevoked(id uint64) {
+	if r, ok := e.queries.Get(id).(*revocation); ok {
+		e.queries.Remove(id)
+		e.lane.Schedule()
+		r.leave()
+		r.Complete(nil)
+	}
+}

@@ -1,0 +1,251 @@
+package rma
+
+// Fence and Flush.
+//
+// Frames take effect in the order they are sent, so a fence holds later work at
+// the lane's gate until earlier puts and atomics have left. A direct operation,
+// through a mapping or the device, could overtake frames, so it also waits to
+// hear that they have arrived.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+type ordering struct {
+	unfinishedWrites int                // puts and atomics
+	longPuts         list.List[*access] // past the gate and not yet sent, oldest first
+	lastLongPut      uint64
+	deviceSettled    uint64 // the path's DeviceWrites that are known to have taken effect
+	deviceAtomics    int    // past the gate and unfinished
+	probing          bool
+
+	firstFault       error
+	flushedBeforeBye bool
+}
+
+// A fence waits at the gate.
+type fence struct {
+	e    *OneSided
+	work lane.Work
+}
+
+// Fence orders earlier puts and atomics before whatever follows.
+func (e *OneSided) Fence() {
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	last := e.lane.LastAtGate()
+	if e.lane.Usable() != nil || last == nil && e.tryFence() || last != nil && last.Mover == nil {
+		return
+	}
+	f := e.shard.fences.Get()
+	f.e, f.work.Guard = e, f
+	e.lane.Submit(&f.work, 0)
+}
+
+// Pass implements [lane.Guard].
+func (f *fence) Pass() bool {
+	e := f.e
+	if !e.tryFence() {
+		return false
+	}
+	f.e = nil
+	e.shard.fences.Put(f)
+	return true
+}
+
+// tryFence puts a fence in place, if what it must follow has left.
+func (e *OneSided) tryFence() bool {
+	if !e.lane.Empty(lane.Accesses) || !e.longPuts.Empty() || e.deviceAtomics > 0 {
+		return false
+	}
+	cpu.StoreFence()
+	e.lane.MarkFence()
+	if e.deviceUnsettled() {
+		e.path.RDMA.Fence()
+	}
+	return true
+}
+
+func (e *OneSided) deviceUnsettled() bool { return e.deviceSettled < e.path.DeviceWrites }
+
+// mayGoDirect reports whether no fenced frame could be overtaken, and if one could, asks the peer.
+func (e *OneSided) mayGoDirect() bool {
+	if e.lane.FencedArrived() {
+		return true
+	}
+	if !e.probing {
+		e.probing = true
+		f := e.newFlush()
+		f.probe = true
+		e.lane.Enqueue(&f.work, lane.Accesses)
+	}
+	return false
+}
+
+// nothingUnflushed reports whether all that a Flush would wait for has happened.
+func (e *OneSided) nothingUnflushed() bool {
+	return e.unfinishedWrites == 0 && e.lane.Arrived == e.lane.Issued && !e.deviceUnsettled() && e.deviceAtomics == 0
+}
+
+// Flush waits until earlier puts and atomics have taken effect and completed sends have arrived.
+func (e *OneSided) Flush(ctx context.Context) error {
+	err := ctx.Err()
+	if err != nil {
+		return e.lane.Describe("flush", err)
+	}
+	e.loop.Lock()
+	if err = e.lane.Usable(); err == nil && !e.nothingUnflushed() {
+		_, err = e.loop.RunAndUnlock(ctx, &e.startFlush().Op)
+		return err
+	}
+	if err == nil || e.flushedBeforeBye && !e.lane.ClosedHere {
+		err = e.takeFault()
+	}
+	e.loop.Unlock()
+	if cpu.Fence(); err != nil {
+		return e.lane.Describe("flush", err)
+	}
+	return nil
+}
+
+// A flush learns that what has left has taken effect.
+type flush struct {
+	operation
+	probe                bool   // nobody waits for it but the gate
+	after                uint64 // the last long put before it
+	issued, deviceWrites uint64 // what it confirms
+	drain                *drain
+}
+
+func (e *OneSided) newFlush() *flush {
+	f, _ := e.shard.flushes.Get().(*flush)
+	if f == nil {
+		f = new(flush)
+		f.Init(e.loop, &e.shard.flushes, f, progress.AwaitsAnswer)
+	}
+	f.begin(e, f, 0)
+	f.work, f.probe, f.after = lane.Work{Mover: f, Guard: f, Queue: lane.Accesses}, false, 0
+	return f
+}
+
+func (e *OneSided) startFlush() *flush {
+	f := e.newFlush()
+	e.lane.Submit(&f.work, 0)
+	return f
+}
+
+// Name implements [progress.Owner].
+func (f *flush) Name() string { return "flush" }
+
+// Pass implements [lane.Guard].
+func (f *flush) Pass() bool {
+	f.after = f.e.lastLongPut
+	return f.e.deviceAtomics == 0
+}
+
+// Move implements [lane.Mover].
+func (f *flush) Move(int) int {
+	e, l := f.e, f.e.lane
+	if put := e.longPuts.First(); put != nil && put.serial <= f.after {
+		if f.work.Queue == lane.Flushes {
+			return lane.Blocked
+		}
+		f.work.Leave()
+		l.Enqueue(&f.work, lane.Flushes)
+		return 0
+	}
+	f.issued, f.deviceWrites = l.Issued, e.path.DeviceWrites
+	switch {
+	case l.Arrived < l.Issued:
+		if e.deviceUnsettled() {
+			e.path.RDMA.Fence()
+		}
+		return f.ask(f, transport.Header{Op: wire.Probe}, nil)
+	case e.deviceUnsettled():
+		f.work.Leave()
+		f.drain = e.shard.drains.Get()
+		*f.drain = drain{e, f}
+		e.path.RDMA.Drain(f.drain)
+	default:
+		cpu.Fence()
+		f.work.Leave()
+		f.confirm()
+	}
+	return 0
+}
+
+func (f *flush) replied(h transport.Header, _ []byte) {
+	if err := refusal(wire.Result(h.Aux)); err != nil {
+		f.finish(err)
+	} else {
+		f.confirm()
+	}
+}
+
+// A drain is the device's answer to a flush, which may have been cancelled meanwhile.
+type drain struct {
+	e     *OneSided
+	flush *flush
+}
+
+// Complete implements [transport.Completion].
+func (d *drain) Complete(_ uint64, err error) {
+	e, f := d.e, d.flush
+	*d = drain{}
+	if e.shard.drains.Put(d); f == nil {
+		return
+	}
+	if f.drain = nil; err != nil {
+		e.lane.Owner.Fail(err)
+	} else {
+		f.confirm()
+	}
+}
+
+func (f *flush) confirm() {
+	e := f.e
+	e.deviceSettled = max(e.deviceSettled, f.deviceWrites)
+	if e.lane.Confirm(f.issued); f.probe {
+		f.finish(nil)
+	} else {
+		f.finish(e.takeFault())
+	}
+}
+
+// Cancel implements [progress.Owner].
+func (f *flush) Cancel(err error) {
+	if f.drain != nil {
+		f.drain.flush, f.drain = nil, nil
+	}
+	if f.abandonQuery(ignored{}); f.e.flushedBeforeBye && !f.probe {
+		err = f.e.takeFault()
+	}
+	f.finish(err)
+}
+
+func (f *flush) finish(err error) {
+	if f.leave(); f.probe {
+		f.e.probing = false
+		f.Free()
+	} else {
+		f.Complete(err)
+	}
+}
+
+func (e *OneSided) onFault(result wire.Result) {
+	if e.firstFault == nil {
+		e.firstFault = refusal(result)
+	}
+}
+
+func (e *OneSided) takeFault() (err error) {
+	err, e.firstFault = e.firstFault, nil
+	return err
+}

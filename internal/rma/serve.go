@@ -1,0 +1,184 @@
+package rma
+
+// The owner's side of puts, gets and atomics in frames. It checks everything for itself.
+
+import (
+	"unsafe" // atomics work on a word in the region's bytes
+
+	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/move"
+	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+func (e *OneSided) reply(id uint64, result wire.Result, old uint64, payload []byte) {
+	e.lane.Post(transport.Header{Op: wire.Reply, Aux: uint16(result), A: id, B: old}, payload)
+}
+
+// reach checks an access to n bytes at off.
+func (e *OneSided) reach(id uint64, right region.Access, off, n uint64) (*grant, wire.Result) {
+	g := e.lastReached
+	if g == nil || g.region.ID != id {
+		if g = e.granted.Get(id); g == nil {
+			return nil, wire.NoRegion
+		}
+		e.lastReached = g
+	}
+	switch r := g.region; {
+	case r.Access&right != right:
+		return nil, wire.NoRight
+	case !wire.Within(off, n, len(r.Data)):
+		return nil, wire.OutOfBounds
+	}
+	return g, wire.OK
+}
+
+// tally counts an access and passes its result on.
+func (e *OneSided) tally(result wire.Result) wire.Result {
+	if result != wire.OK {
+		e.lane.Counts[count.AccessesRefused]++
+		return result
+	}
+	e.lane.Counts[count.AccessesServed]++
+	e.loop.NoteServed()
+	return result
+}
+
+// fault reports an operation that has no reply. The peer keeps only the first.
+func (e *OneSided) fault(result wire.Result) {
+	if !e.faulted {
+		e.faulted = true
+		e.lane.Post(transport.Header{Op: wire.Fault, Aux: uint16(result)}, nil)
+	}
+}
+
+func (e *OneSided) placePut(h transport.Header, n int) []byte {
+	if g, result := e.reach(h.A, region.Write, h.B, uint64(n)); result == wire.OK {
+		return g.region.Data[h.B:][:n]
+	}
+	return nil
+}
+
+func (e *OneSided) onPut(h transport.Header, data []byte) {
+	e.lane.Arrivals += uint64(len(data))
+	g, result := e.reach(h.A, region.Write, h.B, uint64(len(data)))
+	switch {
+	case e.tally(result) != wire.OK:
+		if h.Aux&wire.PutQuiet == 0 {
+			e.fault(result)
+		}
+	case len(data) > 0 && &g.region.Data[h.B] != &data[0]: // not read in place
+		cpu.Copy(g.region.Data[h.B:], data)
+	default:
+		cpu.RaceRelease() // the detector may have seen the link write it
+	}
+}
+
+func (e *OneSided) onGet(h transport.Header, payload []byte) {
+	l := e.lane
+	want, ok := wire.ParseRange(payload)
+	if !ok || e.servedGets.Len() >= wire.MaxQuestions || e.servedGets.Get(h.A) != nil {
+		l.Broke("a get is malformed, repeated or one too many")
+		return
+	}
+	g, result := e.reach(h.B, region.Read, want.Offset, want.Length)
+	if e.tally(result) != wire.OK || want.Length == 0 {
+		e.reply(h.A, result, 0, nil)
+		return
+	}
+	data := g.region.Data[want.Offset:][:want.Length]
+	if len(data) <= transport.MinFrame {
+		if room := l.Reserve(len(data)); room != nil {
+			cpu.Copy(room, data)
+			l.Link.Commit(transport.Header{Op: wire.Reply, A: h.A})
+			l.FlushSoon()
+			return
+		}
+	}
+	s, buf := e.shard.servedGets.Get(), layout.Bytes(data)
+	s.e, s.id, s.transfer = e, h.A, e.path.New(s, buf)
+	e.servedGets.Set(s.id, s)
+	g.gets.Push(&s.inGrant, s)
+	s.transfer.Frames(transport.Header{Op: wire.GetData, A: s.id}, 0, e.path.Gathers(buf, len(data)))
+	if len(data) > maxShortAccess {
+		l.Enqueue(&s.transfer.Work, lane.Bulk)
+	} else {
+		l.Enqueue(&s.transfer.Work, lane.Answers)
+	}
+}
+
+// A servedGet is a peer's get whose data is still to be sent.
+type servedGet struct {
+	e        *OneSided
+	id       uint64
+	transfer *move.Transfer
+	inGrant  list.Node[*servedGet]
+}
+
+func (s *servedGet) end(result wire.Result) {
+	e := s.e
+	e.servedGets.Remove(s.id)
+	s.inGrant.Remove()
+	e.reply(s.id, result, 0, nil)
+	s.transfer.Release()
+}
+
+// Moved implements [move.Sink].
+func (s *servedGet) Moved(error) { s.end(wire.OK) }
+
+// Cancel implements [move.Sink].
+func (s *servedGet) Cancel(error) { s.end(wire.NoRegion) }
+
+// Released implements [move.Sink].
+func (s *servedGet) Released(bool) {
+	shard := s.e.shard
+	s.e, s.transfer = nil, nil
+	shard.servedGets.Put(s)
+}
+
+func (e *OneSided) onCancel(id uint64) {
+	if s := e.servedGets.Get(id); s != nil {
+		s.end(wire.Canceled)
+	}
+}
+
+func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
+	args, ok := wire.ParseOperands(payload)
+	op, width := cpu.Op(h.Aux>>8), uint64(h.Aux&0xff)
+	if !ok || op > cpu.Load || width == 0 || width > 8 || width&(width-1) != 0 {
+		e.lane.Broke("an atomic is malformed")
+		return
+	}
+	e.lane.Arrivals++
+	var old uint64
+	g, result := e.reach(h.B, region.Atomic, args.Offset, width)
+	switch {
+	case result != wire.OK:
+	case g.region.Access&region.DeviceAtomics != 0:
+		result = wire.NoDevice
+	case (memory.Address(g.region.Data)+args.Offset)%width != 0:
+		result = wire.Misaligned
+	default:
+		old = cpu.Atomic(unsafe.Pointer(&g.region.Data[args.Offset]), int(width), op, args.Value, args.Compare)
+	}
+	if e.tally(result); h.A != 0 {
+		e.reply(h.A, result, old, nil)
+	} else if result != wire.OK {
+		e.fault(result)
+	}
+}
+
+func (e *OneSided) onProbe(id, regionID uint64) {
+	result := wire.OK
+	if regionID != 0 {
+		_, result = e.reach(regionID, 0, 0, 0)
+	}
+	e.faulted = false
+	e.reply(id, result, 0, nil)
+}

@@ -1,0 +1,7 @@
+package wire
+
+// Features are what a worker can do beyond the first release. Each side lists
+// its own in the hello, and a feature's frames go only to a peer that has listed it.
+const (
+	FeatureCalls uint64 = 1 << 0
+)
