@@ -2,9 +2,9 @@
 // program, called PEs (processing elements), which allocate arrays together and
 // then read and write each other's copies without the owner's help.
 //
-// Start a job with `weft run -n N PROG`, Slurm's `srun --mpi=pmi2` or MPICH's
-// `mpiexec`, and join it with [Init]. [Run] runs a whole job inside one process,
-// which suits tests.
+// Start a job with `weft run -n N PROG`, Slurm's `srun`, an MPI launcher or as a
+// Kubernetes job, and join it with [Init]. [Run] runs a whole job inside one
+// process, which suits tests.
 //
 // # Ordering
 //
@@ -23,7 +23,8 @@
 // Every member of a team makes its collective calls in the same order. Those of
 // [PE.World] include [Alloc], [Array.Free], [NewLock], [Lock.Free], [PE.Barrier]
 // and [PE.Close]. If the members make different calls, or one passes a bad
-// argument, all of them get an error that says so and the job can go on.
+// argument, all of them get an error that says so and the job can go on. A
+// repeated [Broadcast] may put that error off until a later call.
 //
 // # Failure
 //
