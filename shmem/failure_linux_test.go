@@ -184,10 +184,23 @@ func TestOnePEWithoutSharedMemory(t *testing.T) {
 
 func TestInitThatFailsOnOnePEFailsOnAll(t *testing.T) {
 	for entry, text := range map[string]string{"WEFT_MAX_BUFFERED=lots": "is not a size", "WEFT_SECRET=another": "authentication"} {
-		out, err := launchJob(t, with(2, entry), 4, brief)
+		out, err := launchJob(t, with(2, entry), 4, brief, "WEFT_LOG=error")
 		if err == nil || strings.Count(out, text) != 4 || strings.Count(out, "Init: rank 2: ") != 3 {
 			t.Errorf("%s: %v\n%s", entry, err, out)
 		}
+	}
+}
+
+// The other tests show that a healthy job prints nothing.
+func TestWarningsThatAJobHidesAreLoggedAsInformation(t *testing.T) {
+	out, _ := launchJob(t, mixed, 2, deaths[0], victimVariable+"=1", "WEFT_LOG=info")
+	for _, text := range []string{`level=INFO msg="peer lost"`, `level=INFO msg="using a slower transport"`} {
+		if !strings.Contains(out, text) {
+			t.Errorf("want %s in:\n%s", text, out)
+		}
+	}
+	if out, _ := launchJob(t, with(1, "WEFT_SECRET=another"), 2, brief); !strings.Contains(out, `level=WARN msg="handshake failed"`) {
+		t.Errorf("no warning of a wrong secret in:\n%s", out)
 	}
 }
 

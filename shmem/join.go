@@ -171,7 +171,7 @@ func (pe *PE) listen(cfg weft.Config) error {
 	if !pmi.HasSecret(cfg) {
 		cfg.Secret = []byte(p.Secret)
 	}
-	if pe.worker, err = weft.NewWorker(cfg); err != nil {
+	if pe.worker, err = newWorker(cfg); err != nil {
 		return err
 	}
 	pe.worker.Handle(activeHello, pe.onHello)

@@ -57,6 +57,20 @@ func TestPEsOnOneHostNeedNoEndpointsForEachOther(t *testing.T) {
 	inProcesses(t, over("shm"), 12, unconnected)
 }
 
+func TestWorkerHasOneShardUnlessAskedForMore(t *testing.T) {
+	for _, c := range []struct {
+		field          int
+		variable, want string
+	}{{0, "", "1"}, {0, "3", "3"}, {2, "3", "2"}, {0, "auto", "automatic"}} {
+		t.Setenv("WEFT_SHARDS", c.variable)
+		pe := get(shmem.Init(t.Context(), weft.Config{Shards: c.field}))
+		if got := shmem.WorkerOf(pe).Info().Settings["WEFT_SHARDS"]; got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+		must(pe.Close())
+	}
+}
+
 func TestDeviceAtomics(t *testing.T) {
 	testbed.ForEach(t, []testbed.Transport{testbed.SimNIC}, func(t *testing.T, tr testbed.Transport) {
 		for _, setting := range []string{"", "off"} {
