@@ -55,6 +55,7 @@ Tests:` + tests.String(),
 		Example: `  weft perf
   weft perf latency --transport shm --size 8,1k,64KiB --cpus 0,1
   weft perf bandwidth --memory shared --fresh --verify
+  weft perf call --goroutines 64 --size 100,1MiB
   weft perf --plot sizes.svg
   WEFT_SECRET_FILE=key weft perf --listen :7000           on one host
   WEFT_SECRET_FILE=key weft perf --connect first:7000     on the other`,
@@ -70,8 +71,9 @@ Tests:` + tests.String(),
 	o.memory.addTo(cmd, "memory", "keep the buffers in this kind of memory")
 	f.BoolVar(&o.spec.Fresh, "fresh", false, "rewrite the buffer before each send or put")
 	f.BoolVar(&o.spec.Verify, "verify", false, "check every byte that arrives; the figures include the checking")
+	f.BoolVar(&o.spec.Inline, "inline", false, "give the handlers of active-latency and call to HandleInline")
 	o.spec.Goroutines = 1
-	f.Var((*countFlag)(&o.spec.Goroutines), "goroutines", "run this many goroutines a side, on one endpoint")
+	f.Var((*countFlag)(&o.spec.Goroutines), "goroutines", "run this many goroutines a side, on one endpoint; for call, the callers")
 	f.Var((*countFlag)(&o.spec.IdleEndpoints), "idle-endpoints", fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))
 	f.Var(&o.bulk, "bulk", "meanwhile send messages of this size on the same endpoint")
 	f.Var(&o.pause, "pause", "wait this long between the round trips of latency")
@@ -123,7 +125,7 @@ func (o *perfOptions) serve(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usagef("--listen takes no test; name %s where you run --connect", args[0])
 	}
-	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "goroutines", "idle-endpoints", "bulk", "pause", "json", "plot"} {
+	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "inline", "goroutines", "idle-endpoints", "bulk", "pause", "json", "plot"} {
 		if cmd.Flags().Changed(name) {
 			return usagef("--listen takes no --%s; give that on the other side", name)
 		}
@@ -176,11 +178,11 @@ func (o *perfOptions) tests(args []string) (tests []perf.Test, err error) {
 		return tests, err
 	case o.pause > 0:
 		return []perf.Test{perf.Latency}, nil
-	case o.sizes != nil || o.plot != "":
+	case !o.spec.Inline && (o.sizes != nil || o.plot != ""):
 		return []perf.Test{perf.Latency, perf.Bandwidth}, nil
 	}
 	return slices.DeleteFunc(perf.Tests(), func(t perf.Test) bool {
-		return t == perf.Idle || t == perf.ActiveLatency && o.spec.Goroutines > 1
+		return t == perf.Idle || t == perf.ActiveLatency && o.spec.Goroutines > 1 || o.spec.Inline && !t.Handled()
 	}), nil
 }
 

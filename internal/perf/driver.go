@@ -108,7 +108,7 @@ func (d *driver) measureWork(key []byte, result *Result) error {
 			l.remote = remote
 		}
 	}
-	if d.spec.Test == ActiveLatency {
+	if d.spec.Test.Handled() {
 		if err := d.handleActive(true); err != nil {
 			return err
 		}

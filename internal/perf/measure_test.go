@@ -57,7 +57,7 @@ func TestVerifyingFindsDamage(t *testing.T) {
 	buf := make([]byte, size)
 	sender := &lane{src: [][]byte{buf}, rewrite: true, verify: true}
 	check := func(message uint64, length int) error {
-		return (&lane{dst: [][]byte{buf}, consumed: message}).consume(0, length)
+		return (&lane{dst: [][]byte{buf}, consumed: message, verify: true}).consume(0, length)
 	}
 	sender.produce(0)
 	if err := check(0, size); err != nil {

@@ -87,6 +87,15 @@ func TestEveryTestDeliversItsBytes(t *testing.T) {
 	})
 }
 
+func TestInlineHandlersDeliverTheirBytes(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *Pair, _ string) {
+		for _, size := range []int{0, 8, maxInline} {
+			run(t, p, Spec{Test: ActiveLatency, Size: size, Inline: true, Verify: true})
+			run(t, p, Spec{Test: Call, Size: size, Inline: true, Verify: true, Goroutines: 64})
+		}
+	})
+}
+
 func TestLoadBesideTheTest(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, p *Pair, _ string) {
 		for _, n := range []int{3, 3, 5, 0} {
@@ -123,6 +132,8 @@ func TestBadSpecsLeaveThePairUsable(t *testing.T) {
 		"takes one goroutine":  {Test: ActiveLatency, Goroutines: 2},
 		"-1 idle endpoints":    {Test: Rate, IdleEndpoints: -1},
 		"at most 8GiB in all":  {Test: Rate, Size: 1 << 30, Goroutines: 9},
+		"handlers to run":      {Test: Rate, Inline: true},
+		"for sizes up to":      {Test: Call, Inline: true, Size: maxInline + 1},
 		"takes a pause":        {Test: Rate, Pause: 1},
 		"beside a bulk":        {Test: Idle, Bulk: 1},
 	} {

@@ -95,7 +95,7 @@ func (r responder) prepare() ([]byte, error) {
 	if work.oneSided {
 		return r.exposeTarget()
 	}
-	if err := r.makeLanes(work.roundTrip, true); err != nil || r.spec.Test != ActiveLatency {
+	if err := r.makeLanes(work.roundTrip, true); err != nil || !r.spec.Test.Handled() {
 		return nil, err
 	}
 	return nil, r.handleActive(false)

@@ -41,7 +41,7 @@ func newSide(ctx context.Context, w *weft.Worker, ep *weft.Endpoint, spec Spec) 
 func (s *side) close(err error) error {
 	s.fail(err)
 	s.bulkDone.Wait()
-	if s.spec.Test == ActiveLatency {
+	if s.spec.Test.Handled() {
 		s.worker.Handle(activeID, func(*weft.Message) {})
 	}
 	for _, r := range s.regions {
@@ -113,19 +113,22 @@ func (s *side) makeLanes(sends, receives bool) error {
 	return nil
 }
 
-// handleActive routes the run's active messages to its one lane.
+// handleActive gives the run's active messages to its workload.
 func (s *side) handleActive(driver bool) error {
 	_, region, err := s.allocate(Registered, cacheLine)
 	if err != nil {
 		return err
 	}
-	l := s.lanes[0]
-	l.waitRegion = region
-	s.worker.Handle(activeID, func(m *weft.Message) {
+	s.lanes[0].waitRegion = region
+	register, handle := s.worker.Handle, s.spec.Test.workload().handle
+	if s.spec.Inline {
+		register = s.worker.HandleInline
+	}
+	register(activeID, func(m *weft.Message) {
 		if m.From != s.ep {
 			return // left over from a driver that failed
 		}
-		if err := l.handleActive(s.ctx, m, driver); err != nil {
+		if err := handle(s, m, driver); err != nil {
 			s.fail(err)
 		}
 	})

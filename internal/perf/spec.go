@@ -30,6 +30,7 @@ const (
 	PutBandwidth  Test = "put-bandwidth"
 	GetBandwidth  Test = "get-bandwidth"
 	FetchAdd      Test = "fetch-add"
+	Call          Test = "call"
 	Idle          Test = "idle"
 )
 
@@ -64,7 +65,9 @@ const (
 	streamWindow = 32
 	// verifyBytes bounds the buffers that verifying gives to a window.
 	verifyBytes = 64 << 20
-	cacheLine   = 64
+	// maxInline is the longest message that arrives whole on every transport, as an inline handler needs.
+	maxInline = 1 << 10
+	cacheLine = 64
 )
 
 // A Spec describes one run. Only Test and Size have no default.
@@ -78,7 +81,8 @@ type Spec struct {
 	Window        int  // how many operations a stream keeps unfinished; default 32
 	Verify        bool // check every byte that arrives
 	NoMore        bool // stream without the More flag
-	Goroutines    int  // on each side, all on one endpoint
+	Inline        bool // give the handlers of ActiveLatency and Call to HandleInline
+	Goroutines    int  // on each side, all on one endpoint; for Call, the callers
 	IdleEndpoints int  // further endpoints between the two workers
 	Bulk          int  // if positive, messages of this size flow on the endpoint meanwhile
 
@@ -181,6 +185,9 @@ func (t Test) Sized() bool { return !t.workload().fixedSize }
 // Timed reports whether the test times single operations, and so gives percentiles.
 func (t Test) Timed() bool { return t.workload().timed }
 
+// Handled reports whether the test's messages go to a handler.
+func (t Test) Handled() bool { return t.workload().handle != nil }
+
 // Check returns an error if s cannot be run.
 func (s Spec) Check() error {
 	_, err := s.resolve()
@@ -215,6 +222,8 @@ func (s Spec) resolve() (Spec, error) {
 		return s, fmt.Errorf("cannot keep a window of %d operations; want 1 to %d", s.Window, maxWindow)
 	case s.Goroutines > 1 && s.Test == ActiveLatency:
 		return s, errors.New("active-latency takes one goroutine, since an endpoint's handlers run one at a time")
+	case s.Inline && (!s.Test.Handled() || s.Size > maxInline):
+		return s, fmt.Errorf("only active-latency and call have handlers to run inline, for sizes up to %s", config.FormatSize(maxInline))
 	case s.IdleEndpoints < 0 || s.IdleEndpoints > maxIdleEndpoints:
 		return s, fmt.Errorf("cannot open %d idle endpoints; want 0 to %d", s.IdleEndpoints, maxIdleEndpoints)
 	case s.Size < 0 || int64(s.Size) > maxBufferBytes/int64(s.Goroutines):

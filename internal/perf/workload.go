@@ -2,6 +2,8 @@ package perf
 
 import (
 	"context"
+	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/weft-hpc/weft"
@@ -19,6 +21,7 @@ type workload struct {
 	oneSided  bool // it needs a region of the responder's, and nothing else of it
 	drive     half
 	respond   half
+	handle    func(s *side, m *weft.Message, driver bool) error
 }
 
 type half func(l *lane, ctx context.Context, n int) error
@@ -33,6 +36,7 @@ var workloads = []workload{
 	{ // ucp_am_lat
 		test: ActiveLatency, summary: "active-message ping-pong between handlers; half a round trip",
 		size: 8, timed: true, roundTrip: true, drive: (*lane).driveActive, respond: (*lane).awaitActive,
+		handle: (*side).returnActive,
 	},
 	{ // tag_bw
 		test: Rate, summary: "a stream of small tagged messages",
@@ -57,6 +61,10 @@ var workloads = []workload{
 	{ // ucp_fadd
 		test: FetchAdd, summary: "8-byte fetch-and-add, one at a time; the whole operation",
 		size: 8, fixedSize: true, timed: true, oneSided: true, drive: (*lane).fetchAdd,
+	},
+	{
+		test: Call, summary: "calls that each fetch a value, one at a time for each caller; the whole call",
+		size: 100, timed: true, drive: (*lane).call, handle: (*side).answerCall,
 	},
 	{test: Idle, summary: "processor time and memory that idle endpoints cost", fixedSize: true},
 }
@@ -110,21 +118,52 @@ func (l *lane) awaitActive(ctx context.Context, n int) error {
 	return l.waitRegion.Wait(ctx, func() bool { return l.handled.Load() >= goal })
 }
 
-// handleActive reads a message and answers it, unless it ends the driver's rally.
-func (l *lane) handleActive(ctx context.Context, m *weft.Message, driver bool) error {
+// returnActive reads a message and answers it, unless it ends the driver's rally.
+func (s *side) returnActive(m *weft.Message, driver bool) error {
+	l, ctx := s.lanes[0], s.ctx
 	goal := l.goal.Load() // Pairs with the Add in driveActive, which hands over the lane.
 	got, err := m.Recv(ctx, l.dst[0])
 	if err == nil && l.verify {
 		err = l.consume(0, got)
 	}
 	if err == nil && (!driver || l.handled.Load()+1 < goal) {
-		err = l.ep.SendActive(ctx, activeID, nil, l.produce(0))
+		if s.spec.Inline {
+			l.ep.StartActive(activeID, nil, weft.Bytes(l.produce(0))) // If it fails, so does the endpoint.
+		} else {
+			err = l.ep.SendActive(ctx, activeID, nil, l.produce(0))
+		}
 		l.clock.tick()
 	}
 	if err == nil {
 		l.handled.Add(1) // Pairs with the Load in Region.Wait's condition, which takes the lane back.
 	}
 	return err
+}
+
+// call names its lane in the header, so that each caller's answers have an order of their own.
+func (l *lane) call(ctx context.Context, n int) error {
+	header := binary.LittleEndian.AppendUint16(nil, uint16(l.tag-tagFirstLane))
+	for range n {
+		answer, err := l.ep.Call(ctx, activeID, header, nil, l.dst[0])
+		if err == nil && l.read {
+			err = l.consume(0, len(answer))
+		}
+		if err != nil {
+			return err
+		}
+		l.clock.tick()
+	}
+	return nil
+}
+
+// answerCall does not wait for a long answer to leave, which would hold up the other callers.
+// Its buffer is free again by the time that its caller calls next.
+func (s *side) answerCall(m *weft.Message, _ bool) error {
+	if len(m.Header) != 2 || int(binary.LittleEndian.Uint16(m.Header)) >= len(s.lanes) {
+		return errors.New("a call names no caller of this run")
+	}
+	m.StartReply(weft.Bytes(s.lanes[binary.LittleEndian.Uint16(m.Header)].produce(0)))
+	return nil
 }
 
 // The streams keep a window of requests, and reuse the slot of the oldest. Each is
