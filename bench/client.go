@@ -42,7 +42,7 @@ type caller func(value []byte, last bool) error
 // An end is what either process starts from. Its worker is nil on plain TCP.
 type end struct {
 	service
-	worker *weft.Worker // It lasts as long as the process.
+	worker *weft.Worker
 }
 
 func takeEnd(ctx context.Context, parent *child.Link) (e end, err error) {
@@ -50,6 +50,13 @@ func takeEnd(ctx context.Context, parent *child.Link) (e end, err error) {
 		e.worker, err = weft.NewWorker(weft.Config{Transports: []string{e.Transport}, Secret: e.Secret})
 	}
 	return e, err
+}
+
+// close spares the other process a warning about a lost peer.
+func (e end) close() {
+	if e.worker != nil {
+		e.worker.Close()
+	}
 }
 
 func (e end) listenConn() (net.Listener, error) {
@@ -92,6 +99,7 @@ func playServer(ctx context.Context, parent *child.Link) error {
 	if err != nil {
 		return err
 	}
+	defer e.close()
 	address, err := protocols[e.Protocol].listen(ctx, e)
 	if err != nil {
 		return err
@@ -114,6 +122,7 @@ func playClient(ctx context.Context, parent *child.Link) error {
 	if err != nil {
 		return err
 	}
+	defer e.close()
 	newCaller, err := protocols[e.Protocol].dial(ctx, e)
 	if err != nil {
 		return err

@@ -22,6 +22,7 @@ var protocols = map[string]protocol{
 	"conn":      {acceptConns(serveConn), dialConns(fetchOverConn)},
 	"pipelined": {acceptConns(servePipelined), dialPipelined},
 	"grpc":      {listenGRPC, dialGRPC},
+	"calls":     {acceptEndpoint(answerCalls), dialEndpoint(calls)},
 
 	"upload": {acceptConns(takeUploads), dialConns(upload)},
 	"sends":  {acceptEndpoint(takeSends), dialEndpoint(sends)},
@@ -237,6 +238,25 @@ func dialEndpoint(over func(context.Context, *weft.Endpoint) (caller, error)) fu
 		ep, err := e.worker.Dial(ctx, e.Address)
 		return func() (caller, error) { return over(ctx, ep) }, err
 	}
+}
+
+// answerCalls does not wait for an answer to leave, since its value never changes.
+func answerCalls(_ context.Context, e end, _ *weft.Endpoint) error {
+	value := written(maxValue)
+	e.worker.Handle(0, func(m *weft.Message) { m.StartReply(weft.Bytes(value[:requested(m.Header)])) })
+	return nil
+}
+
+func calls(ctx context.Context, ep *weft.Endpoint) (caller, error) {
+	request := make([]byte, requestSize)
+	return func(value []byte, _ bool) error {
+		putRequest(request, value)
+		answer, err := ep.Call(ctx, 0, request, nil, value)
+		if err != nil {
+			return err
+		}
+		return wantLength(answer, value)
+	}, nil
 }
 
 func takeSends(ctx context.Context, e end, ep *weft.Endpoint) (err error) {

@@ -45,6 +45,8 @@ var (
 	byRate      = view{rate, func(o outcome, _ load) float64 { return o.PerSecond }}
 	byBandwidth = view{bandwidth, func(o outcome, l load) float64 { return o.PerSecond * float64(l.Size) }}
 	byP50       = view{nanos, func(o outcome, _ load) float64 { return o.P50Nanos }}
+	byP99       = view{nanos, func(o outcome, _ load) float64 { return o.P99Nanos }}
+	byServerCPU = view{coreShare, func(o outcome, _ load) float64 { return o.ServerCores }}
 )
 
 // A rivalry is a row in which weft runs one protocol, and plain TCP the same or another.
@@ -71,7 +73,21 @@ func serviceRows() []row {
 	const long = 60 * time.Millisecond // for runs of few operations
 	small, large := load{Callers: 64, Size: 100}, load{Callers: 64, Size: mib, Duration: long}
 	lone := load{Callers: 1, Size: 100, Timed: true}
+	crowded := load{Callers: 1, Size: 100, Timed: true, BulkCallers: 4, Duration: long}
+	slow, brisk := lone, lone
+	slow.PerSecond, slow.Duration, brisk.PerSecond = 1000, long, 10_000
 	rivalries := []rivalry{
+		{"calls/100B/64-callers", "calls", "pipelined", small, byRate, 3, 1},
+		{"calls/100B/64-callers/beside-grpc", "calls", "grpc", small, byRate, 0, 0},
+		{"calls/1MiB/64-callers", "calls", "conn", large, byBandwidth, 2.5, 1},
+		{"calls/1MiB/64-callers/beside-grpc", "calls", "grpc", large, byBandwidth, 0, 0},
+		{"calls/100B/1-caller/p50", "calls", "conn", lone, byP50, 0, 0},
+		{"calls/100B/1-caller/p50/beside-grpc", "calls", "grpc", lone, byP50, 0, 0},
+		{"calls/100B/p99-beside-1MiB", "calls", "conn", crowded, byP99, 4, 2},
+		{"calls/100B/1000-a-second/server-cpu", "calls", "conn", slow, byServerCPU, 0.8, 0.8},
+		{"calls/100B/1000-a-second/p50", "calls", "conn", slow, byP50, 1, 1},
+		{"calls/100B/10000-a-second/server-cpu", "calls", "conn", brisk, byServerCPU, 0.8, 0.8},
+		{"calls/100B/10000-a-second/p50", "calls", "conn", brisk, byP50, 1, 1},
 		{"streams/100B/64-callers", "conn", "conn", small, byRate, 3, 0.9},
 		{"streams/1MiB/64-callers", "conn", "conn", large, byBandwidth, 2, 0.9},
 		{"streams/100B/1-caller/p50", "conn", "conn", lone, byP50, 0, 0},
