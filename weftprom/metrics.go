@@ -10,6 +10,10 @@ var counters = []metric{
 	{"sent_bytes", "transport", "Payload bytes of messages sent."},
 	{"messages_received", "transport", "Tagged and active messages received."},
 	{"received_bytes", "transport", "Payload bytes of messages received."},
+	{"calls_started", "transport", "Calls started."},
+	{"calls_served", "transport", "Calls of peers that arrived."},
+	{"calls_abandoned", "transport", "Calls that were given up before their answer came."},
+	{"senders_stopped", "transport", "Times that a peer's sends had to wait because MaxBuffered was used up."},
 	{"puts", "transport", "Puts started, other than on mapped memory."},
 	{"put_bytes", "transport", "Bytes of puts started, other than on mapped memory."},
 	{"gets", "transport", "Gets started, other than on mapped memory."},
@@ -22,6 +26,9 @@ var counters = []metric{
 	{"stream_received_bytes", "transport", "Bytes that arrived on byte streams."},
 	{"endpoints_opened", "transport", "Endpoints dialled or accepted."},
 	{"peers_lost", "transport", "Endpoints that ended because the peer was lost."},
+	{"dials_failed", "", "Dials that failed, other than by being cancelled."},
+	{"handshakes_failed", "reason", "Incoming connections that did not become endpoints."},
+	{"transport_fallbacks", "transport", "Endpoints that use a slower transport because this one failed."},
 	{"protocol_uses", "protocol", "Operations that each protocol carried."},
 	{"preparations", "outcome", "Operations by how their data was prepared for sending."},
 	{"registration_failures", "", "Times that the RDMA device refused to register memory."},
@@ -47,6 +54,10 @@ var counters = []metric{
 	{"rc_pure_grants_sent", "", "Grants of window sent alone."},
 	{"rc_pure_grants_received", "", "Grants of window received alone."},
 	{"rc_links_failed", "", "RDMA connections that failed."},
+	{"rc_flushes", "", "Flushes that waited for the RDMA device."},
+	{"rc_doorbells", "", "Times that the RDMA device was told of new work requests."},
+	{"rc_port_downs", "", "Times that an RDMA port went down."},
+	{"rc_devices_failed", "", "RDMA devices that failed as a whole."},
 }
 
 var gauges = []metric{
@@ -66,6 +77,7 @@ var gauges = []metric{
 	{"rc_completion_credits", "", "Free entries of the completion queue."},
 	{"rc_free_fragments", "", "Free registered fragments of the RDMA device."},
 	{"rc_read_credits", "", "Bytes of gets that may still be started."},
+	{"rc_shared_receives", "", "Buffers of the RDMA device's shared receive queue."},
 }
 
 // descriptions is keyed by the names in [weft.Stats].
