@@ -12,8 +12,8 @@ import (
 // Every method leaves out what lies beyond the end of the Buffer.
 type Cursor struct {
 	buf   Buffer
-	part  int // the vector's part that was used last
-	start int // the offset of that part
+	part  int // the vector's part, or the list's run, that was used last
+	start int // the offset of that part, or the outer list's run
 }
 
 // Reset points c at b. Reset(Buffer{}) lets go of the memory.
@@ -67,6 +67,8 @@ func (c *Cursor) Piece(off, n int) []byte {
 	case b.stride > 0:
 		i, skip := off/b.block, off%b.block
 		return b.run(i*b.stride+skip, min(n, b.block-skip))
+	case b.stride == selected:
+		return c.selectedPiece(off, n)
 	}
 	p := c.seek(off)
 	if p == nil {
@@ -128,6 +130,8 @@ func (c *Cursor) move(flat []byte, off int, pack bool) {
 		exchange(flat, b.run(off, len(flat)), pack)
 	case b.stride > 0:
 		b.moveStrided(flat, off, pack)
+	case b.stride == selected:
+		c.moveSelected(flat, off, pack)
 	default:
 		c.moveVector(flat, off, pack)
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
-	"unsafe" // A Buffer holds one of three kinds of pointer in one word, and strided copies check their bounds once.
+	"unsafe" // A Buffer holds one of several kinds of pointer in one word, and strided copies check their bounds once.
 )
 
 // Class is the shape of a Buffer.
@@ -40,20 +40,21 @@ func (c Class) String() string {
 //	contiguous  first byte  0                0
 //	strided     first byte  bytes in a run   bytes from run to run
 //	vector      first part  number of parts  -(parts that are not empty), -2 or less
+//	selection   a Selection number of runs   selected
 //	invalid     an error    0                -1
 type Buffer struct {
 	base                unsafe.Pointer
 	size, block, stride int
 }
 
-const invalid = -1
+const (
+	invalid  = -1
+	selected = math.MinInt
+)
 
 var errVectorChanged = errors.New("invalid vector: its parts changed length after it was made")
 
-func refuse(format string, args ...any) Buffer {
-	err := fmt.Errorf(format, args...)
-	return Buffer{base: unsafe.Pointer(&err), stride: invalid}
-}
+func refuse(format string, args ...any) Buffer { return Refused(fmt.Errorf(format, args...)) }
 
 // Bytes describes b.
 func Bytes(b []byte) Buffer {
@@ -137,8 +138,11 @@ func (b Buffer) Err() error {
 }
 
 func (b Buffer) check() error {
-	if b.stride == invalid {
+	switch b.stride {
+	case invalid:
 		return *(*error)(b.base)
+	case selected:
+		return nil
 	}
 	size := 0
 	for _, p := range b.parts() {
@@ -180,6 +184,8 @@ func (b Buffer) Pieces() int {
 	switch {
 	case b.stride > 0:
 		return b.size / b.block
+	case b.stride == selected:
+		return b.block
 	case b.stride < invalid:
 		return -b.stride
 	}

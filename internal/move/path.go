@@ -72,8 +72,7 @@ func (p *Path) Choose(op choose.Operation, flags choose.Flags, buf layout.Buffer
 	return choose.Protocol(protocol), err
 }
 
-// RegionOf returns the region that holds buf, or nil.
+// RegionOf returns the region that holds buf, or the first part of a vector, or nil.
 func (p *Path) RegionOf(buf layout.Buffer) *region.Region {
-	data, _ := buf.Contiguous()
-	return p.Shard.Regions.Holding(data)
+	return p.Shard.Regions.Holding(buf.Extent())
 }

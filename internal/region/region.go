@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/memory"
 	"github.com/weft-hpc/weft/internal/progress"
@@ -36,12 +37,13 @@ type Region struct {
 	ID     uint64
 	Data   []byte
 	Access Access
+	Leased *layout.Selection // the bytes of a lease, which has no Data
 
 	table   *Table
 	secret  [16]byte
 	segment *memory.Segment // of an Alloc
 
-	parent   *Region              // the Alloc that a Register lies in
+	parent   *Region              // the Alloc that a Register lies in, or what a lease was made of
 	children map[*Region]struct{} // guarded by table.mu
 
 	closed         atomic.Bool // stored under mu

@@ -100,6 +100,13 @@ func (t *Table) add(r *Region) error {
 	if t.closed {
 		return transport.ErrClosed // and closing the device has freed the registration
 	}
+	if r.parent != nil {
+		// A parent is marked closed before its children are collected under this lock.
+		if r.parent.closed.Load() {
+			return errClosed
+		}
+		r.parent.adopt(r)
+	}
 	t.lastID++
 	r.ID, t.byID[t.lastID] = t.lastID, r
 	t.count.Add(1)
@@ -115,13 +122,17 @@ func (t *Table) index(r *Region) {
 	if r.segment != nil {
 		t.allocated.Add(r.Data, r)
 	} else if parent, ok := t.allocated.Find(r.Data); ok {
-		if parent.children == nil {
-			parent.children = make(map[*Region]struct{})
-		}
-		r.parent, parent.children[r] = parent, struct{}{}
+		parent.adopt(r)
 	} else {
 		t.registered.Add(r.Data, r)
 	}
+}
+
+func (r *Region) adopt(child *Region) {
+	if r.children == nil {
+		r.children = make(map[*Region]struct{})
+	}
+	child.parent, r.children[child] = r, struct{}{}
 }
 
 // unindex keeps r from being found by address, and returns its children.

@@ -1,0 +1,75 @@
+package layout
+
+import "unsafe" // a Buffer points at a Selection with the word that it has for any memory
+
+// A Selection is the parts of some memory that a list names. Nothing in it may
+// change while a Buffer of it is in use.
+type Selection struct {
+	Memory []byte
+	List
+	// Outer, unless it is nil, is the list in which the offsets of List are positions.
+	Outer *List
+}
+
+// Buffer describes the parts, one after another.
+func (s *Selection) Buffer() Buffer {
+	switch {
+	case s.Count() == 0:
+		return Buffer{}
+	case s.Count() == 1 && s.Outer == nil:
+		return Bytes(s.Memory[s.runs[0].Off:][:s.Len()])
+	}
+	runs := s.Count()
+	if s.Outer != nil {
+		runs += s.Len() / (s.Outer.Len() / s.Outer.Count()) // an estimate
+	}
+	return Buffer{base: unsafe.Pointer(s), size: s.Len(), block: min(runs, s.Len()), stride: selected}
+}
+
+// Refused returns an invalid layout, which fails its operation with err.
+func Refused(err error) Buffer { return Buffer{base: unsafe.Pointer(&err), stride: invalid} }
+
+func (b Buffer) selection() *Selection { return (*Selection)(b.base) }
+
+// Extent returns memory in which all of a valid layout lies, or the first part of a vector.
+func (b Buffer) Extent() []byte {
+	switch {
+	case b.stride == 0:
+		return b.Run()
+	case b.stride > 0:
+		return b.run(0, (b.Pieces()-1)*b.stride+b.block)
+	case b.stride == selected:
+		return b.selection().Memory
+	}
+	c := Cursor{buf: b}
+	return c.Piece(0, b.size)
+}
+
+// selectedPiece is Piece for n bytes that a selection has.
+func (c *Cursor) selectedPiece(off, n int) []byte {
+	s := c.buf.selection()
+	off, n = s.Find(&c.part, off, n)
+	off, n = s.Outer.Find(&c.start, off, n)
+	return s.Memory[off:][:n:n]
+}
+
+func (c *Cursor) moveSelected(flat []byte, off int, pack bool) {
+	for len(flat) > 0 {
+		n := exchange(flat, c.selectedPiece(off, len(flat)), pack)
+		flat, off = flat[n:], off+n
+	}
+}
+
+// Reach returns how many of the n bytes at off lie in the first maxRuns runs, and
+// in how many. Only the runs of a list count, since it takes time to find those.
+func (c *Cursor) Reach(off, n, maxRuns int) (covered, runs int) {
+	if c.buf.Class() != Scattered {
+		return n, 0
+	}
+	c.Piece(off, n) // so that the search for off is not made again
+	ahead := *c
+	for n = c.clip(off, n); covered < n && runs < maxRuns; runs++ {
+		covered += len(ahead.Piece(off+covered, n-covered))
+	}
+	return covered, runs
+}
