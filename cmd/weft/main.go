@@ -1,4 +1,4 @@
-// Command weft measures, inspects and tunes weft on this host, and starts shmem jobs.
+// Command weft measures, inspects and tunes weft on this host, and builds and starts shmem jobs.
 //
 // Run "weft help" for its commands.
 package main
@@ -32,19 +32,20 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "weft",
 		Short: "Messages, one-sided memory and atomics over shared memory, RDMA and TCP",
-		Long: `Weft measures, inspects and tunes the weft library on this host, and starts shmem jobs.
+		Long: `Weft measures, inspects and tunes the weft library on this host, and builds and starts shmem jobs.
 It reads the same WEFT_ variables as the library; "weft info" lists them.
 
 Exit status: 0 on success, 1 on failure, 2 for bad usage, 128+N after signal N.`,
 		Example: `  weft info                    which transports work here, and why not
   weft perf                    latency, rate and bandwidth on this host
-  weft run -n 4 ./program      a shmem job of four processes`,
+  weft run -n 4 ./program      a shmem job of four processes
+  weft cc -o program file.c    an OpenSHMEM program in C`,
 		Version:       fmt.Sprintf("%s (%s %s/%s)", releaseName(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("weft {{.Version}}\n")
-	root.AddCommand(newInfoCommand(), newPerfCommand(), newRunCommand(), newTuneCommand())
+	root.AddCommand(newCCCommand(), newInfoCommand(), newPerfCommand(), newRunCommand(), newTuneCommand())
 	return root
 }
 

@@ -1,0 +1,123 @@
+// Collectives. What fits a slot of the team's board is done there, and the rest by
+// package shmem. Neither writes to another PE's buffers.
+#include "library.h"
+
+static void keep_greatest(void *into, const void *from, size_t bytes) { COMBINE(uint64_t, max); }
+
+void greatest(team *t, uint64_t *numbers, size_t count, const char *call) {
+	reduce(t, numbers, numbers, count, sizeof *numbers, keep_greatest, call);
+}
+
+// agree is a barrier of the world, at which all must give the same amount.
+void agree(enum purpose purpose, size_t amount, const char *call) {
+	quiet(default_context, call);
+	if (meet(&world, purpose, amount, NULL, 0, call)) return;
+	uint64_t mine = amount << 8 | purpose, extremes[] = {mine, ~mine};
+	greatest(&world, extremes, 2, call);
+	if (extremes[0] != ~extremes[1]) fatal(call, "the PEs disagree: another is in a different call, or has other arguments");
+}
+
+int synchronize(team *t, const char *call) {
+	if (!t) return 1;
+	if (!meet(t, for_barrier, 0, NULL, 0, call)) check(go.sync(t->go), call);
+	return 0;
+}
+
+void barrier(team *t, const char *call) {
+	// A meeting releases the stores before it, so mapped puts need no fence of their own.
+	if (load_acquire(&default_context->go)) quiet(default_context, call);
+	synchronize(t, call);
+}
+
+static void check_buffers(const void *dest, const void *source, size_t bytes, const char *call) {
+	if (bytes > PTRDIFF_MAX) fatal(call, "the number of elements is negative or too large");
+	if (bytes > 0 && (!dest || !source)) fatal(call, "%s is a null pointer", dest ? "source" : "dest");
+}
+
+int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, bool to_root, const char *call) {
+	if (!t) return 1;
+	if (root < 0 || root >= t->size) fatal(call, "the root, PE %d, is out of range for a team of %d PEs", root, t->size);
+	check_buffers(dest, source, bytes, call);
+	bool is_root = t->rank == root, small = bytes <= slot_bytes;
+	if (!meet(t, for_broadcast, bytes * t->size + root, source, is_root && small ? bytes : 0, call) || !small)
+		check(go.broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes), call);
+	else if (!is_root && bytes > 0)
+		memcpy(dest, payload_of(t, root), bytes);
+	if (is_root && to_root && bytes > 0) memmove(dest, source, bytes);
+	return 0;
+}
+
+int collect(team *t, void *dest, const void *source, size_t bytes, const char *call) {
+	if (!t) return 1;
+	check_buffers(dest, source, bytes, call);
+	meet(t, for_collect, 0, NULL, 0, call);
+	check(go.collect(t->go, dest, (void *)source, bytes), call);
+	return 0;
+}
+
+int fcollect(team *t, void *dest, const void *source, size_t bytes, const char *call) {
+	if (!t) return 1;
+	check_buffers(dest, source, bytes, call);
+	bool small = bytes <= slot_bytes;
+	if (!meet(t, for_collect, bytes + 1, source, small ? bytes : 0, call) || !small)
+		check(go.collect(t->go, dest, (void *)source, bytes), call);
+	else
+		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, payload_of(t, i), bytes);
+	return 0;
+}
+
+int alltoall(team *t, void *dest, const void *source, size_t bytes, const char *call) {
+	if (!t) return 1;
+	size_t total = product(bytes, t->size);
+	check_buffers(dest, source, total, call);
+	bool small = total <= slot_bytes;
+	if (!meet(t, for_alltoall, bytes, source, small ? total : 0, call) || !small)
+		check(go.alltoall(t->go, dest, (void *)source, total), call);
+	else
+		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, (const char *)payload_of(t, i) + t->rank * bytes, bytes);
+	return 0;
+}
+
+int alltoalls(team *t, void *dest, const void *source, ptrdiff_t dst, ptrdiff_t sst, size_t count, size_t size, const char *call) {
+	if (!t) return 1;
+	size_t bytes = product(count, size), total = product(bytes, t->size);
+	if (bytes == 0 || (dst == 1 && sst == 1)) return alltoall(t, dest, source, bytes, call);
+	if (dst < 1 || sst < 1) fatal(call, "the strides must be at least 1, not %td and %td", dst, sst);
+	check_buffers(dest, source, total, call);
+	char *out = need(malloc(2 * total), call), *in = out + total;
+	copy_blocks(out, size, source, sst * size, size, count * t->size);
+	alltoall(t, in, out, bytes, call);
+	copy_blocks(dest, dst * size, in, size, size, count * t->size);
+	free(out);
+	return 0;
+}
+
+// fold combines the members' elements. On a board each does so in the same order, to get the same bits.
+static int fold(team *t, enum fold kind, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call) {
+	if (!t) return 1;
+	size_t bytes = product(count, size);
+	check_buffers(dest, source, bytes, call);
+	bool small = bytes <= slot_bytes;
+	if (!meet(t, kind == fold_reduce ? for_reduction : for_scan, bytes, source, small ? bytes : 0, call) || !small) {
+		if (dest != source && bytes > 0) memmove(dest, source, bytes);
+		check(go.fold(t->go, kind, as_registered(dest, bytes), count, size, combine), call);
+	} else if (bytes > 0) {
+		int members = kind == fold_reduce ? t->size : t->rank + (kind == fold_inscan);
+		if (members > 0) memcpy(dest, payload_of(t, 0), bytes);
+		for (int i = 1; i < members; i++) combine(dest, payload_of(t, i), bytes);
+	}
+	if (kind == fold_exscan && t->rank == 0 && bytes > 0) memset(dest, 0, bytes);
+	return 0;
+}
+
+int reduce(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call) {
+	return fold(t, fold_reduce, dest, source, count, size, combine, call);
+}
+
+int inscan(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call) {
+	return fold(t, fold_inscan, dest, source, count, size, combine, call);
+}
+
+int exscan(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call) {
+	return fold(t, fold_exscan, dest, source, count, size, combine, call);
+}

@@ -1,0 +1,96 @@
+// Contexts, and the ordering and completion of their operations.
+#include "library.h"
+
+#include <pthread.h>
+
+context predefined_contexts[2];
+
+// A destroyed context is kept for reuse, so a stale handle gets a message rather than a crash.
+static context *contexts;
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
+
+void bind_context(context *c, team *t) { c->owner = t, c->members = t->members, c->size = t->size; }
+
+int create_context(team *t, long options, shmem_ctx_t *out) {
+	*out = SHMEM_CTX_INVALID;
+	if (!t || options & ~(SHMEM_CTX_SERIALIZED | SHMEM_CTX_PRIVATE | SHMEM_CTX_NOSTORE)) return 1;
+	pthread_mutex_lock(&listing);
+	context *c = contexts;
+	while (c && c->owner) c = c->next;
+	if (!c && (c = calloc(1, sizeof *c))) c->next = contexts, contexts = c;
+	if (c) bind_context(c, t);
+	pthread_mutex_unlock(&listing);
+	*out = c;
+	return c == NULL;
+}
+
+// usable is false for SHMEM_CTX_INVALID, and ends the job for a context that is gone.
+bool usable(context *c, const char *call) {
+	if (likely(c->size)) return true;
+	started(call);
+	if (c != context_of(SHMEM_CTX_INVALID)) fatal(call, "the context has been destroyed");
+	return false;
+}
+
+void destroy_context(shmem_ctx_t handle, const char *call) {
+	if (!handle || ending()) return;
+	if (handle == SHMEM_CTX_DEFAULT) fatal(call, "the default context cannot be destroyed");
+	quiet(handle, call);
+	pthread_mutex_lock(&listing);
+	handle->size = 0, handle->owner = NULL;
+	pthread_mutex_unlock(&listing);
+}
+
+// destroy_contexts_of takes NULL for all teams.
+void destroy_contexts_of(team *t, const char *call) {
+	pthread_mutex_lock(&listing);
+	for (context *c = contexts; c; c = c->next) {
+		if (!c->owner || (t && c->owner != t)) continue;
+		pthread_mutex_unlock(&listing);
+		destroy_context(c, call);
+		pthread_mutex_lock(&listing);
+	}
+	pthread_mutex_unlock(&listing);
+}
+
+int get_team(shmem_ctx_t handle, shmem_team_t *out, const char *call) {
+	context *c = context_of(handle);
+	team *t = usable(c, call) ? c->owner : SHMEM_TEAM_INVALID;
+	*out = t == &world ? SHMEM_TEAM_WORLD : t == &host ? SHMEM_TEAM_SHARED : t;
+	return t == SHMEM_TEAM_INVALID;
+}
+
+int world_rank(int pe, context *c, const char *call) {
+	if (!usable(c, call)) fatal(call, "the context is SHMEM_CTX_INVALID");
+	if ((unsigned)pe >= c->size) fatal(call, "PE %d is out of range for a %s of %u PEs", pe, c->owner == &world ? "job" : "team", c->size);
+	return c->members[pe];
+}
+
+handle go_context(context *c) {
+	if (!load_acquire(&c->go)) {
+		pthread_mutex_lock(&listing);
+		if (!c->go) store_release(&c->go, go.context());
+		pthread_mutex_unlock(&listing);
+	}
+	return c->go;
+}
+
+void fence(context *c, const char *call) {
+	__atomic_thread_fence(__ATOMIC_RELEASE);
+	if (usable(c, call) && load_acquire(&c->go)) go.fence();
+}
+
+void quiet(context *c, const char *call) {
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (usable(c, call) && load_acquire(&c->go)) check(go.quiet(c->go, -1), call);
+}
+
+void quiet_pes(const int *pes, size_t count, context *c, const char *call) {
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (count == 0 || !usable(c, call)) return;
+	if (!pes) fatal(call, "the list of %zu PEs is a null pointer", count);
+	for (size_t i = 0; i < count; i++) {
+		int rank = world_rank(pes[i], c, call);
+		if (load_acquire(&c->go)) check(go.quiet(c->go, rank), call);
+	}
+}

@@ -1,0 +1,302 @@
+// What the files of the library share. The last argument of most functions, call,
+// is the name of the routine that the program called.
+#pragma once
+
+#define _GNU_SOURCE
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+#include <pshmem.h>
+#pragma GCC visibility pop
+
+#include "bridge.h"
+
+#pragma GCC visibility push(hidden)
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+#define load_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
+#define store_release(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
+
+// A size that overflows stays too large for any memory.
+static inline size_t product(size_t count, size_t size) {
+	size_t bytes;
+	return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
+}
+
+static inline size_t round_up(size_t n, size_t power_of_two) { return (n + power_of_two - 1) & -power_of_two; }
+
+// start.c
+
+// The Go library's functions, once it is loaded.
+extern struct go {
+#define FIELD(result, name, parameters) result(*name) parameters;
+	BRIDGE(FIELD)
+#undef FIELD
+} go;
+
+extern struct job {
+	int rank, size;   // the size is zero until the job is joined, which lasts until exit
+	int depth;        // initializations that have not been finalized
+	int thread_level;
+	bool until_exit;  // the program called start_pes, and need not finalize
+	bool forked;      // this process is a PE's child
+	bool all_mapped;  // every PE shares memory with this one
+	bool device_atomics;
+	bool debug;
+} job;
+
+void start(int thread_level, const char *call);
+int start_with_threads(int requested, int *provided, const char *call);
+void start_until_exit(const char *call);
+void finish(const char *call);
+
+static inline bool running(void) { return __atomic_load_n(&job.depth, __ATOMIC_RELAXED) > 0; }
+
+// end.c
+
+// fatal reports misuse, and ends the job.
+_Noreturn void fatal(const char *call, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
+_Noreturn void not_running(const char *call) __attribute__((cold));
+_Noreturn void exit_all(int status);
+void job_ended(char *why);
+void watch_exit(void);
+
+// ending reports whether this thread runs exit handlers for a job that is over.
+bool ending(void);
+
+// check ends the job if a call into Go has failed.
+void check(const char *error, const char *call);
+
+// need ends the job if memory could not be allocated.
+void *need(void *memory, const char *call);
+
+static inline struct job *started(const char *call) {
+	if (unlikely(!running())) not_running(call);
+	return &job;
+}
+
+// A PE keeps its number after shmem_finalize, as programs expect.
+static inline struct job *joined(const char *call) { return likely(job.size) ? &job : started(call); }
+
+// arena.c
+
+// An arena tells which parts of a range of offsets are free. It touches no memory.
+struct arena {
+	struct extent {
+		size_t off, size;
+	} *free; // in order, and never adjacent
+	size_t count;
+};
+
+#define NO_ROOM SIZE_MAX
+size_t arena_take(struct arena *a, size_t size, size_t alignment, const char *call);
+bool arena_take_at(struct arena *a, size_t off, size_t size, const char *call);
+void arena_give(struct arena *a, size_t off, size_t size, const char *call);
+
+// segment.c
+
+// A segment is memory that every PE has at the same offsets: the program's
+// variables, or a part of the heap.
+struct segment {
+	size_t size;
+	char *base;         // where the program sees it
+	struct view *views; // by rank; each is opened on first use
+	char *registered;   // where the transports see it
+	handle go;
+	bool rung; // only the library writes to it, through mappings, so every write wakes a sleeper
+};
+
+// The list ends at a size of zero. It only grows, so it is read without a lock.
+enum { max_segments = 64 };
+extern struct segment segments[max_segments + 1];
+
+bool make_segment(struct segment *s, ptrdiff_t size, const char *call);
+bool segments_full(void);
+struct segment *add_segment(const struct segment *made, void *base, const char *what, const char *call);
+struct view *open_view(struct segment *s, int rank);
+int accessible(const void *address, int pe, const char *call);
+void *pointer_to(const void *address, int pe, shmem_team_t team);
+void *as_registered(const void *address, size_t bytes);
+
+// segment_of returns the segment that holds all of a range, or NULL.
+static inline struct segment *segment_of(const void *address, size_t bytes) {
+	size_t size;
+	for (struct segment *s = segments; (size = load_acquire(&s->size)); s++) {
+		size_t off = (uintptr_t)address - (uintptr_t)s->base;
+		if (off < size) return likely(bytes <= size - off) ? s : NULL;
+	}
+	return NULL;
+}
+
+// symmetric is segment_of for a range that has to be symmetric.
+struct segment *symmetric(const void *address, size_t bytes, const char *call);
+
+// statics.c
+
+void share_statics(const char *call);
+bool is_constant(const void *address, size_t bytes);
+
+// heap.c
+
+void read_heap_size(const char *text, const char *call);
+void *allocate(size_t size, size_t alignment, bool zero, const char *call);
+void *reallocate(void *block, size_t size, const char *call);
+void deallocate(void *block, const char *call);
+void empty_heap(const char *call);
+
+// team.c
+
+typedef struct weft_shmem_team {
+	int size; // zero once it is destroyed
+	int rank;
+	int *members; // their ranks in the world
+	int num_contexts;
+	handle go;
+
+	struct slot *board; // NULL unless the members share memory
+	size_t board_off;
+	uint64_t meetings;
+
+	struct active_set {
+		int start, log_stride, size; // the size is zero for any other team
+		uint32_t key;
+	} set;
+	struct weft_shmem_team *next;
+} team;
+
+extern team world, host;
+
+void open_teams(const struct place *place, const char *call);
+void destroy_teams(const char *call);
+void destroy_team(shmem_team_t handle, const char *call);
+int split_strided(team *parent, int start, int stride, int size, int contexts, shmem_team_t *out, const char *call);
+int split_2d(team *parent, int width, int x_contexts, shmem_team_t *x, int y_contexts, shmem_team_t *y, const char *call);
+int translate(team *from, int pe, team *to);
+int get_config(team *t, long mask, shmem_team_config_t *config);
+team *active_set(int start, int log_stride, int size, const long *sync, const char *call);
+#define ACTIVE_SET(call) active_set(PE_start, logPE_stride, PE_size, pSync, call)
+
+// team_of returns NULL for SHMEM_TEAM_INVALID.
+team *team_of(shmem_team_t handle, const char *call);
+
+// contexts_in returns a negative number for a bad configuration.
+int contexts_in(const shmem_team_config_t *config, long mask);
+
+// context.c
+
+typedef struct weft_shmem_ctx {
+	unsigned size; // of its team; zero makes every operation take the slow way, which says why
+	int *members;
+	team *owner;
+	handle go; // made by the first operation on a PE that is not mapped
+	struct weft_shmem_ctx *next;
+} context;
+
+// These stand for SHMEM_CTX_INVALID and SHMEM_CTX_DEFAULT.
+extern context predefined_contexts[2];
+#define default_context (&predefined_contexts[1])
+
+static inline context *context_of(shmem_ctx_t handle) {
+	return (uintptr_t)handle < 2 ? &predefined_contexts[(uintptr_t)handle] : handle;
+}
+
+void bind_context(context *c, team *t);
+int create_context(team *t, long options, shmem_ctx_t *out);
+void destroy_context(shmem_ctx_t handle, const char *call);
+void destroy_contexts_of(team *t, const char *call);
+int get_team(shmem_ctx_t handle, shmem_team_t *out, const char *call);
+bool usable(context *c, const char *call);
+int world_rank(int pe, context *c, const char *call);
+handle go_context(context *c);
+void fence(context *c, const char *call);
+void quiet(context *c, const char *call);
+void quiet_pes(const int *pes, size_t count, context *c, const char *call);
+
+#include "access.h"
+
+// wait.c
+
+// A watch is the arguments of a wait or a test, and how far it has come.
+struct watch {
+	const void *variables;
+	size_t count;
+	const int *excluded;
+	const void *values;
+	const char *call;
+	int comparison;
+	uint8_t size, value_step;
+	bool is_signed;
+};
+
+#define WATCH(type, variables, count, excluded, comparison, values, vector, call) \
+	(&(struct watch){variables, count, excluded, values, call, comparison, sizeof(type), vector * sizeof(type), (type)-1 < 1})
+
+// await returns once ok is true, which a write to this PE's copy of s makes it.
+void await(struct segment *s, condition *ok, void *state, bool spin, const char *call);
+uint64_t wait_one(const struct watch *w);
+void wait_until_all(const struct watch *w);
+size_t wait_until_any(const struct watch *w);
+size_t wait_until_some(const struct watch *w, size_t *indices);
+int test_all(const struct watch *w);
+size_t test_any(const struct watch *w);
+size_t test_some(const struct watch *w, size_t *indices);
+uint64_t fetch_signal(const uint64_t *signal, const char *call);
+
+// lock.c
+
+void set_lock(long *lock, const char *call);
+int test_lock(long *lock, const char *call);
+void clear_lock(long *lock, const char *call);
+
+// board.c
+
+// The members of a team must be making the same kind of call.
+enum purpose { for_barrier, for_finalize, for_allocation, for_free, for_team, for_broadcast, for_collect, for_alltoall, for_reduction, for_scan };
+
+enum { slot_bytes = 240 };
+
+void open_boards(const char *call);
+void give_board(team *t, const char *call);
+void drop_board(team *t, const char *call);
+
+// meet waits for all members at the team's board, and leaves them the payload.
+// Without a board it returns false at once.
+bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call);
+
+// payload_of returns what a member left at the last meeting.
+const void *payload_of(const team *t, int member);
+
+// collective.c
+
+void agree(enum purpose purpose, size_t amount, const char *call);
+void barrier(team *t, const char *call);
+int synchronize(team *t, const char *call);
+int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, bool to_root, const char *call);
+int collect(team *t, void *dest, const void *source, size_t bytes, const char *call);
+int fcollect(team *t, void *dest, const void *source, size_t bytes, const char *call);
+int alltoall(team *t, void *dest, const void *source, size_t bytes, const char *call);
+int alltoalls(team *t, void *dest, const void *source, ptrdiff_t dst, ptrdiff_t sst, size_t count, size_t size, const char *call);
+int reduce(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call);
+int inscan(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call);
+int exscan(team *t, void *dest, const void *source, size_t count, size_t size, combiner *combine, const char *call);
+
+// greatest replaces each number by the greatest that any member passes.
+void greatest(team *t, uint64_t *numbers, size_t count, const char *call);
+
+// COMBINE is the body of a combiner. Go's buffers are not aligned for every type.
+#define COMBINE(type, op) \
+	typedef type element __attribute__((aligned(1))); \
+	element *restrict a = into; \
+	const element *restrict b = from; \
+	for (size_t i = 0; i < bytes / sizeof *a; i++) a[i] = COMBINE_##op(a[i], b[i])
+#define COMBINE_and(a, b) (a & b)
+#define COMBINE_or(a, b) (a | b)
+#define COMBINE_xor(a, b) (a ^ b)
+#define COMBINE_max(a, b) (b > a ? b : a)
+#define COMBINE_min(a, b) (b < a ? b : a)
+#define COMBINE_sum(a, b) (a + b)
+#define COMBINE_prod(a, b) (a * b)
+
+#pragma GCC visibility pop

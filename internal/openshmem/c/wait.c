@@ -1,0 +1,153 @@
+// Waits and tests on this PE's own memory.
+#include "library.h"
+
+#include <sched.h>
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("isb");
+#endif
+}
+
+// await spins for a moment if a store through a mapping may end the wait. After
+// that it waits in Go, which serves the transports, yields and sleeps.
+void await(struct segment *s, condition *ok, void *state, bool spin, const char *call) {
+	enum { briefly = 64 };
+	for (int i = 0; !ok(state); i++) {
+		if (!spin || i == briefly) {
+			check(go.await(s->go, s->rung, ok, state), call);
+			return;
+		}
+		relax();
+	}
+}
+
+// A search is a watch under way.
+struct search {
+	const struct watch *watch;
+	struct segment *segment; // NULL if there is nothing to watch
+	size_t index;            // where it has come to, or how many it has found
+	uint64_t seen;           // the last value read
+	size_t *indices;
+};
+
+static bool excluded(const struct watch *w, size_t i) { return w->excluded && w->excluded[i]; }
+
+static struct search begin(const struct watch *w) {
+	struct search s = {.watch = w};
+	started(w->call);
+	if (w->comparison < SHMEM_CMP_EQ || w->comparison > SHMEM_CMP_LE) fatal(w->call, "%d is not one of the SHMEM_CMP_ comparisons", w->comparison);
+	for (size_t i = 0; i < w->count && !s.segment; i++)
+		if (!excluded(w, i)) s.segment = symmetric(w->variables, product(w->count, w->size), w->call);
+	return s;
+}
+
+// The load pairs with the release of whoever wrote the element, so what was ordered before that write is seen too.
+static uint64_t element(const void *p, size_t size) {
+	return size == 8 ? load_acquire((const uint64_t *)p) : size == 4 ? load_acquire((const uint32_t *)p) : load_acquire((const uint16_t *)p);
+}
+
+static bool holds(struct search *s, size_t i) {
+	const struct watch *w = s->watch;
+	s->seen = element((const char *)w->variables + i * w->size, w->size);
+	// Flipping the sign bit gives signed numbers the order of unsigned ones.
+	uint64_t sign = (uint64_t)w->is_signed << (8 * w->size - 1);
+	uint64_t a = s->seen ^ sign, b = element((const char *)w->values + i * w->value_step, w->size) ^ sign;
+	switch (w->comparison) {
+	case SHMEM_CMP_EQ: return a == b;
+	case SHMEM_CMP_NE: return a != b;
+	case SHMEM_CMP_GT: return a > b;
+	case SHMEM_CMP_GE: return a >= b;
+	case SHMEM_CMP_LT: return a < b;
+	default: return a <= b;
+	}
+}
+
+static bool all(void *state) {
+	struct search *s = state;
+	for (; s->index < s->watch->count; s->index++)
+		if (!excluded(s->watch, s->index) && !holds(s, s->index)) return false;
+	return true;
+}
+
+// any starts at a random element, so that a series of calls returns every one that holds.
+static bool any(void *state) {
+	static _Thread_local uint64_t random;
+	struct search *s = state;
+	size_t count = s->watch->count;
+	random = random * 6364136223846793005 + 1442695040888963407;
+	s->index = (random >> 32) % count;
+	for (size_t left = count; left > 0; left--, s->index = s->index + 1 < count ? s->index + 1 : 0)
+		if (!excluded(s->watch, s->index) && holds(s, s->index)) return true;
+	return false;
+}
+
+static bool some(void *state) {
+	struct search *s = state;
+	s->index = 0;
+	for (size_t i = 0; i < s->watch->count; i++)
+		if (!excluded(s->watch, i) && holds(s, i)) s->indices[s->index++] = i;
+	return s->index > 0;
+}
+
+// wait_for returns false if there is nothing to watch.
+static bool wait_for(struct search *s, condition *ok) {
+	if (s->segment) await(s->segment, ok, s, host.size > 1, s->watch->call);
+	return s->segment;
+}
+
+// look is for a program that calls it in a loop, which must neither starve the
+// transports nor keep a core from the PE that it waits for.
+static bool look(struct search *s, condition *ok) {
+	enum { between_yields = 64 };
+	static _Thread_local unsigned misses;
+	if (!s->segment) return false;
+	if (ok(s)) return true;
+	if (++misses % between_yields == 0) sched_yield();
+	if (job.all_mapped) return false;
+	go.poll();
+	return ok(s);
+}
+
+uint64_t wait_one(const struct watch *w) {
+	struct search s = begin(w);
+	wait_for(&s, all);
+	return s.seen;
+}
+
+void wait_until_all(const struct watch *w) { wait_one(w); }
+
+size_t wait_until_any(const struct watch *w) {
+	struct search s = begin(w);
+	return wait_for(&s, any) ? s.index : SIZE_MAX;
+}
+
+size_t wait_until_some(const struct watch *w, size_t *indices) {
+	struct search s = begin(w);
+	s.indices = indices;
+	return wait_for(&s, some) ? s.index : 0;
+}
+
+int test_all(const struct watch *w) {
+	struct search s = begin(w);
+	return !s.segment || look(&s, all);
+}
+
+size_t test_any(const struct watch *w) {
+	struct search s = begin(w);
+	return look(&s, any) ? s.index : SIZE_MAX;
+}
+
+size_t test_some(const struct watch *w, size_t *indices) {
+	struct search s = begin(w);
+	s.indices = indices;
+	return look(&s, some) ? s.index : 0;
+}
+
+uint64_t fetch_signal(const uint64_t *signal, const char *call) {
+	symmetric(signal, sizeof *signal, call);
+	if (!job.all_mapped) go.poll();
+	return load_acquire(signal);
+}

@@ -1,0 +1,2 @@
+/* The specification requires this header. Weft has no extensions. */
+#include "shmem.h"
