@@ -61,15 +61,25 @@ func (c costing) gathering() float64 {
 
 func (c costing) canGet() bool { return c.caps.PeerRead || c.caps.MaxTransfer > 0 }
 
-// direct is the cost of moving the caller's memory without frames.
-func (c costing) direct() Line {
-	line := Line{Overhead: c.Direct, PerByte: c.DirectByte}
-	if !c.key.Device() {
-		line.Overhead += c.Register
-		line.PerByte += c.RegisterByte
+// direct is the cost of moving the caller's memory without frames, if a device
+// needs so many buffers like it pinned.
+func (c costing) direct(pins float64) Line {
+	if c.key.Device() {
+		pins = 0
 	}
-	return line
+	return Line{Overhead: c.Direct + pins*c.Register, PerByte: c.DirectByte + pins*c.RegisterByte}
 }
+
+// localPins counts a buffer that only its own side's device uses.
+func (c costing) localPins() float64 {
+	if c.caps.Paging {
+		return 0
+	}
+	return 1
+}
+
+// bounceByte is the cost of taking a byte through the link's registered buffers.
+const bounceByte = 2 * memoryByte
 
 func costEmpty(c costing) (Line, bool) {
 	return Line{Overhead: c.trip()}, c.unsynced()
@@ -90,9 +100,12 @@ func costEagerInPlace(c costing) (Line, bool) {
 }
 
 func costEagerGet(c costing) (Line, bool) {
-	line := c.direct()
+	line := c.direct(1)
 	if c.key.Class() != layout.Contiguous {
 		line = Line{Overhead: c.Direct + c.packing(), PerByte: c.DirectByte + memoryByte}
+	}
+	if c.caps.MaxTransfer > 0 && !c.key.Device() {
+		line.PerByte += c.localPins() * bounceByte // the receiver pins nothing so small
 	}
 	line.Min, line.Max = 1, MaxEagerGet
 	line.Overhead += 2 * c.trip()
@@ -114,9 +127,10 @@ func costPipeline(c costing) (Line, bool) {
 	return line, true
 }
 
-// costGet covers reading by an RDMA device too.
+// costGet covers reading by an RDMA device too. The receiver's memory is taken to
+// be of the sender's kind.
 func costGet(c costing) (Line, bool) {
-	line := c.direct()
+	line := c.direct(1 + c.localPins())
 	line.Min, line.Max = 1, math.MaxInt
 	line.Overhead += 2 * c.trip()
 	return line, c.canGet() && c.key.Class() == layout.Contiguous
@@ -173,14 +187,17 @@ func (c costing) reachesDevice() bool {
 }
 
 func costRDMACopy(c costing) (Line, bool) {
-	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips(), PerByte: c.DirectByte + 2*memoryByte}
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips(), PerByte: c.DirectByte + bounceByte}
 	return line, c.reachesDevice() && c.caps.MaxBounce > 0
 }
 
 func costRDMADirect(c costing) (Line, bool) {
-	line := c.direct()
+	line := c.direct(c.localPins())
 	line.Min, line.Max = 1, math.MaxInt
-	line.Overhead += c.trips()
+	// A get waits for the device either way. A put does only if it is not copied.
+	if line.Overhead += c.trips() + c.Frame - c.Direct; c.key.Operation() == Put {
+		line.Overhead += c.trip()
+	}
 	return line, c.reachesDevice()
 }
 

@@ -30,6 +30,7 @@ const (
 	RDMAPartition      = "partition"
 	RDMAOrdered        = "ordered"
 	RDMASharedReceives = "shared-receives"
+	RDMAPaging         = "paging"
 	RDMATrace          = "trace"
 )
 
@@ -48,6 +49,7 @@ var rdmaRanges = map[string]struct{ least, most int64 }{
 	RDMAPartition:      {1, 0xffff},
 	RDMAOrdered:        {0, 1},
 	RDMASharedReceives: {0, 1},
+	RDMAPaging:         {0, 1},
 	RDMATrace:          {0, 1},
 }
 

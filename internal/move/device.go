@@ -10,8 +10,10 @@ import (
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/region"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 // What a device has been given cannot be passed or taken back. So a request is at
@@ -51,9 +53,11 @@ func (t *Transfer) register(data []byte, rights transport.Rights) (ended bool) {
 		return t.registered
 	}
 	loop, fabric := t.path.Lane.Loop, t.path.RDMA.Fabric()
-	purpose := region.WithRights
+	purpose := region.AsSource
 	if rights&transport.RemoteRead != 0 {
 		purpose = region.ForOffers
+	} else if rights&transport.LocalWrite != 0 {
+		purpose = region.AsDestination
 	}
 	r := t.hold.Region()
 	if f := t.fragment; f != nil {
@@ -63,6 +67,9 @@ func (t *Transfer) register(data []byte, rights transport.Rights) (ended bool) {
 		r, data, t.registration, t.registered = nil, f.data, f.registration, f.registration != nil
 	} else if r != nil {
 		t.registration, t.registered = r.Pinned(fabric, purpose)
+	} else if purpose != region.ForOffers && t.path.Lane.Route.Caps.Paging {
+		t.registration, _ = fabric.Register(data, rights)
+		t.registered = true
 	}
 	if !t.registered {
 		t.pinAside(fabric, r, purpose, data, rights)
@@ -134,6 +141,23 @@ func (t *Transfer) deregister() bool {
 func (t *Transfer) Device(target transport.Target, put, synced, inPlace bool) {
 	t.step, t.at, t.grant = (*Transfer).stepDevice, target.Addr, transport.Ticket(target.Key)
 	t.writes, t.synced, t.inPlace = put, synced, inPlace
+}
+
+// fetchByDevice reports whether the device will read the message.
+func (t *Transfer) fetchByDevice(o *Offer) bool {
+	p := t.path
+	dst, ok := t.Buf.Buffer().Contiguous()
+	if o.Flags&wire.OfferDevice == 0 || p.RDMA == nil || !ok {
+		return false
+	}
+	t.step, t.at, t.fetches = (*Transfer).stepDevice, o.Source.Addr, true
+	// Like any get, it goes through the link's registered buffers if pinning costs more.
+	dst = dst[:t.end]
+	protocol, _ := p.Choose(choose.Get, 0, layout.Bytes(dst), t.Hold(p.Shard.Regions.Holding(dst)), choose.Registered)
+	if t.inPlace = protocol != choose.RDMACopy; t.inPlace {
+		t.register(dst, transport.LocalWrite) // so that several are pinned at once
+	}
+	return true
 }
 
 // stepDevice posts one put or get.

@@ -165,19 +165,3 @@ func (t *Transfer) stepMappedFetch(budget int) int {
 	}
 	return n
 }
-
-// fetchByDevice reports whether the device will read the message.
-func (t *Transfer) fetchByDevice(o *Offer) bool {
-	p := t.path
-	dst, ok := t.Buf.Buffer().Contiguous()
-	if o.Flags&wire.OfferDevice == 0 || p.RDMA == nil || !ok {
-		return false
-	}
-	t.step, t.at, t.fetches = (*Transfer).stepDevice, o.Source.Addr, true
-	// Without a registration the link's buffers do, a piece at a time.
-	if t.inPlace = t.end > 4*p.Lane.Route.Caps.MaxBounce; t.inPlace {
-		t.Hold(p.Shard.Regions.Holding(dst))
-		t.register(dst[:t.end], transport.LocalWrite) // so that several are pinned at once
-	}
-	return true
-}

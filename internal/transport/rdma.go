@@ -17,7 +17,8 @@ type Fabric interface {
 	Port() Port
 
 	// Register pins b, which must not be empty. It needs no lock, and can take
-	// a third of a second for each GiB.
+	// a third of a second for each GiB. With Caps.Paging and no remote right it
+	// pins nothing, and it and Close return at once.
 	Register(b []byte, rights Rights) (Registration, error)
 
 	// RegisterDMABuf is Register for another device's memory, which starts at
@@ -27,13 +28,9 @@ type Fabric interface {
 	// [errors.ErrUnsupported].
 	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights) (Registration, error)
 
-	// Prepare makes one end of a connection. It and the methods of its result
-	// are called with the lock, which they may hold for a second.
-	Prepare() (Pending, error)
-
-	// PreparePath is Prepare, but it and the methods of its result are called
-	// without the lock. Connections with different paths take different routes
-	// where the network has several. Both ends give the same path.
+	// PreparePath makes one end of a connection. It and the methods of its result
+	// are called without the lock. Connections with different paths take different
+	// routes where the network has several. Both ends give the same path.
 	PreparePath(path int) (Pending, error)
 
 	// Atomics reports whether the device has 8-byte atomics.

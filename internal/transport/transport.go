@@ -109,6 +109,7 @@ type Caps struct {
 	MaxTransfer int  // largest RDMA put or get; zero without RDMA
 	GetAlign    int  // alignment that an RDMA get needs of its source; at least 1 with RDMA
 	Atomics     bool // RDMA.Atomic works
+	Paging      bool // the device finds this side's pages on demand, so only peers need them pinned
 
 	Costs Costs
 }

@@ -167,7 +167,7 @@ const (
 // this build can drive it.
 func (n *Node) hasRDMA() bool {
 	states, _ := filepath.Glob("/sys/class/infiniband/*/ports/*/state")
-	return slices.ContainsFunc(states, func(path string) bool {
+	return standIn.Load() != nil || slices.ContainsFunc(states, func(path string) bool {
 		state, _ := os.ReadFile(path)
 		return strings.HasPrefix(string(state), "4:") // IBV_PORT_ACTIVE
 	})

@@ -86,6 +86,7 @@ func findPorts(s config.Settings) (found []port, _ error) {
 				Timeout:      uint8(s.RDMA[config.RDMATimeout]),
 				Ordered:      verbs.Answer(s.RDMA.Or(config.RDMAOrdered, -1) + 1),
 				OwnReceives:  s.RDMA.Or(config.RDMASharedReceives, 1) == 0,
+				NoPaging:     s.RDMA.Or(config.RDMAPaging, 1) == 0,
 				ThreadDomain: name == nameMLX5,
 			})
 			if err == nil && name == nameMLX5 {

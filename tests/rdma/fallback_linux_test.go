@@ -153,3 +153,14 @@ func TestTransfersBeyondTheLockedMemoryLimit(t *testing.T) {
 		child.Wait()
 	})
 }
+
+func TestReadOnlyMappingOnADevice(t *testing.T) {
+	onRealDevice(t, func(t *testing.T, tr testbed.Transport) {
+		memory, err := unix.Mmap(-1, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANON)
+		testbed.Check(t, err)
+		t.Cleanup(func() { testbed.Check(t, unix.Munmap(memory)) })
+		testbed.Check(t, unix.Mprotect(testbed.Fill(memory, 1), unix.PROT_READ))
+		a, b := testbed.Pair(t, tr)
+		checkReadOnly(a, b, memory)
+	})
+}

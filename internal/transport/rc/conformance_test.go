@@ -17,7 +17,7 @@ func TestConformance(t *testing.T) {
 		cfg rc.Config
 		opt simnic.Options
 	}{
-		"instant":    {rc.Defaults(), simnic.Options{Mode: simnic.Instant}},
+		"instant":    {rc.Defaults(), simnic.Options{Mode: simnic.Instant, Paging: true}},
 		"reordering": {rc.Defaults(), simnic.Options{Mode: simnic.Delayed, Reorders: true, RelaxedOnly: true, PairReceives: 8, Partitions: []uint16{0x7fff, 0x8012}}},
 		"tiny":       {tiny, simnic.Options{Mode: simnic.Delayed, BigEndianReplies: true, ErasesOnClose: true, MaxMessage: 64 << 10}},
 	} {

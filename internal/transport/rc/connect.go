@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -18,24 +17,12 @@ const proofTimeout = 3 * time.Second
 // connect it need no lock.
 type pendingLink struct {
 	l       *link // nil once used up
-	mu      sync.Locker
 	path    int
 	address []byte
 }
 
-// alreadyHeld stands for the set's lock where the caller has it.
-type alreadyHeld struct{}
-
-func (alreadyHeld) Lock()   {}
-func (alreadyHeld) Unlock() {}
-
-// Prepare implements [transport.Fabric].
-func (f *Fabric) Prepare() (transport.Pending, error) { return f.prepare(0, alreadyHeld{}) }
-
 // PreparePath implements [transport.Fabric].
-func (f *Fabric) PreparePath(path int) (transport.Pending, error) { return f.prepare(path, &f.set.Mu) }
-
-func (f *Fabric) prepare(path int, mu sync.Locker) (transport.Pending, error) {
+func (f *Fabric) PreparePath(path int) (transport.Pending, error) {
 	l, err := f.newLink()
 	if err != nil {
 		return nil, err
@@ -45,7 +32,7 @@ func (f *Fabric) prepare(path int, mu sync.Locker) (transport.Pending, error) {
 		largest: uint32(l.caps.MaxTransfer), probe: f.probe, atomics: f.limits.Atomics, mark: l.mark,
 		device: l.qp.Address(), ordered: f.limits.Ordered, visible: f.limits.Visible, receives: f.receiveStep(),
 	}
-	return &pendingLink{l: l, mu: mu, path: path, address: mine.encode()}, nil
+	return &pendingLink{l: l, path: path, address: mine.encode()}, nil
 }
 
 func (p *pendingLink) Address() []byte { return p.address }
@@ -73,8 +60,8 @@ func (p *pendingLink) Connect(peer []byte, control net.Conn) (transport.Link, er
 	more, n := f.moreReceives()
 	f.setup.leave()
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	f.set.Mu.Lock()
+	defer f.set.Mu.Unlock()
 	if f.dev == nil {
 		return nil, transport.ErrClosed // and Close has freed l
 	}

@@ -81,6 +81,10 @@ type Limits struct {
 	Ordered bool // a write takes effect before any later request of its queue pair
 	Visible bool // a write that this device has acknowledged is in memory
 
+	// With Paging, PagingKey is a local key for all of this process's memory.
+	Paging    bool
+	PagingKey uint32
+
 	// Nanoseconds: a small message one way, posting a request, and a byte on the wire.
 	Latency, Post, Byte float64
 }

@@ -103,12 +103,12 @@ func (f *Fabric) readInbox() {
 			f.fail(lost(ev.Err))
 		case PairFailed:
 			if l := f.links[ev.QueuePair]; l != nil {
-				l.fail(lost(ev.Err))
+				l.doom(lost(ev.Err))
 			}
 		}
 	}
 	for _, l := range links {
-		l.fail(errControlEnded)
+		l.doom(errControlEnded)
 	}
 }
 

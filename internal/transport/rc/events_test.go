@@ -123,6 +123,34 @@ func TestSlowCallsHoldNoLock(t *testing.T) {
 	}
 }
 
+func TestLostPeersAreTornDownOneAtATime(t *testing.T) {
+	const lost = 50
+	l := newLab(t, simnic.Options{})
+	a, b := l.hostOn(0), l.hostOn(0)
+	sender, receiver := l.connect(b, a)
+	far := l.hostOn(1)
+	var doomed []*app
+	for range lost {
+		near, _ := l.connect(a, far)
+		doomed = append(doomed, near)
+	}
+	l.CutPort(1, true)
+	for _, near := range doomed {
+		near.send(1)
+	}
+	l.run()
+	sender.send(1)
+	l.run(b)
+	for polls := 1; receiver.received == 0; polls++ {
+		if a.Set.Poll(); stats(a)["links_failed"] > polls || polls > lost/4 {
+			t.Fatalf("%d polls destroyed %d queue pairs, and a healthy peer waits", polls, stats(a)["links_failed"])
+		}
+	}
+	if l.run(a); stats(a)["links_failed"] != lost || !errors.Is(doomed[lost-1].err, transport.ErrPeerLost) {
+		t.Errorf("the last link has %v; %v", doomed[lost-1].err, stats(a))
+	}
+}
+
 func TestOwnReceivesBoundTheLinks(t *testing.T) {
 	l := newLab(t, simnic.Options{PairReceives: 128})
 	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())

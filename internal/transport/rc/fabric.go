@@ -72,6 +72,7 @@ type Fabric struct {
 	ready      line // links that have something to post and their own resources for it
 	unsignaled line // links whose last post may be unsignalled
 	writable   line // links that were refused for reasons that may have passed
+	doomed     line // links that are lost, and still have their queue pairs
 
 	request Request // scratch, so that posting allocates nothing
 	unrung  *link   // has the posts that wait for a doorbell
@@ -93,6 +94,7 @@ func Open(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
 		ready:      line{bit: 1},
 		unsignaled: line{bit: 2},
 		writable:   line{bit: 4},
+		doomed:     line{bit: 8},
 		setup:      setup{unconnected: make(map[*link]struct{})},
 		inbox:      inbox{finished: make(map[uint32]bool), arrived: make(chan struct{}, 1)},
 	}
@@ -170,7 +172,7 @@ func (f *Fabric) Caps() transport.Caps { return f.limits.Caps() }
 // Caps describes a link between two devices like this one.
 func (lim Limits) Caps() transport.Caps {
 	const (
-		copyByte     = 0.05 // each side copies a frame once
+		copyByte     = 0.05 // each side copies a frame once, and posts it or its buffer
 		handling     = 60
 		register     = 20000 // two system calls and two commands to the adapter
 		registerByte = 0.06  // pinning pages
@@ -184,10 +186,11 @@ func (lim Limits) Caps() transport.Caps {
 		MaxTransfer: min(lim.MaxMessage, 1<<30),
 		GetAlign:    max(lim.GetAlign, 1),
 		Atomics:     lim.Atomics,
+		Paging:      lim.Paging,
 		Costs: transport.Costs{
 			Latency:      lim.Latency,
 			Frame:        lim.Post + handling,
-			Byte:         lim.Byte + 2*copyByte,
+			Byte:         lim.Byte + 2*(copyByte+(lim.Post+handling)/maxFrame),
 			Direct:       lim.Post + lim.Latency,
 			DirectByte:   lim.Byte,
 			Register:     register,

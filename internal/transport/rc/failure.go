@@ -19,6 +19,15 @@ func (l *link) fail(err error) {
 	l.f.later(event{link: l, kind: eventEnd})
 }
 
+// doom has a poll fail the link. Destroying a queue pair takes the kernel about a
+// millisecond, and a whole rack of peers can go at once, so each poll does only one.
+func (l *link) doom(err error) {
+	if l.err == nil && l.doomedBy == nil {
+		l.doomedBy = err
+		l.f.doomed.join(l)
+	}
+}
+
 // violated fails a link whose peer sent what no correct peer sends.
 func (l *link) violated(format string, args ...any) {
 	l.deaf = true
@@ -64,7 +73,7 @@ func (l *link) destroy(err error) {
 	f.reapAll()
 	delete(f.links, number)
 	f.later(event{link: l, kind: eventSalvage})
-	for _, q := range []*line{&f.ready, &f.unsignaled, &f.writable} {
+	for _, q := range []*line{&f.ready, &f.unsignaled, &f.writable, &f.doomed} {
 		q.leave(l)
 	}
 }

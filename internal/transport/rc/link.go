@@ -43,12 +43,13 @@ type link struct {
 	early      [][]byte // messages that came before Start
 	earlyBytes int
 
-	control net.Conn
-	watched bool  // control is the link's to close
-	err     error // why it is broken
-	deaf    bool  // it delivers no more frames
-	ended   bool  // every operation has been completed
-	closed  bool
+	control  net.Conn
+	watched  bool  // control is the link's to close
+	doomedBy error // why it is about to be broken
+	err      error // why it is broken
+	deaf     bool  // it delivers no more frames
+	ended    bool  // every operation has been completed
+	closed   bool
 }
 
 // unsignaledTail counts what a link has posted since it last asked for a completion.

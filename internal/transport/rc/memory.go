@@ -53,9 +53,20 @@ type buffers struct {
 	// probe holds orderProbe. Peers read it to flush their writes, and to learn the
 	// byte order of atomics.
 	probe transport.Target
+
+	paged *registration // stands for any local memory, on a device with Paging
 }
 
+// anyMemory is the device's own registration, which ends with it.
+type anyMemory uint32
+
+func (key anyMemory) Keys() (local, remote uint32) { return uint32(key), 0 }
+func (anyMemory) Close()                           {}
+
 func (f *Fabric) openBuffers() error {
+	if f.limits.Paging {
+		f.paged, _ = registered(anyMemory(f.limits.PagingKey), nil)
+	}
 	receives := 0
 	if f.limits.PairReceives == 0 {
 		receives = f.receiveStep()
@@ -155,6 +166,9 @@ type registration struct {
 
 // Register implements [transport.Fabric].
 func (f *Fabric) Register(b []byte, rights transport.Rights) (transport.Registration, error) {
+	if f.paged != nil && rights&^transport.LocalWrite == 0 {
+		return f.paged, nil
+	}
 	return f.register(func() (Memory, error) { return f.dev.Register(b, implied(rights)) })
 }
 

@@ -50,6 +50,10 @@ func (s *source) Poll() bool {
 	for n := min(f.backlog.Len(), pollBatch); n > 0 && more && f.backlog.Len() > 0; n-- {
 		more = f.act(f.backlog.Pop())
 	}
+	if f.doomed.Len() > 0 {
+		l := f.doomed.next()
+		l.fail(l.doomedBy)
+	}
 	if f.receives.due() && f.err == nil {
 		if err := f.receives.post(f.dev); err != nil {
 			f.fail(fmt.Errorf("posting receives to the RDMA device: %w", err))
@@ -123,7 +127,7 @@ func (f *Fabric) act(ev event) (more bool) {
 		return f.received(l, c)
 	case l == nil || l.ended:
 	case c.Status != Success:
-		l.fail(lost(c.Status.err()))
+		l.doom(lost(c.Status.err()))
 	default:
 		l.retire(c.ID)
 	}
@@ -142,7 +146,7 @@ func (f *Fabric) received(l *link, c Completion) (more bool) {
 	switch {
 	case l == nil || l.deaf:
 	case c.Status != Success:
-		l.fail(lost(c.Status.err()))
+		l.doom(lost(c.Status.err()))
 	case c.Len == 0 || c.Len > maxMessage:
 		l.violated("a message of %d bytes", c.Len)
 	case l.r != nil:

@@ -11,7 +11,10 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 
-const pageSize = 4096
+const (
+	pageSize  = 4096
+	pagingKey = 1<<32 - 2
+)
 
 // memory has an even local key, and a remote key one higher.
 type memory struct {
@@ -24,8 +27,27 @@ type memory struct {
 }
 
 func (d *device) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
+	if rights&transport.LocalWrite != 0 && d.net.isReadOnly(b) {
+		return nil, errors.New("the simulated device cannot register read-only memory for writing")
+	}
 	return d.register(&memory{addr: rc.Address(b), b: b, rights: rights}), nil
 }
+
+// ReadOnly has the devices take b, and nothing else, for a mapping that cannot be written.
+func (n *Network) ReadOnly(b []byte) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.readOnly = b
+}
+
+func (n *Network) isReadOnly(b []byte) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return rc.Address(b)-rc.Address(n.readOnly) < uint64(len(n.readOnly))
+}
+
+// pages reports whether a local key is the one for all memory.
+func (d *device) pages(key uint32) bool { return d.limits.Paging && key == pagingKey }
 
 // RegisterDMABuf takes any file that can be mapped.
 func (d *device) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (rc.Memory, error) {
@@ -86,7 +108,7 @@ func (d *device) find(key uint32, addr uint64, n int, right transport.Rights) []
 }
 
 func (d *device) checkLocal(b []byte, key uint32, right transport.Rights) bool {
-	if len(b) > 0 && d.find(key, rc.Address(b), len(b), right) == nil {
+	if len(b) > 0 && !d.pages(key) && d.find(key, rc.Address(b), len(b), right) == nil {
 		d.net.violate("local key %d does not cover %d bytes with rights %#x", key, len(b), right)
 		return false
 	}

@@ -45,6 +45,7 @@ type Options struct {
 
 	PairReceives int  // if not zero there is no shared queue, and each queue pair has so many
 	NoDMABuf     bool // the devices cannot register one
+	Paging       bool // they have a local key for all memory
 
 	// LastRequestAfter is how long a broken queue pair goes on holding a shared
 	// receive, which is lost if it is closed sooner. If negative, it holds none and
@@ -78,6 +79,7 @@ type Network struct {
 	hiding    []*device    // those with writes that are not yet visible
 	ports     map[int]portState
 	slow      func(bytes int)
+	readOnly  []byte
 	lastID    uint32 // of queue pairs and keys
 	violation error
 	cut, held bool

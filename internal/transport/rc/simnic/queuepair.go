@@ -230,7 +230,7 @@ var remoteRights = [...]transport.Rights{
 
 // local returns the memory behind a request's addresses, which checkLocal has passed.
 func (q *queuePair) local(r *request) []byte {
-	if r.Flags&rc.Inline != 0 {
+	if r.Flags&rc.Inline != 0 || q.dev.pages(r.LocalKey) {
 		return r.Local
 	}
 	return q.dev.find(r.LocalKey, rc.Address(r.Local), len(r.Local), 0)

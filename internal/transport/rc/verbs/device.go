@@ -123,6 +123,9 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 	if d.findOrdering(); d.relaxed {
 		d.limits.Ordered = false
 	}
+	if !d.opt.NoPaging {
+		d.findPaging()
+	}
 	return d.findInline()
 }
 

@@ -40,6 +40,14 @@ func (d *Device) findOrdering() {
 	d.relaxed = false // the fault lies elsewhere, and the next registration reports it
 }
 
+// findPaging asks for one key for all memory. It has no remote right, since a peer
+// that guessed it would have the whole process.
+func (d *Device) findPaging() {
+	if C.weft_register_paged(d.c, d.memoryAccess(transport.LocalWrite)); d.c.paged != nil {
+		d.limits.Paging, d.limits.PagingKey = true, uint32(d.c.paged.lkey)
+	}
+}
+
 // Register implements [rc.Device].
 func (d *Device) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
 	mr, err := C.weft_register(d.c, C.uintptr_t(rc.Address(b)), C.size_t(len(b)), d.memoryAccess(rights))

@@ -110,6 +110,7 @@ type Options struct {
 
 	Ordered     Answer // the network and the bus keep writes in order
 	OwnReceives bool   // use no shared receive queue, even if there is one
+	NoPaging    bool   // pin all memory, even if the adapter can page on demand
 
 	// ThreadDomain gives the queue pairs a doorbell register of their own, if the adapter can.
 	ThreadDomain bool

@@ -96,6 +96,8 @@ const char *weft_open(struct weft_device *d, int completions, int receives, int 
 }
 
 void weft_close(struct weft_device *d) {
+	if (d->paged)
+		lib.ibv_dereg_mr(d->paged);
 	if (d->srq)
 		lib.ibv_destroy_srq(d->srq);
 	if (d->cq)
@@ -121,6 +123,18 @@ struct ibv_mr *weft_register_dmabuf(struct weft_device *d, int fd, uint64_t offs
 		return lib.reg_dmabuf_mr(d->pd, offset, length, addr, fd, access);
 	errno = EOPNOTSUPP;
 	return NULL;
+}
+
+void weft_register_paged(struct weft_device *d, int access) {
+	const uint64_t general = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+	const uint32_t requests = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ;
+	// The header's ibv_query_device_ex would need the library at link time.
+	struct verbs_context *ops = verbs_get_ctx_op(d->context, query_device_ex);
+	struct ibv_device_attr_ex attr = {0};
+	if (ops && ops->query_device_ex(d->context, NULL, &attr, sizeof attr) == 0 &&
+	    (attr.odp_caps.general_caps & general) == general &&
+	    (attr.odp_caps.per_transport_caps.rc_odp_caps & requests) == requests)
+		d->paged = weft_register(d, 0, SIZE_MAX, access | IBV_ACCESS_ON_DEMAND);
 }
 
 int weft_deregister(struct ibv_mr *mr) { return failure(lib.ibv_dereg_mr(mr)); }

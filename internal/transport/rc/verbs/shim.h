@@ -46,6 +46,7 @@ struct weft_device {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq; // if receives are shared
+	struct ibv_mr *paged; // all of the process's memory, for local use only
 
 	struct weft_request requests[WEFT_BATCH];
 	uint8_t inline_data[WEFT_BATCH][WEFT_MAX_INLINE];
@@ -60,6 +61,8 @@ void weft_close(struct weft_device *d);
 
 struct ibv_mr *weft_register(struct weft_device *d, uintptr_t addr, size_t length, int access);
 struct ibv_mr *weft_register_dmabuf(struct weft_device *d, int fd, uint64_t offset, uint64_t addr, size_t length, int access);
+// weft_register_paged sets d->paged if the adapter can page on demand.
+void weft_register_paged(struct weft_device *d, int access);
 int weft_deregister(struct ibv_mr *mr);
 
 int weft_get_event(struct weft_device *d, struct weft_event *event);
