@@ -72,6 +72,7 @@ Tests:` + tests.String(),
 	f.BoolVar(&o.spec.Fresh, "fresh", false, "rewrite the buffer before each send or put")
 	f.BoolVar(&o.spec.Verify, "verify", false, "check every byte that arrives; the figures include the checking")
 	f.BoolVar(&o.spec.Inline, "inline", false, "give the handlers of active-latency and call to HandleInline")
+	f.BoolVar(&o.spec.DeviceAtomics, "device-atomics", false, "have the RDMA device do fetch-add, instead of the owner's processor")
 	o.spec.Goroutines = 1
 	f.Var((*countFlag)(&o.spec.Goroutines), "goroutines", "run this many goroutines a side, on one endpoint; for call, the callers")
 	f.Var((*countFlag)(&o.spec.IdleEndpoints), "idle-endpoints", fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))

@@ -57,13 +57,17 @@ func (s *side) close(err error) error {
 func (s *side) allocate(kind Memory, size int) ([]byte, *weft.Region, error) {
 	var r *weft.Region
 	var err error
+	access := weft.RemoteAll
+	if s.spec.DeviceAtomics && s.spec.Test == FetchAdd {
+		access |= weft.DeviceAtomics
+	}
 	switch kind {
 	case Heap:
 		return make([]byte, size), nil, nil
 	case Registered:
-		r, err = s.worker.Register(make([]byte, size), weft.RemoteAll)
+		r, err = s.worker.Register(make([]byte, size), access)
 	case Shared:
-		r, err = s.worker.Alloc(size, weft.RemoteAll)
+		r, err = s.worker.Alloc(size, access)
 	}
 	if err != nil {
 		return nil, nil, err

@@ -80,6 +80,7 @@ type Spec struct {
 	Read          bool // read every cache line of each message of a stream, once it has arrived
 	Window        int  // how many operations a stream keeps unfinished; default 32
 	Verify        bool // check every byte that arrives
+	DeviceAtomics bool // FetchAdd has the RDMA device do it
 	NoMore        bool // stream without the More flag
 	Inline        bool // give the handlers of ActiveLatency and Call to HandleInline
 	Goroutines    int  // on each side, all on one endpoint; for Call, the callers

@@ -17,8 +17,8 @@ import (
 type ledger struct {
 	*simnic.Network
 	mu      sync.Mutex
-	asked   map[uint64][]transport.Rights // by address
-	refused uint64                        // an address
+	asked   map[*byte][]transport.Rights
+	refused *byte
 }
 
 type ledgerDevice struct {
@@ -28,7 +28,7 @@ type ledgerDevice struct {
 
 func newLedger(t *testing.T, opt simnic.Options) *ledger {
 	opt.Mode = simnic.Delayed
-	l := &ledger{Network: testbed.SimulateDevices(t, opt), asked: make(map[uint64][]transport.Rights)}
+	l := &ledger{Network: testbed.SimulateDevices(t, opt), asked: make(map[*byte][]transport.Rights)}
 	t.Cleanup(wireup.ReplaceDevices(func(s rc.Sizes) (rc.Device, error) { return ledgerDevice{l.NewDevice(s), l}, nil }))
 	return l
 }
@@ -36,7 +36,7 @@ func newLedger(t *testing.T, opt simnic.Options) *ledger {
 func (d ledgerDevice) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	at := rc.Address(b)
+	at := &b[0]
 	if d.asked[at] = append(d.asked[at], rights); at == d.refused {
 		return nil, errors.New("no more memory can be locked")
 	}
@@ -46,7 +46,7 @@ func (d ledgerDevice) Register(b []byte, rights transport.Rights) (rc.Memory, er
 func (l *ledger) of(b []byte) []transport.Rights {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.asked[rc.Address(b)]
+	return l.asked[&b[0]]
 }
 
 func uses(s testbed.Side, protocol string) uint64 {
@@ -92,7 +92,7 @@ func TestRegionIsRegisteredOnce(t *testing.T) {
 
 func TestFailedRegistrationIsNotRepeated(t *testing.T) {
 	l, memory := newLedger(t, simnic.Options{}), make([]byte, regionSize)
-	l.refused = rc.Address(memory)
+	l.refused = &memory[0]
 	a, b := testbed.Pair(t, testbed.SimNIC)
 	a.Register(memory, 0)
 	useLocally(a, b, memory)

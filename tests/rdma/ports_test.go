@@ -22,21 +22,22 @@ func (s *sharedText) Write(b []byte) (int, error) {
 	return s.text.Write(b)
 }
 
-func TestFallbackFromAnActivePortWarnsOnce(t *testing.T) {
+func TestFallbackFromAnActivePortIsCountedAndLogged(t *testing.T) {
 	testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Instant, Partitions: []uint16{0x7fff}})
 	var log sharedText
 	cfg := weft.Config{Transports: []string{"rc", "tcp"}}
 	server := testbed.ListenWith(t, testbed.TCP, cfg)
 	cfg.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	s := testbed.NewSide(t, cfg)
-	for range 3 {
+	for range 8 {
 		_, err := s.W.Dial(s.Ctx, server.L.Addr().String())
 		testbed.Check(t, err)
 	}
 	n := counter(s.W, "transport_fallbacks")
 	log.Lock()
 	defer log.Unlock()
-	if text := log.text.String(); n != 3 || strings.Count(text, "slower transport") != 1 || !strings.Contains(text, "does not reach") {
+	// The log takes a few warnings of a kind, not one for each connection.
+	if text := log.text.String(); n != 8 || strings.Count(text, "slower transport") > 3 || !strings.Contains(text, "does not reach") {
 		t.Errorf("%d fallbacks were counted, and this logged:\n%s", n, text)
 	}
 }

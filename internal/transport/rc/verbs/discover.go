@@ -116,7 +116,7 @@ func portsOf(device *C.struct_ibv_device) ([]Port, error) {
 	var ports []Port
 	for i := range attr.phys_port_cnt {
 		if p, ok := describePort(context, adapter, uint8(i+1)); ok {
-			p.readSysfs(os.DirFS(sysfsRoot))
+			p.readSysfs(os.DirFS(sysfsRoot), os.DirFS(configRoot))
 			ports = append(ports, p)
 		}
 	}

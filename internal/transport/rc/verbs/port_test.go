@@ -143,13 +143,17 @@ func TestSysfs(t *testing.T) {
 		"mlx5_0/tc/2/traffic_class": {Data: []byte("Global tclass=-1\n")},
 		"rxe0/parent":               {Data: []byte("eth0\n")},
 	}
+	config := fstest.MapFS{
+		"mlx5_0/ports/1/default_roce_tos": {Data: []byte("0\n")},
+		"rxe0/ports/1/default_roce_tos":   {Data: []byte("104\n")},
+	}
 	for _, want := range []Port{
 		{Device: "mlx5_0", Number: 1, PCI: "0000:3b:00.1", TrafficClass: 106},
 		{Device: "mlx5_0", Number: 2, PCI: "0000:3b:00.1"},
-		{Device: "rxe0", Number: 1, software: true},
+		{Device: "rxe0", Number: 1, software: true, TrafficClass: 104},
 	} {
 		got := Port{Device: want.Device, Number: want.Number}
-		if got.readSysfs(root); got.PCI != want.PCI || got.TrafficClass != want.TrafficClass || got.software != want.software {
+		if got.readSysfs(root, config); got.PCI != want.PCI || got.TrafficClass != want.TrafficClass || got.software != want.software {
 			t.Errorf("got %#v, want %#v", got, want)
 		}
 	}

@@ -9,13 +9,16 @@ import (
 	"strings"
 )
 
-// sysfsRoot has a folder for each adapter.
-const sysfsRoot = "/sys/class/infiniband"
+// sysfsRoot has a folder for each adapter, and configRoot for those that have been given one.
+const (
+	sysfsRoot  = "/sys/class/infiniband"
+	configRoot = "/sys/kernel/config/rdma_cm"
+)
 
 var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
 // readSysfs adds to p what verbs has no call for. Each file may be missing.
-func (p *Port) readSysfs(root fs.FS) {
+func (p *Port) readSysfs(root, config fs.FS) {
 	if target, _ := fs.ReadLink(root, p.Device+"/device"); pciAddress.MatchString(path.Base(target)) {
 		p.PCI = path.Base(target)
 	}
@@ -23,13 +26,19 @@ func (p *Port) readSysfs(root fs.FS) {
 	_, err := fs.Stat(root, p.Device+"/parent")
 	p.software = err == nil
 
-	// NVIDIA's driver keeps here the class that the administrator chose for RoCE.
-	text, _ := fs.ReadFile(root, fmt.Sprintf("%s/tc/%d/traffic_class", p.Device, p.Number))
+	setClass := func(text string) {
+		if class, err := strconv.ParseUint(strings.TrimSpace(text), 10, 8); err == nil {
+			p.TrafficClass = uint8(class)
+		}
+	}
+	// The class that the administrator chose for RoCE: for the kernel's connection
+	// manager, or in NVIDIA's driver for everything.
+	text, _ := fs.ReadFile(config, fmt.Sprintf("%s/ports/%d/default_roce_tos", p.Device, p.Number))
+	setClass(string(text))
+	text, _ = fs.ReadFile(root, fmt.Sprintf("%s/tc/%d/traffic_class", p.Device, p.Number))
 	for line := range strings.Lines(string(text)) {
 		if value, found := strings.CutPrefix(strings.TrimSpace(line), "Global tclass="); found {
-			if class, err := strconv.ParseUint(value, 10, 8); err == nil {
-				p.TrafficClass = uint8(class)
-			}
+			setClass(value)
 		}
 	}
 }
