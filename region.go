@@ -36,9 +36,11 @@ func publicRegion(r *region.Region, err error) (*Region, error) {
 	return &Region{r}, nil
 }
 
-// Alloc returns zeroed memory that peers on this host map directly, which also
-// speeds up messages sent from it. After Close its bytes are garbage, but
-// touching them does not fault.
+// Alloc returns zeroed memory that peers on this host map directly. With
+// RemoteRead it also speeds up messages sent from it, whose receivers can then
+// read all of it. After Close its bytes are garbage, but touching them does not
+// fault until 1 TiB of later regions have closed, or 256 MiB under a limit on
+// address space, or an Alloc needs the room.
 func (w *Worker) Alloc(size int, access Access) (*Region, error) {
 	return publicRegion(w.w.Regions.Alloc(size, region.Access(access)))
 }
@@ -48,7 +50,8 @@ func (w *Worker) Alloc(size int, access Access) (*Region, error) {
 // registering the memory for each transfer.
 //
 // A part of an Alloc region closes with that region. Registrations of other
-// memory are independent, even where they overlap.
+// memory are independent, even where they overlap. If the memory faults, as a
+// read-only mapping or a truncated file does, the peer gets [ErrAccess].
 func (w *Worker) Register(b []byte, access Access) (*Region, error) {
 	return publicRegion(w.w.Regions.Register(b, region.Access(access)))
 }

@@ -4,12 +4,15 @@ import (
 	"unsafe" // for a copy without bounds checks, whose bounds Holds has checked
 
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/fault"
 )
 
 // A Cursor reads and writes a Buffer by offset. Any offset works. It remembers
 // its place in a vector, so that moving costs only the parts passed over.
 //
-// Every method leaves out what lies beyond the end of the Buffer.
+// Every method leaves out what lies beyond the end of the Buffer. Once its memory
+// has faulted, the Buffer is invalid and is not touched again: ask Fault before
+// relying on what Pack or Unpack did.
 type Cursor struct {
 	buf   Buffer
 	part  int // the vector's part, or the list's run, that was used last
@@ -26,8 +29,23 @@ func (c *Cursor) Forget() { c.buf.base = nil }
 func (c *Cursor) Holds(n int) bool { return c.buf.stride == 0 && n <= c.buf.size }
 
 // StoreShort stores src, for which Holds is true, at the start if it has 8 to 16
-// bytes, which needs no call. It reports whether it did.
-func (c *Cursor) StoreShort(src []byte) bool { return storeShort(c.buf.base, src) }
+// bytes and cannot fault, which needs no call. It reports whether it did.
+func (c *Cursor) StoreShort(src []byte) bool {
+	return fault.ImmuneAt(c.buf.base) && storeShort(c.buf.base, src)
+}
+
+// Fault returns [fault.Err] if the memory has faulted since Reset.
+func (c *Cursor) Fault() error {
+	if c.buf.base == unsafe.Pointer(&fault.Err) {
+		return fault.Err
+	}
+	return nil
+}
+
+// SetFault records a fault that was met in one of the Buffer's pieces.
+func (c *Cursor) SetFault() {
+	c.Reset(Buffer{base: unsafe.Pointer(&fault.Err), size: c.buf.size, stride: invalid})
+}
 
 // CopyShort is StoreShort for a slice.
 func CopyShort(dst, src []byte) bool {
@@ -72,7 +90,7 @@ func (c *Cursor) Piece(off, n int) []byte {
 	}
 	p := c.seek(off)
 	if p == nil {
-		// The caller shortened a part during the operation. Spare bytes let it end.
+		// The memory has faulted, or the caller shortened a part. Spare bytes let the operation end.
 		return make([]byte, min(n, 4096))
 	}
 	n = min(n, len(p))
@@ -123,6 +141,14 @@ func (c *Cursor) seek(off int) []byte {
 
 // move copies between flat and the bytes at off: into flat if pack is set.
 func (c *Cursor) move(flat []byte, off int, pack bool) {
+	if c.buf.stride >= 0 && fault.ImmuneAt(c.buf.base) {
+		c.copy(flat, off, pack)
+	} else if !fault.Try(func() { c.copy(flat, off, pack) }) {
+		c.SetFault()
+	}
+}
+
+func (c *Cursor) copy(flat []byte, off int, pack bool) {
 	b := c.buf
 	switch flat = flat[:c.clip(off, len(flat))]; {
 	case len(flat) == 0:

@@ -11,7 +11,7 @@ func isZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
 
 func newSegment(t *testing.T, size int) *Segment {
 	t.Helper()
-	s, err := NewSegment(size)
+	s, err := NewSegment(size, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -33,7 +33,7 @@ func TestSegmentsAreZeroedAndAligned(t *testing.T) {
 }
 
 func TestAbsurdSegment(t *testing.T) {
-	if _, err := NewSegment(math.MaxInt); err == nil && math.MaxInt > math.MaxInt32 {
+	if _, err := NewSegment(math.MaxInt, false); err == nil && math.MaxInt > math.MaxInt32 {
 		t.Error("no error")
 	}
 }

@@ -2,7 +2,8 @@ package memory
 
 import "sync/atomic"
 
-// A Segment is zeroed, 8-byte aligned memory that stays addressable for ever.
+// A Segment is zeroed, 8-byte aligned memory that stays addressable after its
+// release, within a bound on address space.
 //
 // Where it can be shared it is a sealed memfd: one page whose first word is 1
 // while the segment lives, and then the data.

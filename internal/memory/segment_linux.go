@@ -21,8 +21,9 @@ func fileSize(size int) int { return page + (size+page-1)&^(page-1) }
 
 func liveWord(span []byte) *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&span[0])) }
 
-// NewSegment returns size zeroed bytes. If the system forbids memfds, they are private.
-func NewSegment(size int) (*Segment, error) {
+// NewSegment returns size zeroed bytes. If the system forbids such a memfd, they
+// are private. With peersOnlyRead, no other mapping can ever change them.
+func NewSegment(size int, peersOnlyRead bool) (*Segment, error) {
 	// Shared pages are not counted until they are touched, and by then it is too
 	// late for an error.
 	var info unix.Sysinfo_t
@@ -44,12 +45,20 @@ func NewSegment(size int) (*Segment, error) {
 		return nil, err
 	}
 	s.Data = s.span[page : page+size : page+size]
+	if err := seal(fd, peersOnlyRead); err != nil {
+		s.Release()
+		return nil, fmt.Errorf("sealing a memfd: %w", err)
+	}
 	liveWord(s.span).Store(1)
 	descriptors.Store(Address(s.Data), fd)
 	return s, nil
 }
 
+// newFile returns -1 if the system allows no memfd of this size.
 func newFile(size int) (int, error) {
+	if uint64(size) > limitOf(unix.RLIMIT_FSIZE) {
+		return -1, nil
+	}
 	fd, err := unix.MemfdCreate("weft-region", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOSYS) {
 		return -1, nil
@@ -57,18 +66,40 @@ func newFile(size int) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("memfd_create: %w", err)
 	}
-	if err = unix.Ftruncate(fd, int64(size)); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
-	}
-	if err != nil {
+	// Otherwise any user could open a read-only descriptor again, for writing.
+	_ = unix.Fchmod(fd, 0o600)
+	if err = unix.Ftruncate(fd, int64(size)); err != nil {
 		CloseFD(fd)
 		return -1, fmt.Errorf("sizing a memfd: %w", err)
 	}
 	return fd, nil
 }
 
+// seal follows the owner's mapping, which stays writable.
+func seal(fd int, againstWrites bool) error {
+	if fd < 0 {
+		return nil
+	}
+	if againstWrites {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE) // from Linux 5.1 on
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
+	return err
+}
+
+// WithReadOnlyFD returns what use does for such a descriptor, or false if there can be none.
+func (s *Segment) WithReadOnlyFD(use func(fd int) bool) bool {
+	fd, err := unix.Open(fmt.Sprint("/proc/self/fd/", s.FD), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer CloseFD(fd)
+	return use(fd)
+}
+
 // Release revokes every view and frees the memory, without waiting for anyone.
-// Data is garbage from then on, and one day part of another segment.
+// Data is garbage from then on, and one day part of another segment. A file that
+// is sealed against writes keeps its pages until the peers have unmapped it.
 func (s *Segment) Release() {
 	descriptors.Delete(Address(s.Data))
 	liveWord(s.span).Store(0)

@@ -148,7 +148,7 @@ func TestReachableViewKeepsItsAddresses(t *testing.T) {
 }
 
 var privateRole = rig.NewRole("private", func(*rig.Parent) error {
-	s, err := NewSegment(100)
+	s, err := NewSegment(100, false)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 const maxSegment int64 = 1 << 40
 
 // NewSegment returns size zeroed bytes, which no peer can map on this system.
-func NewSegment(size int) (*Segment, error) {
+func NewSegment(size int, _ bool) (*Segment, error) {
 	if int64(size) > maxSegment {
 		return nil, fmt.Errorf("more than %d bytes", maxSegment)
 	}
@@ -19,6 +19,9 @@ func NewSegment(size int) (*Segment, error) {
 	span := make([]byte, (size+16)&^15)
 	return &Segment{Data: span[:size:size], FD: -1, span: span}, nil
 }
+
+// WithReadOnlyFD has no descriptor to give.
+func (s *Segment) WithReadOnlyFD(func(fd int) bool) bool { return false }
 
 // Release leaves the memory to the garbage collector.
 func (s *Segment) Release() { s.span = nil }

@@ -9,6 +9,7 @@ import (
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/region"
@@ -184,6 +185,10 @@ func (t *Transfer) stepDevice(int) int {
 		t.deviceDone(ErrNoDevice)
 		return 0
 	}
+	if t.registration == nil && !t.bounces(limit) {
+		t.sink.Cancel(fault.Err)
+		return 0
+	}
 	n := t.post(limit)
 	if n != lane.Blocked && t.advance(n) {
 		if t.writes && t.synced {
@@ -194,6 +199,12 @@ func (t *Transfer) stepDevice(int) int {
 		}
 	}
 	return n
+}
+
+// bounces reports whether the link can copy the next piece without a fault.
+func (t *Transfer) bounces(limit int) bool {
+	piece, _ := t.piece(limit)
+	return t.writes && fault.Readable(piece) || !t.writes && fault.Writable(piece)
 }
 
 func (t *Transfer) post(limit int) int {

@@ -127,6 +127,8 @@ func (t *Transfer) stepRead(budget int) int {
 	case errors.Is(err, transport.ErrDenied):
 		p.cannotRead = true
 		p.logDenied(err)
+		fallthrough
+	case errors.Is(err, transport.ErrProtocol): // in frames, each side finds out whether it is its memory that faults
 		t.Work.Leave()
 		t.continueFetch()
 	default:
@@ -154,7 +156,9 @@ func (t *Transfer) stepMappedFetch(budget int) int {
 	stands := shared.Valid(t.grant)
 	if stands {
 		t.Buf.Unpack(t.off, t.view.Data[t.at+uint64(t.off):][:n])
-		t.touched = true
+		if t.touched = true; t.failed() {
+			return 0
+		}
 		stands = shared.Valid(t.grant) && t.view.Live()
 		runtime.KeepAlive(t.view)
 	}

@@ -4,6 +4,7 @@ package move
 
 import (
 	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -25,7 +26,8 @@ func (p *Path) Gathers(buf layout.Buffer, n int) bool {
 	return p.Lane.Route.Caps.MaxGather > 0 && n >= minGather && buf.Len()/buf.Pieces() >= minPiece/4
 }
 
-// Emit sends as one frame some of the n bytes at off, and returns how many, or lane.Blocked.
+// Emit sends as one frame some of the n bytes at off, and returns how many, or
+// lane.Blocked. That is also the result if c faults, and nothing is then sent.
 func (p *Path) Emit(h transport.Header, c *layout.Cursor, off, n int, inPlace bool) int {
 	l := p.Lane
 	if !inPlace {
@@ -33,7 +35,7 @@ func (p *Path) Emit(h transport.Header, c *layout.Cursor, off, n int, inPlace bo
 	}
 	caps := &l.Route.Caps
 	parts, n := c.Parts(p.Shard.parts[:0], off, min(n, caps.MaxGather), caps.MaxParts)
-	sent := l.Clear() && l.Link.Gather(h, parts)
+	sent := l.Clear() && p.gather(h, c, parts)
 	clear(parts)
 	if p.Shard.parts = parts; !sent {
 		return lane.Blocked
@@ -41,7 +43,22 @@ func (p *Path) Emit(h transport.Header, c *layout.Cursor, off, n int, inPlace bo
 	return n
 }
 
-// EmitBuffered sends prefix and exactly n bytes at off through the link's buffers.
+// gather is Link.Gather for parts of c. A frame that has begun to leave cannot be
+// taken back, so memory that faults only after it was probed costs the link.
+func (p *Path) gather(h transport.Header, c *layout.Cursor, parts [][]byte) (sent bool) {
+	for _, part := range parts {
+		if !fault.Readable(part) {
+			c.SetFault()
+			return false
+		}
+	}
+	if !fault.Try(func() { sent = p.Lane.Link.Gather(h, parts) }) {
+		p.Lane.Owner.Fail(fault.Err)
+	}
+	return sent
+}
+
+// EmitBuffered is Emit for prefix and exactly n bytes, through the link's buffers.
 func (p *Path) EmitBuffered(h transport.Header, prefix []byte, c *layout.Cursor, off, n int) int {
 	l := p.Lane
 	if len(prefix) == 0 {
@@ -50,8 +67,8 @@ func (p *Path) EmitBuffered(h transport.Header, prefix []byte, c *layout.Cursor,
 		if len(run) < n && n >= packAsideFrom && l.Route.Caps.PeerMap {
 			run = p.PackAside(c, off, n)
 		}
-		if len(run) == n {
-			if !l.Send(h, run) {
+		if n == 0 || len(run) == n && fault.Immune(run) {
+			if c.Fault() != nil || !l.Send(h, run) {
 				return lane.Blocked
 			}
 			return n
@@ -61,7 +78,10 @@ func (p *Path) EmitBuffered(h transport.Header, prefix []byte, c *layout.Cursor,
 	if room == nil {
 		return lane.Blocked
 	}
-	c.Pack(room[copy(room, prefix):], off)
+	if c.Pack(room[copy(room, prefix):], off); c.Fault() != nil {
+		l.CommitNothing(room)
+		return lane.Blocked
+	}
 	l.Link.Commit(h)
 	return n
 }
@@ -86,6 +106,9 @@ func (t *Transfer) stepFrames(budget int) int {
 	h := t.frame
 	h.B = t.at + uint64(t.off)
 	n := t.path.Emit(h, &t.Buf, t.off, min(t.end-t.off, budget), t.inPlace)
+	if t.failed() {
+		return 0
+	}
 	if n == lane.Blocked {
 		return n
 	}
@@ -155,5 +178,5 @@ func (t *Transfer) Store(off uint64, data []byte) bool {
 		return false
 	}
 	t.touched = true
-	return true
+	return !t.failed()
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/ids"
 	"github.com/weft-hpc/weft/internal/memory"
@@ -32,7 +33,9 @@ func (t *Transfer) stepMapped(budget int) int {
 		t.Buf.Unpack(t.off, piece)
 		cpu.RaceAcquire()
 	}
-	cpu.Fence()
+	if cpu.Fence(); t.failed() {
+		return 0
+	}
 	if !t.view.Live() {
 		t.Work.Leave()
 		t.sink.Moved(ErrUnmapped)
@@ -57,9 +60,10 @@ type givenSegment struct {
 // A takenSegment is a region of the peer. It has no view while that is being made.
 type takenSegment struct{ view *memory.View }
 
-// shareSegment reports whether the peer has, or has now been given, a mapping of r, which may be nil.
+// shareSegment reports whether the peer has, or has now been given, a mapping of r, which may
+// be nil. It has shown no key, so the mapping is for reading alone.
 func (p *Path) shareSegment(r *region.Region) bool {
-	if r == nil || !r.Mappable() {
+	if r.Kind() != choose.Shared {
 		return false
 	}
 	if p.given.Get(r.ID) != nil {
@@ -69,7 +73,7 @@ func (p *Path) shareSegment(r *region.Region) bool {
 	if !g.hold.Take(r, p.Lane.Loop, g) {
 		return false
 	}
-	if !p.Shared.Share(wire.SegmentName(r.ID), r.FD()) {
+	if !r.ShareForReading(p.Shared, wire.SegmentName(r.ID)) {
 		g.hold.Release()
 		return false
 	}

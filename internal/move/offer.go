@@ -61,7 +61,7 @@ func (t *Transfer) exposable() ([]byte, bool) {
 	}
 	data = t.fragment.data[:buf.Len()]
 	t.Buf.Pack(data, 0)
-	return data, true
+	return data, t.Buf.Fault() == nil
 }
 
 // exposeToProcess returns the flags of an offer, or none if it cannot be read.
@@ -145,6 +145,8 @@ func (t *Transfer) stepPush(budget int) int {
 	case errors.Is(err, transport.ErrDenied):
 		p.cannotWrite = true
 		p.logDenied(err)
+		fallthrough
+	case errors.Is(err, transport.ErrProtocol): // see stepRead
 		t.Work.Leave()
 		t.sendPulled()
 	default:

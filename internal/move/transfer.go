@@ -91,6 +91,15 @@ func (t *Transfer) RegionClosed() region.Confirmation {
 // Move implements [lane.Mover].
 func (t *Transfer) Move(budget int) int { return t.step(t, budget) }
 
+// failed cancels the operation if its buffer has faulted. The transfer may then be gone.
+func (t *Transfer) failed() bool {
+	err := t.Buf.Fault()
+	if err != nil {
+		t.sink.Cancel(err)
+	}
+	return err != nil
+}
+
 // piece returns the next run of the buffer, of at most limit bytes, and its place on the other side.
 func (t *Transfer) piece(limit int) (local []byte, remote uint64) {
 	return t.Buf.Piece(t.off, min(t.end-t.off, limit)), t.at + uint64(t.off)

@@ -328,6 +328,9 @@ func (c *call) settle() {
 		return
 	}
 	e, err := c.e, c.outcome
+	if faulted := c.reply.Fault(); faulted != nil {
+		err = faulted
+	}
 	c.member.Remove()
 	c.reply.Forget()
 	c.e, c.outcome = nil, nil

@@ -5,6 +5,7 @@ package msg
 import (
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/move"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
@@ -88,7 +89,11 @@ func (e *Messages) satisfiesPoller(r *receive) bool {
 
 // fill ends the short path.
 func (e *Messages) fill(r *receive, payload []byte) (more bool) {
-	cpu.CopyShared(r.buf.Buffer().Run(), payload)
+	if dst := r.buf.Buffer().Run(); fault.Immune(dst) {
+		cpu.CopyShared(dst, payload)
+	} else if r.buf.Unpack(0, payload); r.buf.Fault() != nil {
+		r.Complete(fault.Err)
+	}
 	if r.buf.Forget(); r.Observed() {
 		r.Notify()
 	}
@@ -107,6 +112,7 @@ type partialMessage struct {
 	left    move.Span
 	into    *receive
 	message *message
+	spoilt  bool // its first bytes went to a buffer that has faulted
 }
 
 func (p *partialMessage) arriving() bool { return p.left.End != 0 }
@@ -213,7 +219,7 @@ func (e *Messages) onMore(off uint64, data []byte) {
 		e.lane.Broke("a message's fragment is out of place")
 		return
 	}
-	r, m := p.into, p.message
+	r, m, spoilt := p.into, p.message, p.spoilt
 	if r != nil {
 		p.left.Store(&r.buf, off, data)
 	} else {
@@ -229,8 +235,11 @@ func (e *Messages) onMore(off uint64, data []byte) {
 		e.received(r)
 		return
 	}
-	e.lane.Arrivals++
-	e.arrive(m)
+	if e.lane.Arrivals++; spoilt {
+		m.release()
+	} else {
+		e.arrive(m)
+	}
 	e.topUp()
 }
 
@@ -240,6 +249,7 @@ func (e *Messages) detachPartial() {
 	r := p.into
 	p.into, p.message = nil, e.bufferMessage(r.Tag, 0, r.Len)
 	r.buf.Pack(p.message.data[:p.left.Off], 0)
+	p.spoilt = r.buf.Fault() != nil
 }
 
 // losePartial drops the message that was arriving, if any.

@@ -160,7 +160,7 @@ func (s *send) sendFrame(budget int) (n int) {
 	switch {
 	case !s.started:
 		if n = s.sendFirstFrame(inPlace); n == lane.Blocked {
-			return n
+			return s.blockedOrFaulted()
 		}
 		l.Counts.Prepared(s.protocol, s.Len, inPlace)
 		if s.started = true; answer {
@@ -171,13 +171,13 @@ func (s *send) sendFrame(budget int) (n int) {
 	case answer:
 		h := transport.Header{Op: wire.AnswerData, A: s.Tag, B: uint64(s.off)}
 		if n = e.path.Emit(h, &s.buf, s.off, min(s.Len-s.off, budget), inPlace); n == lane.Blocked {
-			return n
+			return s.blockedOrFaulted()
 		}
 		l.Issued += uint64(n)
 	default:
 		h := transport.Header{Op: wire.More, B: uint64(s.off)}
 		if n = e.path.Emit(h, &s.buf, s.off, min(s.Len-s.off, budget), inPlace); n == lane.Blocked {
-			return n
+			return s.blockedOrFaulted()
 		}
 	}
 	if s.off += n; s.off == s.Len {
@@ -187,6 +187,14 @@ func (s *send) sendFrame(budget int) (n int) {
 		s.succeed()
 	}
 	return n
+}
+
+func (s *send) blockedOrFaulted() int {
+	if err := s.buf.Fault(); err != nil {
+		s.Cancel(err)
+		return 0
+	}
+	return lane.Blocked
 }
 
 func (s *send) sendFirstFrame(inPlace bool) int {

@@ -368,6 +368,9 @@ func (r *receive) fail(err error) {
 
 func (r *receive) finish(err error) {
 	r.e, r.message, r.canceled = nil, nil, nil
+	if faulted := r.buf.Fault(); faulted != nil {
+		err = faulted
+	}
 	r.complete(err)
 }
 

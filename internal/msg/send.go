@@ -71,7 +71,8 @@ func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) 
 	}
 	var c layout.Cursor
 	c.Reset(buf)
-	return e.path.PackAside(&c, 0, buf.Len()), true
+	data := e.path.PackAside(&c, 0, buf.Len())
+	return data, c.Fault() == nil
 }
 
 func (e *Messages) sendNow(tag uint64, data []byte, flags choose.Flags) bool {

@@ -63,17 +63,11 @@ func (r *Region) Kind() choose.Memory {
 	switch {
 	case r == nil:
 		return choose.Heap
-	case r.Mappable():
+	case r.mappable() && r.Access&Read != 0:
 		return choose.Shared
 	}
 	return choose.Registered
 }
-
-// Mappable reports whether a peer on this host could map the region.
-func (r *Region) Mappable() bool { return r.segment != nil && r.segment.FD >= 0 && len(r.Data) > 0 }
-
-// FD returns what peers map. It stays open while a Hold has not been told of the close.
-func (r *Region) FD() int { return r.segment.FD }
 
 // Key returns what a peer needs to open the region.
 func (r *Region) Key() []byte { return wire.Key{Region: r.ID, Secret: r.secret}.Append(nil) }

@@ -54,7 +54,7 @@ func (t *Table) alloc(size int, access Access) (*Region, error) {
 		return nil, errors.New("the size is negative")
 	}
 	// A device's atomics work on whole words.
-	segment, err := memory.NewSegment(max(size, (size+7)&^7))
+	segment, err := memory.NewSegment(max(size, (size+7)&^7), access.onlyReads())
 	if err != nil {
 		return nil, err
 	}

@@ -295,8 +295,12 @@ func (a *access) replied(h transport.Header, data []byte) {
 		a.e.lane.Broke("it answered a get with the wrong length")
 	default:
 		a.transfer.Buf.Unpack(owed.Off, data)
-		a.finish(nil)
+		a.finish(a.transfer.Buf.Fault())
 	}
+}
+
+func (a *access) awaitsWriteAt(regionID, at uint64) bool {
+	return a.writes && a.flags&choose.Sync != 0 && a.remote.info.Region == regionID && at-a.at < uint64(a.Len)
 }
 
 // Cancel implements [progress.Owner].

@@ -8,6 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/region"
@@ -186,13 +187,15 @@ func (a *atomicOp) replied(h transport.Header, _ []byte) {
 }
 
 func (a *atomicOp) succeed(old uint64) {
-	a.old = old
-	storeWord(a.into, old)
+	var err error
+	if a.old = old; len(a.into) > 0 && !fault.Try(func() { storeWord(a.into, old) }) {
+		err = fault.Err
+	}
 	if a.protocol != choose.MappedAccess {
 		a.e.lane.Counts[count.Atomics]++
 	}
 	a.work.Leave()
-	a.finish(nil)
+	a.finish(err)
 }
 
 // Cancel implements [progress.Owner].

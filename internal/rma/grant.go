@@ -90,7 +90,7 @@ func (g *grant) open(id uint64) {
 		at := g.registration.Target(r.Data)
 		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
 	}
-	info.Mapped = e.path.Shared != nil && r.Mappable() && e.path.Shared.Share(id, r.FD())
+	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
 	env := e.lane.Env
 	env.Scratch = info.Append(env.Scratch[:0])
 	e.reply(id, wire.OK, 0, env.Scratch)

@@ -239,9 +239,23 @@ func (f *flush) finish(err error) {
 	}
 }
 
-func (e *OneSided) onFault(result wire.Result) {
-	if e.firstFault == nil {
-		e.firstFault = refusal(result)
+// onFault keeps a refusal for the next Flush or, if it names a place, fails the
+// puts with Sync that write there.
+func (e *OneSided) onFault(result wire.Result, regionID, at uint64) {
+	if regionID == 0 {
+		if e.firstFault == nil {
+			e.firstFault = refusal(result)
+		}
+		return
+	}
+	var failed []*access
+	for op := range e.live.All {
+		if a, ok := op.(*access); ok && a.awaitsWriteAt(regionID, at) {
+			failed = append(failed, a)
+		}
+	}
+	for _, a := range failed {
+		a.Cancel(refusal(result))
 	}
 }
 

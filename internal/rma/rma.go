@@ -70,7 +70,7 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 	case wire.Reply:
 		e.onReply(h, payload)
 	case wire.Fault:
-		e.onFault(wire.Result(h.Aux))
+		e.onFault(wire.Result(h.Aux), h.A, h.B)
 	case wire.Cancel:
 		e.onCancel(h.A)
 	case wire.Forget:
@@ -141,6 +141,7 @@ var refusals = [...]string{
 	wire.OutOfBounds: "the range is outside the region",
 	wire.Misaligned:  "the word is not aligned to its size",
 	wire.NoDevice:    "the region's atomics need an RDMA device that reaches its owner",
+	wire.Faulted:     "the region's memory faults, as a read-only mapping or a truncated file does",
 }
 
 // refusal explains the result of a one-sided operation.

@@ -3,10 +3,12 @@ package rma
 // The owner's side of puts, gets and atomics in frames. It checks everything for itself.
 
 import (
+	"errors"
 	"unsafe" // atomics work on a word in the region's bytes
 
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
@@ -69,14 +71,22 @@ func (e *OneSided) onPut(h transport.Header, data []byte) {
 	e.lane.Arrivals += uint64(len(data))
 	g, result := e.reach(h.A, region.Write, h.B, uint64(len(data)))
 	switch {
-	case e.tally(result) != wire.OK:
-		if h.Aux&wire.PutQuiet == 0 {
-			e.fault(result)
-		}
-	case len(data) > 0 && &g.region.Data[h.B] != &data[0]: // not read in place
-		cpu.Copy(g.region.Data[h.B:], data)
-	default:
+	case result != wire.OK:
+	case len(data) == 0 || &g.region.Data[h.B] == &data[0]: // read in place
 		cpu.RaceRelease() // the detector may have seen the link write it
+	case !fault.Store(g.region.Data[h.B:], data):
+		result = wire.Faulted
+	}
+	if e.tally(result) != wire.OK {
+		e.refusePut(h, result)
+	}
+}
+
+func (e *OneSided) refusePut(h transport.Header, result wire.Result) {
+	if h.Aux&wire.PutQuiet == 0 {
+		e.fault(result)
+	} else if result == wire.Faulted {
+		e.lane.Post(transport.Header{Op: wire.Fault, Aux: uint16(result), A: h.A, B: h.B}, nil)
 	}
 }
 
@@ -95,8 +105,11 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 	data := g.region.Data[want.Offset:][:want.Length]
 	if len(data) <= transport.MinFrame {
 		if room := l.Reserve(len(data)); room != nil {
-			cpu.Copy(room, data)
-			l.Link.Commit(transport.Header{Op: wire.Reply, A: h.A})
+			if !fault.Load(room, data) {
+				clear(room)
+				result = e.tally(wire.Faulted)
+			}
+			l.Link.Commit(transport.Header{Op: wire.Reply, Aux: uint16(result), A: h.A})
 			l.FlushSoon()
 			return
 		}
@@ -133,7 +146,13 @@ func (s *servedGet) end(result wire.Result) {
 func (s *servedGet) Moved(error) { s.end(wire.OK) }
 
 // Cancel implements [move.Sink].
-func (s *servedGet) Cancel(error) { s.end(wire.NoRegion) }
+func (s *servedGet) Cancel(err error) {
+	if errors.Is(err, fault.Err) {
+		s.end(s.e.tally(wire.Faulted))
+	} else {
+		s.end(wire.NoRegion)
+	}
+}
 
 // Released implements [move.Sink].
 func (s *servedGet) Released(bool) {
@@ -165,13 +184,23 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 	case (memory.Address(g.region.Data)+args.Offset)%width != 0:
 		result = wire.Misaligned
 	default:
-		old = cpu.Atomic(unsafe.Pointer(&g.region.Data[args.Offset]), int(width), op, args.Value, args.Compare)
+		old, result = serveAtomic(unsafe.Pointer(&g.region.Data[args.Offset]), int(width), op, args)
 	}
 	if e.tally(result); h.A != 0 {
 		e.reply(h.A, result, old, nil)
 	} else if result != wire.OK {
 		e.fault(result)
 	}
+}
+
+func serveAtomic(word unsafe.Pointer, width int, op cpu.Op, args wire.Operands) (old uint64, _ wire.Result) {
+	if fault.ImmuneAt(word) {
+		return cpu.Atomic(word, width, op, args.Value, args.Compare), wire.OK
+	}
+	if !fault.Try(func() { old = cpu.Atomic(word, width, op, args.Value, args.Compare) }) {
+		return 0, wire.Faulted
+	}
+	return old, wire.OK
 }
 
 func (e *OneSided) onProbe(id, regionID uint64) {

@@ -44,7 +44,7 @@ const (
 	Atomic  transport.Op = 0x34                  // Aux operation<<8 | width, A id or 0, B region; payload Operands
 	Probe   transport.Op = 0x35                  // A id, B region that must still be open, or 0
 	Reply   transport.Op = 0x36                  // Aux Result, A id, B old value; payload RegionInfo, data or address
-	Fault   transport.Op = 0x37                  // Aux Result of an operation that has no reply
+	Fault   transport.Op = 0x37                  // Aux Result of an operation that has no reply; A region and B offset of a quiet Put, or 0
 	Cancel  transport.Op = 0x38                  // A id of a Get whose data is no longer wanted
 	Forget  transport.Op = 0x39                  // A region; undoes one Open
 	Revoke  transport.Op = 0x3a                  // A region, B id or 0; the region is closed
@@ -104,7 +104,8 @@ const (
 	Crowded                    // large messages should be offered rather than sent
 )
 
-// PutQuiet marks a Put that a Probe of its region follows, and so needs no Fault.
+// PutQuiet marks a Put that a Probe of its region follows, and so needs a Fault
+// only if the memory faults, which the Probe cannot tell.
 const PutQuiet uint16 = 1
 
 // A Result says how a transfer or a question ended.
@@ -119,4 +120,5 @@ const (
 	OutOfBounds
 	Misaligned
 	NoDevice
+	Faulted
 )
