@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -44,12 +45,12 @@ func (s *Stream) Read(b []byte) (int, error) {
 	case len(b) == 0:
 		return 0, nil
 	case s.head < len(s.unread):
-		n := cpu.CopyShared(b, s.unread[s.head:])
+		n, err := fill(b, s.unread[s.head:])
 		if s.head += n; s.head == len(s.unread) {
 			s.unread, s.head = s.unread[:0], 0
 		}
 		s.consumed(n)
-		return n, nil
+		return n, err
 	case s.eof:
 		return 0, io.EOF
 	case s.lane.Err != nil:
@@ -68,6 +69,17 @@ func (s *Stream) Read(b []byte) (int, error) {
 	return n, err
 }
 
+// fill copies to a reader's buffer. If that faults, the bytes stay for the next.
+func fill(into, data []byte) (n int, err error) {
+	if fault.Immune(into) {
+		return cpu.CopyShared(into, data), nil
+	}
+	if !fault.Try(func() { n = cpu.CopyShared(into, data) }) {
+		return 0, fault.Err
+	}
+	return n, nil
+}
+
 // consumed opens the peer's window, a quarter at a time.
 func (s *Stream) consumed(n int) {
 	if s.unreported += n; s.unreported >= wire.StreamSpan/4 {
@@ -84,7 +96,11 @@ func (s *Stream) onData(data []byte) {
 	s.lane.Arrivals += uint64(len(data))
 	s.lane.Counts[count.StreamReceivedBytes] += uint64(len(data))
 	for r := s.readers.First(); r != nil && len(data) > 0; r = s.readers.First() {
-		r.Len = cpu.CopyShared(r.into, data)
+		var err error
+		if r.Len, err = fill(r.into, data); err != nil {
+			r.finish(err)
+			continue
+		}
 		data = data[r.Len:]
 		s.consumed(r.Len)
 		r.finish(nil)

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/progress"
@@ -35,7 +36,7 @@ func (s *Stream) Write(b []byte) (int, error) {
 		return 0, os.ErrDeadlineExceeded
 	case len(b) == 0:
 		return 0, nil
-	case l.CanBypassQueues && s.writers.Empty() && len(b) <= s.room() && s.send(b):
+	case l.CanBypassQueues && s.writers.Empty() && len(b) <= s.room() && fault.Immune(b) && s.send(b):
 		l.FlushNow()
 		return len(b), nil
 	}
@@ -71,7 +72,17 @@ func (s *Stream) send(b []byte) bool {
 // Move implements [lane.Mover].
 func (w *write) Move(int) int {
 	n := min(len(w.left), w.s.room())
-	if n == 0 || !w.s.send(w.left[:n]) {
+	next := w.left[:n]
+	if n > 0 && !fault.Immune(next) {
+		buffers := &w.s.lane.Env.Buffers
+		next = buffers.Get(n)
+		defer buffers.Put(next)
+		if !fault.Load(next, w.left) {
+			w.finish(fault.Err)
+			return 0
+		}
+	}
+	if n == 0 || !w.s.send(next) {
 		return lane.Blocked
 	}
 	if w.left, w.Len = w.left[n:], w.Len+n; len(w.left) == 0 {

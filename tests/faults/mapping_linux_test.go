@@ -160,8 +160,31 @@ func TestAccessBufferThatFaults(t *testing.T) {
 
 func TestCallBufferThatFaults(t *testing.T) {
 	withFaults(t, func(t *testing.T, a, b testbed.Side, size int) {
-		b.W.Handle(1, func(m *weft.Message) { _ = m.Reply(b.Ctx, make([]byte, size)) }) // the caller may refuse it
+		b.W.Handle(1, func(m *weft.Message) {
+			if _, err := m.Recv(b.Ctx, make([]byte, size)); err == nil {
+				_ = m.Reply(b.Ctx, make([]byte, size)) // the caller may refuse it
+			}
+		})
 		testbed.Want(t, result(a, a.E.StartCall(1, nil, weft.Buffer{}, weft.Bytes(readOnly(t, size)))), syscall.EFAULT)
 		testbed.Want(t, result(a, a.E.StartCall(1, nil, weft.Bytes(truncated(t, size)), weft.Buffer{}, weft.Sync)), syscall.EFAULT)
+	})
+}
+
+func TestStreamBufferThatFaults(t *testing.T) {
+	withFaults(t, func(t *testing.T, a, b testbed.Side, size int) {
+		_, err := a.E.Conn().Write(mapFile(t, size, 0, unix.PROT_READ))
+		testbed.Want(t, err, syscall.EFAULT)
+		memory := readOnly(t, size)
+		read := begin(func() error {
+			_, err := b.E.Conn().Read(memory)
+			return err
+		})
+		_, err = a.E.Conn().Write([]byte{7})
+		testbed.Check(t, err)
+		testbed.Want(t, <-read, syscall.EFAULT)
+		var got [2]byte
+		if n, err := b.E.Conn().Read(got[:]); n != 1 || got[0] != 7 {
+			t.Fatalf("read %v, %v after the fault", got[:n], err)
+		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -138,7 +139,11 @@ func (p *pump) read(first, second []byte) (n int, err error) {
 	if p.in.Len() >= pumpLimit {
 		p.canRead.Signal()
 	}
-	n = copy(first, p.in.Next(len(first)))
+	if !fault.Store(first, p.in.Bytes()) {
+		p.mu.Unlock()
+		return 0, fault.Err
+	}
+	n = len(p.in.Next(len(first)))
 	n += copy(second, p.in.Next(len(second)))
 	if n == 0 {
 		err = p.readErr
@@ -150,6 +155,7 @@ func (p *pump) read(first, second []byte) (n int, err error) {
 
 func (p *pump) write(parts [][]byte) (n int, _ error) {
 	p.mu.Lock()
+	defer p.mu.Unlock() // also if a part faults
 	if len(p.out) < pumpLimit && p.writeErr == nil {
 		for _, part := range parts {
 			p.out = append(p.out, part...)
@@ -159,7 +165,6 @@ func (p *pump) write(parts [][]byte) (n int, _ error) {
 	} else {
 		p.full.Store(true)
 	}
-	p.mu.Unlock()
 	return n, nil
 }
 

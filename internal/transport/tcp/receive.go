@@ -2,6 +2,8 @@ package tcp
 
 import (
 	"encoding/binary"
+	"errors"
+	"syscall"
 
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -25,6 +27,7 @@ type input struct {
 
 	bulk     transport.Header // the next piece of the Bulk frame under way
 	bulkLeft int
+	staged   bool // its place has faulted, which the receiver finds out by copying
 }
 
 // receive delivers what is staged or else reads once, and reports whether there was work.
@@ -36,7 +39,7 @@ func (l *link) receive() bool {
 		l.head, l.tail = 0, copy(l.in, l.in[l.head:l.tail])
 	}
 	var place []byte
-	if l.bulkLeft >= placeFrom {
+	if l.bulkLeft >= placeFrom && !l.staged {
 		place = l.to.Place(l.bulk, l.bulkLeft)
 	}
 	room := l.tail + l.window
@@ -55,6 +58,10 @@ func (l *link) receive() bool {
 	}
 	n, err := l.stream.read(first, second)
 	if n == 0 {
+		if len(place) > 0 && errors.Is(err, syscall.EFAULT) {
+			l.staged = true
+			return true
+		}
 		if err == nil {
 			err = l.writeErr
 		}
@@ -113,7 +120,7 @@ func (l *link) deliver() bool {
 			break
 		} else if start <= len(staged) {
 			l.head += start
-			l.bulk, l.bulkLeft = h, length
+			l.bulk, l.bulkLeft, l.staged = h, length, false
 		} else {
 			break
 		}
