@@ -2,7 +2,18 @@
 #include "textflag.h"
 
 TEXT ·Pause(SB), NOSPLIT, $0-0
+	CMPB ·slowPause(SB), $0
+	JNE  fences
 	PAUSE
+	RET
+
+fences:
+	LFENCE
+	LFENCE
+	LFENCE
+	LFENCE
+	LFENCE
+	LFENCE
 	RET
 
 TEXT ·PrefetchWrite(SB), NOSPLIT, $0-16

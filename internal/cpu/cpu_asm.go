@@ -4,7 +4,7 @@ package cpu
 
 import "unsafe" // for words of any width, in memory that Go does not manage
 
-// Pause tells the processor that this is a spin loop.
+// Pause idles for about 20 ns in a spin loop.
 func Pause()
 
 // Atomic applies op to the aligned word of 1, 2, 4 or 8 bytes at p, and returns

@@ -201,7 +201,7 @@ func (c *Claimed) Reply(ctx context.Context, data []byte) error {
 		return c.describe(ctxErr)
 	}
 	// An inline handler must not wait, and nothing would end its wait.
-	inline := c.m == &c.e.borrowed
+	inline := c == c.e.Current && c.e.borrowed.inline
 	if inline {
 		data = bytes.Clone(data)
 	}

@@ -7,6 +7,7 @@ package msg
 import (
 	"context"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ type anyReceive struct {
 	state   atomic.Uint64
 	winner  *receive // guarded by the lock of that shard
 	claimed Claimed
+	places  []uint64 // in each shard's order of receives
 }
 
 // MaxShards is what the low byte of a state can name.
@@ -45,8 +47,9 @@ func (d *Domain) fix() *Shard {
 	return d.only.Load()
 }
 
-// byAge returns the shards, and the one to try first: that whose match has waited longest.
-func (d *Domain) byAge(m Match) (shards []*Shard, first int) {
+// byAge returns the shards, and the one to try first: that whose match has waited
+// longest. It reserves a place in each, unless places is nil.
+func (d *Domain) byAge(m Match, places []uint64) (shards []*Shard, first int) {
 	if shards = *d.shards.Load(); len(shards) == 1 {
 		return shards, 0
 	}
@@ -55,6 +58,9 @@ func (d *Domain) byAge(m Match) (shards []*Shard, first int) {
 		s.loop.Lock()
 		if found := s.findMessage(m); found != nil && found.arrivedAt < oldest {
 			oldest, first = found.arrivedAt, i
+		}
+		if places != nil {
+			places[i] = s.posted.Next()
 		}
 		s.loop.Unlock()
 	}
@@ -93,34 +99,31 @@ func (d *Domain) spread(m Match, buf layout.Buffer, claims bool) (*anyReceive, p
 	hub.Lock()
 	a, _ := d.anyReceives.Get().(*anyReceive)
 	if a == nil {
-		a = &anyReceive{domain: d}
+		a = &anyReceive{domain: d, places: make([]uint64, len(*d.shards.Load()))}
 		a.Init(hub, &d.anyReceives, a, 0)
 	}
 	a.claims = claims
 	d.waiting++
 	request, ticket := a.Request(), a.state.Load()
 	hub.Unlock()
-	d.postStubs(a, ticket, m, buf, claims, nil)
+
+	shards, first := d.byAge(m, a.places)
+	for i := 0; i < len(shards) && a.state.Load() == ticket; i++ {
+		s := shards[(first+i)%len(shards)]
+		s.loop.Lock()
+		s.newStub(a, ticket, m, buf, claims, a.places[s.index]).findOrPost()
+		s.loop.Unlock()
+	}
 	return a, request
 }
 
-// postStubs holds no lock. It passes over one shard, if that is not nil.
-func (d *Domain) postStubs(a *anyReceive, ticket uint64, m Match, buf layout.Buffer, claims bool, except *Shard) {
-	shards, first := d.byAge(m)
-	for i := 0; i < len(shards) && a.state.Load() == ticket; i++ {
-		s := shards[(first+i)%len(shards)]
-		if s == except {
-			continue
-		}
-		s.loop.Lock()
-		s.sweepStub()
-		s.sweepStub()
-		r := s.newReceive(m, buf)
-		r.special, r.claims, r.any, r.ticket = true, claims, a, ticket
-		r.list()
-		r.start()
-		s.loop.Unlock()
-	}
+func (s *Shard) newStub(a *anyReceive, ticket uint64, m Match, buf layout.Buffer, claims bool, place uint64) *receive {
+	s.sweepStub()
+	s.sweepStub()
+	r := s.newReceive(m, buf)
+	r.special, r.claims, r.any, r.ticket, r.place = true, claims, a, ticket, place
+	r.list()
+	return r
 }
 
 func (r *receive) list() {
@@ -182,15 +185,30 @@ func (a *anyReceive) complete(err error) {
 	a.Complete(err)
 }
 
-// retryAnywhere has the receive of a stub that has lost its message wait again.
-func (r *receive) retryAnywhere() {
-	s, a, m, buf, claims := r.shard, r.any, r.match, r.buf.Buffer(), r.claims
-	ticket := r.ticket + nextTicket
+// retryAnywhere has the receive of a stub that has lost its message wait again,
+// in the places that it had. Unless overtaken is nil, it fails with that error
+// if a later receive has started in another shard.
+func (r *receive) retryAnywhere(overtaken error) {
+	home, a, m, buf, claims := r.shard, r.any, r.match, r.buf.Buffer(), r.claims
+	ticket, places := r.ticket+nextTicket, slices.Clone(a.places)
 	r.ticket, a.winner = ticket, nil
 	a.state.Store(ticket)
 	r.list()
-	r.takeOrPost(s.findInOrder(m, r.place))
-	s.loop.Offload(func() { s.domain.postStubs(a, ticket, m, buf, claims, s) }, nil)
+	r.takeOrPost(home.findInOrder(m, r.place))
+	home.loop.Offload(func() {
+		for i, s := range *home.domain.shards.Load() {
+			if s == home || a.state.Load() != ticket {
+				continue
+			}
+			s.loop.Lock()
+			if r := s.newStub(a, ticket, m, buf, claims, places[i]); overtaken == nil || s.posted.Newest(r.place) {
+				r.takeOrPost(s.findInOrder(m, r.place))
+			} else if r.win() {
+				r.fail(overtaken)
+			}
+			s.loop.Unlock()
+		}
+	}, nil)
 }
 
 // Name implements [progress.Owner].

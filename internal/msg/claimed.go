@@ -21,6 +21,9 @@ type Claimed struct {
 	e            *Messages
 	call         *servedCall
 	gen, callGen uint32
+	// whole says of an endpoint's Current that its data is all here and unread.
+	// Nothing else touches that while its handler runs, so reading it takes no lock.
+	whole bool
 }
 
 func (m *message) claimed() Claimed { return Claimed{m: m, e: m.e, gen: m.gen} }
@@ -40,27 +43,17 @@ func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, e.lane.Describe("receive", err)
 	}
-	// Only its handler knows of a message that lies in the link's buffer.
-	locks := m != &e.borrowed
-	if locks {
+	if !c.whole || c != e.Current || m.size > len(buf) {
 		e.loop.Lock()
-	}
-	if m.gen != c.gen || !m.handling || m.offer != nil || m.size > len(buf) || locks && e.lane.ClosedHere {
-		if !locks {
-			e.loop.Lock()
-		}
 		return c.recvAndUnlock(ctx, buf)
 	}
-	// The rest of release waits until the handler has answered.
-	m.gen, m.released = m.gen+1, true
-	n := m.size
-	if src := m.body(); !layout.CopyShort(buf, src) {
+	// The message is released when its handler returns.
+	c.whole, c.gen = false, c.gen-1
+	src := m.body()
+	if !layout.CopyShort(buf, src) {
 		cpu.CopyShared(buf, src)
 	}
-	if locks {
-		e.loop.UnlockOnly()
-	}
-	return n, nil
+	return len(src), nil
 }
 
 func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
@@ -99,7 +92,7 @@ func (c *Claimed) StartRecv(buf layout.Buffer) progress.Request {
 func (c *Claimed) start(buf layout.Buffer) *receive {
 	m := c.m
 	r := c.e.shard.newReceive(Match{From: c.e}, buf)
-	r.place = 0
+	r.place, c.whole = 0, false
 	switch {
 	case m.gen != c.gen && c.abandoned():
 		r.fail(errCallerGone)
@@ -122,7 +115,7 @@ func (c *Claimed) Discard() {
 	}
 	c.e.loop.Lock()
 	defer c.e.loop.Unlock()
-	if c.m.gen == c.gen {
+	if c.whole = false; c.m.gen == c.gen {
 		c.m.discard()
 		c.failUnlessKept("the handler discarded the call")
 	}
@@ -140,26 +133,17 @@ func (c *Claimed) Keep() {
 	if call != nil {
 		call.kept = true
 	}
-	if c.m == &e.borrowed {
-		c.copyBorrowed(call)
-	} else if c.m.gen == c.gen {
+	switch c.whole = false; {
+	case c.m.gen != c.gen:
+		c.m, c.gen = &consumed, 0
+	case c.m == &e.borrowed:
+		m := e.copyBorrowed()
+		m.kept, c.m, c.gen = true, m, m.gen
+		call.carriedBy(m)
+	default:
 		c.m.kept = true
 	}
 }
 
-// consumed stands for a borrowed message that was read before it was kept. Nothing writes to it.
+// consumed stands for a message that was read before it was kept. Nothing writes to it.
 var consumed = message{gen: 1}
-
-// copyBorrowed moves the data of a message out of the link's buffer.
-func (c *Claimed) copyBorrowed(call *servedCall) {
-	borrowed := c.m
-	if borrowed.gen != c.gen {
-		c.m, c.gen = &consumed, 0
-		return
-	}
-	m := c.e.bufferMessage(borrowed.entry.Tag, 0, borrowed.size)
-	cpu.CopyShared(m.data, borrowed.body())
-	borrowed.release()
-	m.active, m.kept, c.m, c.gen = true, true, m, m.gen
-	call.carriedBy(m)
-}

@@ -3,14 +3,9 @@ package msg
 // Active messages wait in their endpoint's inbox, and its handlers run one at a time.
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/credit"
-	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -33,12 +28,19 @@ type inbox struct {
 	// Current is the message whose handler is running. Only that may use it.
 	Current *Claimed
 
-	scheduled bool     // its handler is ready or running
-	next      *message // from the short path; it comes before actives
+	scheduled bool // its handler is ready or running
+	calledOut bool // the handler is running; only its goroutine uses this
 	actives   list.List[*message]
 	ready     list.Node[progress.Handling]
 	backlogs  map[uint16]*backlog
-	borrowed  message // lies in the link's buffer, for an inline handler
+
+	// A whole message whose handler can run next is borrowed: it has no record of
+	// its own and takes no part of MaxBuffered, unless it is kept. Its data lies
+	// in the link's buffer if its handler is inline.
+	borrowed        message
+	borrowedCallGen uint32
+	borrowedNext    bool    // it waits for its handler, and comes before actives
+	running         Claimed // what Current was, for a message that is not borrowed
 
 	behindHandler list.List[*offer]
 	stallTimer    progress.Timer
@@ -77,7 +79,7 @@ func (s *Shard) setHandler(id uint16, h handler) {
 	s.handlers[id] = h
 	for h.run != nil && s.unhandled[id] != nil {
 		b := s.unhandled[id].First()
-		b.e.queueNext()
+		b.e.queueBorrowed()
 		for !b.messages.Empty() {
 			m := b.messages.Last()
 			m.queue.Remove()
@@ -126,19 +128,6 @@ func (e *Messages) pruneBacklog(id uint16) {
 	}
 }
 
-// receiveActive is Receive for an Active frame. Its own code is the short path:
-// a whole message whose handler can run next, and which therefore takes no part
-// of MaxBuffered unless it stays.
-func (e *Messages) receiveActive(h transport.Header, payload []byte) (more bool) {
-	n := len(payload)
-	if e.scheduled || h.A > wire.MaxHeader || h.A > uint64(n) || h.B != uint64(n)-h.A ||
-		e.partial.arriving() || !e.account.Spend(int64(n+credit.Overhead)) {
-		return e.receiveSlowly(h, payload)
-	}
-	e.deliver(h.Aux, int(h.A), payload, nil)
-	return !e.loop.Halted()
-}
-
 // onActive handles the first frame of an eager active message or call.
 func (e *Messages) onActive(h transport.Header, payload []byte) {
 	prefix := 0
@@ -160,77 +149,17 @@ func (e *Messages) onActive(h transport.Header, payload []byte) {
 		}
 	}
 	if header, payload = header-prefix, payload[prefix:]; !e.scheduled && !e.answersPileUp() && len(payload) == header+int(h.B) {
-		e.deliver(h.Aux, header, payload, call)
+		e.borrowed.call = call
+		if call != nil {
+			e.borrowedCallGen = call.gen
+		}
+		e.deliver(h.Aux, header, payload)
 		return
 	}
 	m := e.bufferMessage(uint64(h.Aux), header, int(h.B))
 	m.active = true
 	call.carriedBy(m)
 	e.buffer(m, payload)
-}
-
-// deliver has the handler of a whole message run next.
-func (e *Messages) deliver(id uint16, header int, payload []byte, call *servedCall) {
-	e.lane.Arrivals++
-	if h := e.shard.handlerOf(uint64(id)); h.inline {
-		e.runInline(h.run, id, header, payload, call)
-		return
-	}
-	m := e.newMessage(uint64(id), len(payload)-header)
-	if m.makeRoom(header); !layout.CopyShort(m.data, payload) {
-		cpu.CopyShared(m.data, payload)
-	}
-	m.active, e.next = true, m
-	call.carriedBy(m)
-	e.schedule()
-}
-
-// runInline runs a handler on the polling goroutine, straight from the link's buffer.
-func (e *Messages) runInline(run Handler, id uint16, header int, payload []byte, call *servedCall) {
-	m := &e.borrowed
-	m.e, m.entry.Tag, m.data, m.header, m.size = e, uint64(id), payload, uint16(header), len(payload)-header
-	m.active, m.handling, e.scheduled = true, true, true
-	c := Claimed{m: m, e: e, gen: m.gen, call: call}
-	if call != nil {
-		c.callGen = call.gen
-	}
-	*e.Current = c
-	e.lane.Counts.Received(m.size)
-	returned := false
-	defer func() {
-		if !returned {
-			// The link cannot know that the frame was delivered, and would deliver it again.
-			e.loop.AbandonPoll()
-			e.lane.Owner.Fail(fmt.Errorf("%w: %w", transport.ErrPeerLost, errHandlerExited))
-			e.loop.Unlock()
-		}
-	}()
-	e.loop.EnterInline()
-	run(&e.lane.Peer, id, m.size, m.headerBytes())
-	returned = true
-	e.loop.LeaveInline()
-
-	m.gen, m.data, m.handling = m.gen+1, nil, false
-	if call != nil {
-		c.failUnlessKept(unanswered)
-	}
-	if e.scheduled = false; !e.actives.Empty() {
-		e.schedule()
-	}
-	e.topUp()
-}
-
-var errHandlerExited = errors.New("an inline handler of its message did not return")
-
-const unanswered = "the handler returned without an answer"
-
-// queueNext puts a message from the short path where the others are.
-func (e *Messages) queueNext() {
-	if m := e.next; m != nil {
-		e.next = nil
-		m.hold()
-		e.actives.PushFront(&m.queue, m)
-	}
 }
 
 func (e *Messages) enqueueActive(m *message) {
@@ -247,19 +176,49 @@ func (e *Messages) schedule() {
 	}
 }
 
-// RunHandler implements [progress.Handling].
+// RunHandler implements [progress.Handling]. Its own code is the short path, for a borrowed message.
 func (e *Messages) RunHandler() {
+	m := &e.borrowed
+	h := e.shard.handlerOf(m.entry.Tag)
+	if !e.borrowedNext || h.run == nil || e.lane.ClosedHere {
+		e.runQueued()
+		return
+	}
+	e.borrowedNext = false
+	e.lend()
+	e.loop.UnlockOnly()
+	e.calledOut = true
+	h.run(&e.lane.Peer, uint16(m.entry.Tag), m.size, m.eagerHeader())
+	e.calledOut = false
+	e.loop.Lock()
+	e.freeBorrowedData()
+	e.takeBack()
+	e.handlerEnded()
+}
+
+// HandlerExited implements [progress.Handling].
+func (e *Messages) HandlerExited() {
+	if !e.calledOut {
+		return // the panic is weft's own, and the lock is held
+	}
+	e.calledOut = false
+	e.loop.Lock()
+	defer e.loop.UnlockAfterExit()
+	if e.borrowed.handling {
+		e.freeBorrowedData()
+		e.takeBack()
+	} else {
+		e.endRunning()
+	}
+	e.handlerEnded()
+}
+
+func (e *Messages) runQueued() {
 	if e.paused = e.answersPileUp(); e.paused {
 		return
 	}
-	m := e.next
-	var h handler
-	if m != nil && !e.lane.ClosedHere {
-		h = e.shard.handlerOf(m.entry.Tag)
-	}
-	if h.run != nil {
-		e.next = nil
-	} else if m, h = e.nextActive(); m == nil {
+	m, h := e.nextActive()
+	if m == nil {
 		e.scheduled = false
 		return
 	}
@@ -268,32 +227,28 @@ func (e *Messages) RunHandler() {
 	if m.call != nil {
 		c.call, c.callGen, m.call = m.call, m.call.gen, nil
 	}
-	if *e.Current = c; m.offer == nil {
+	if *e.Current, e.running = c, c; m.offer == nil {
+		e.Current.whole = true
 		e.lane.Counts.Received(m.size)
 	} else {
 		e.lane.Counts[count.MessagesReceived]++
 	}
-	id, size, header, returned := uint16(m.entry.Tag), m.size, m.headerBytes(), false
-	defer func() {
-		if !returned {
-			e.loop.Lock()
-			e.handlerEnded(&c)
-			e.loop.HandlerExited()
-		}
-	}()
+	id, size, header := uint16(m.entry.Tag), m.size, m.headerBytes()
 	e.loop.UnlockOnly()
+	e.calledOut = true
 	h.run(&e.lane.Peer, id, size, header)
-	returned = true
+	e.calledOut = false
 	e.loop.Lock()
-	e.handlerEnded(&c)
+	e.endRunning()
+	e.handlerEnded()
 }
 
 // nextActive takes the next message that has a handler.
 func (e *Messages) nextActive() (*message, handler) {
-	e.queueNext()
+	e.queueBorrowed()
 	for !e.actives.Empty() {
 		m := e.actives.First()
-		if e.shard.closed || m.gone() {
+		if e.shard.closed || m.gone() || m.call != nil && m.call.abandoned {
 			m.drop()
 			continue
 		}
@@ -308,9 +263,11 @@ func (e *Messages) nextActive() (*message, handler) {
 	return nil, handler{}
 }
 
-func (e *Messages) handlerEnded(c *Claimed) {
+// endRunning follows the handler of a message that was queued.
+func (e *Messages) endRunning() {
+	c := &e.running
 	m := c.m
-	m.handling = false
+	m.handling, e.Current.whole = false, false
 	switch {
 	case m.released:
 		m.freeIfUnused()
@@ -322,6 +279,11 @@ func (e *Messages) handlerEnded(c *Claimed) {
 	if c.call != nil {
 		c.failUnlessKept(unanswered)
 	}
+}
+
+const unanswered = "the handler returned without an answer"
+
+func (e *Messages) handlerEnded() {
 	e.topUp()
 	e.handled++
 	if e.scheduled = !e.actives.Empty(); e.scheduled {

@@ -13,13 +13,14 @@ import (
 
 // Receive is [transport.Receiver.Receive] for the whole endpoint, so that a small
 // message needs no further call. Its own code is the short path: a whole message
-// into the plain receive that has waited longest.
+// into the plain receive that has waited longest, or for a handler that can run next.
 func (e *Messages) Receive(h transport.Header, payload []byte) (more bool) {
 	cpu.RaceAcquire()
 	s, n := e.shard, len(payload)
 	e.lane.Heard = true
-	if h.Op == wire.Active {
-		return e.receiveActive(h, payload)
+	if h.Op == wire.Active && !e.scheduled && h.A <= min(wire.MaxHeader, uint64(n)) && h.B == uint64(n)-h.A &&
+		!e.partial.arriving() && e.account.Spend(int64(n+credit.Overhead)) {
+		return e.deliver(h.Aux, int(h.A), payload)
 	}
 	if h.Op != wire.Tag || h.B != uint64(n) {
 		return e.receiveSlowly(h, payload)

@@ -97,6 +97,10 @@ func (m *message) headerBytes() []byte {
 	if m.offer != nil {
 		return m.offer.header[:len(m.offer.header):len(m.offer.header)]
 	}
+	return m.eagerHeader()
+}
+
+func (m *message) eagerHeader() []byte {
 	if m.header == 0 {
 		return nil
 	}
@@ -144,8 +148,6 @@ func (m *message) unqueue() (wasQueued bool) {
 	switch e := m.e; {
 	case m.entry.Queued():
 		e.shard.unexpected.Remove(&m.entry)
-	case m == e.next:
-		e.next = nil
 	case m.queue.In(&e.actives):
 		m.queue.Remove()
 	case m.queue.Listed():

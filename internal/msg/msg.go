@@ -172,6 +172,7 @@ type Messages struct {
 // Init needs no lock.
 func (e *Messages) Init(shard *Shard, path *move.Path) {
 	e.lane, e.loop, e.shard, e.path = path.Lane, path.Lane.Loop, shard, path
+	e.borrowed.e = e
 	e.asPosted, e.asUnexpected = match.NewSource[*receive](), match.NewSource[*message]()
 }
 
@@ -293,7 +294,7 @@ func (e *Messages) cancelOne(cause error) bool {
 
 // dropOne drops a message that has arrived, and reports whether there was one.
 func (e *Messages) dropOne() bool {
-	e.queueNext()
+	e.queueBorrowed()
 	m := e.actives.First()
 	if found := e.shard.unexpected.Oldest(&e.asUnexpected); found != nil {
 		m = found.Value

@@ -26,6 +26,14 @@ func (m Match) describe(operation string, err error) error {
 	return m.From.lane.Describe(operation, err)
 }
 
+// source returns where m's receives are posted, and whether more can arrive from there.
+func (m Match) source() (from *match.Source[*receive], open bool) {
+	if m.From == nil {
+		return nil, true
+	}
+	return &m.From.asPosted, m.From.lane.Err == nil
+}
+
 // A receive waits for a message, and then for its data.
 type receive struct {
 	progress.Op
@@ -80,7 +88,7 @@ func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status
 		return d.startAnywhere(m, layout.Bytes(buf)).Wait(ctx)
 	}
 	s.loop.Lock()
-	return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), false).Op)
+	return s.recvAndUnlock(ctx, m, buf)
 }
 
 // Recv is the domain's Recv for one tag of this endpoint.
@@ -89,8 +97,24 @@ func (e *Messages) Recv(ctx context.Context, tag uint64, buf []byte) (progress.S
 		return progress.Status{}, e.lane.Describe("receive", err)
 	}
 	e.loop.Lock()
-	return e.loop.RunAndUnlock(ctx, &e.shard.startReceive(Match{Tag: tag, From: e}, layout.Bytes(buf), false).Op)
+	return e.shard.recvAndUnlock(ctx, Match{Tag: tag, From: e}, buf)
 }
+
+// recvAndUnlock has a short path of its own, for when there is nothing to do but post.
+func (s *Shard) recvAndUnlock(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+	from, open := m.source()
+	if !open || !s.onlyPosts() {
+		return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), false).Op)
+	}
+	r := s.receives.Take().(*receive)
+	r.match = m
+	r.buf.Reset(layout.Bytes(buf))
+	r.place = s.posted.Add(&r.entry, m.Tag, m.Ignore, from)
+	return s.loop.RunAndUnlock(ctx, &r.Op)
+}
+
+// onlyPosts reports whether a new receive has a record to use and no message to look at.
+func (s *Shard) onlyPosts() bool { return !s.receives.Empty() && !s.closed && s.unexpected.Empty() }
 
 // StartRecv is Recv without waiting. Its own code is the short path, for when
 // there is nothing to do but post.
@@ -103,14 +127,9 @@ func (d *Domain) StartRecv(m Match, buf layout.Buffer) progress.Request {
 		s.loop.Lock()
 		return s.startRecvAndUnlock(m, buf)
 	}
-	if s.receives.Empty() || !buf.Plain() || s.closed || !s.unexpected.Empty() {
+	from, open := m.source()
+	if !open || !buf.Plain() || !s.onlyPosts() {
 		return s.startRecvAndUnlock(m, buf)
-	}
-	var from *match.Source[*receive]
-	if e := m.From; e != nil {
-		if from = &e.asPosted; e.lane.Err != nil {
-			return s.startRecvAndUnlock(m, buf)
-		}
 	}
 	r := s.receives.Take().(*receive)
 	r.match = m
@@ -170,7 +189,7 @@ func (d *Domain) TryClaim(m Match) (Claimed, bool) {
 		}
 		return Claimed{}, false
 	}
-	shards, first := d.byAge(m)
+	shards, first := d.byAge(m, nil)
 	for i := range shards {
 		if c, ok := shards[(first+i)%len(shards)].tryClaim(m); ok {
 			return c, true
@@ -231,12 +250,13 @@ func (s *Shard) newReceive(m Match, buf layout.Buffer) *receive {
 func (s *Shard) startReceive(m Match, buf layout.Buffer, claims bool) *receive {
 	r := s.newReceive(m, buf)
 	r.claims, r.special = claims, claims
-	r.start()
+	r.place = s.posted.Next()
+	r.findOrPost()
 	return r
 }
 
-// start gives a new receive its place in the order, and a message if one is there.
-func (r *receive) start() {
+// findOrPost gives a new receive a message if one is there.
+func (r *receive) findOrPost() {
 	s := r.shard
 	var found *message
 	if !s.unexpected.Empty() {
@@ -246,19 +266,14 @@ func (r *receive) start() {
 			found = s.findMessage(r.match)
 		}
 	}
-	r.place = s.posted.Next()
 	r.takeOrPost(found)
 }
 
 // takeOrPost gives a receive the message that it has found, or else posts it.
 func (r *receive) takeOrPost(found *message) {
 	s, e := r.shard, r.match.From
-	var from *match.Source[*receive]
-	if e != nil {
-		from = &e.asPosted
-	}
-	switch ended := s.closed || e != nil && e.lane.Err != nil; {
-	case found == nil && !ended:
+	switch from, open := r.match.source(); {
+	case found == nil && open && !s.closed:
 		s.posted.AddAt(r.place, &r.entry, r.match.Tag, r.match.Ignore, from)
 	case r.any != nil && !r.win():
 	case found != nil:
@@ -316,16 +331,22 @@ func (r *receive) lost(cause error, touched bool) {
 		r.finish(r.canceled)
 	case r.place == 0:
 		r.finish(cause)
-	case ended != nil && r.match.From == nil || !touched && s.posted.Newest(r.place):
-		if r.e, r.message = nil, nil; r.any != nil {
-			r.retryAnywhere()
-		} else {
-			r.takeOrPost(s.findInOrder(r.match, r.place))
-		}
+	case ended != nil && r.match.From == nil:
+		r.retry(nil)
+	case !touched && s.posted.Newest(r.place):
+		r.retry(cause)
 	case progress.IsEOF(ended):
 		r.finish(ended)
 	default:
 		r.finish(cause)
+	}
+}
+
+func (r *receive) retry(overtaken error) {
+	if r.e, r.message = nil, nil; r.any != nil {
+		r.retryAnywhere(overtaken)
+	} else {
+		r.takeOrPost(r.shard.findInOrder(r.match, r.place))
 	}
 }
 

@@ -14,13 +14,17 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Send sends a tagged message.
+// Send sends a tagged message. Its own code is sendNow, without the call.
 func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.lane.Describe("send", err)
 	}
+	n := len(data)
 	e.loop.Lock()
-	if e.sendNow(tag, data, 0) {
+	if cpu.RaceRelease(); e.affordsNow(n) && e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		if e.sentNow(n, n); e.lane.Batches {
+			e.lane.Release(0)
+		}
 		e.loop.UnlockOnly()
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 // Unlocking it is a plain store, which halves its cost beside a [sync.Mutex].
 type Mutex struct {
 	locked   uint32
-	sleeping atomic.Uint32 // the state of the goroutine at the front
+	sleeping uint32 // the state of the goroutine at the front; not an atomic.Uint32, so that Unlock inlines further
 	wanted   atomic.Int32
 
 	front sync.Mutex // admits one contender at a time to sleep, and guards these
@@ -55,19 +55,19 @@ func (m *Mutex) TryLock() bool { return atomic.CompareAndSwapUint32(&m.locked, 0
 // Unlock releases the lock.
 func (m *Mutex) Unlock() {
 	cpu.StoreRelease32(&m.locked, 0) // pairs with the next holder's compare-and-swap
-	if m.sleeping.Load() != awake {
+	if atomic.LoadUint32(&m.sleeping) != awake {
 		m.ring()
 	}
 }
 
 //go:noinline
 func (m *Mutex) ring() {
-	if !m.sleeping.CompareAndSwap(asleep, awake) {
+	if !atomic.CompareAndSwapUint32(&m.sleeping, asleep, awake) {
 		// If the lock has a new holder already, that one hands it over.
-		if m.sleeping.Load() != starving || !atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
+		if atomic.LoadUint32(&m.sleeping) != starving || !atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
 			return
 		}
-		if !m.sleeping.CompareAndSwap(starving, handed) {
+		if !atomic.CompareAndSwapUint32(&m.sleeping, starving, handed) {
 			m.Unlock()
 			return
 		}
@@ -100,12 +100,12 @@ func (m *Mutex) contend() {
 	if m.bell == nil {
 		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(backstop)
 	}
-	for since := time.Now(); m.sleeping.Load() != handed && !m.spin(lastSpins); {
-		if state := m.sleeping.Load(); state < starving {
+	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(lastSpins); {
+		if state := atomic.LoadUint32(&m.sleeping); state < starving {
 			if state = asleep; time.Since(since) > maxUnfair {
 				state = starving
 			}
-			m.sleeping.Store(state)
+			atomic.StoreUint32(&m.sleeping, state)
 		}
 		if m.spin(lastSpins) {
 			break
@@ -116,7 +116,7 @@ func (m *Mutex) contend() {
 		case <-m.timer.C:
 		}
 	}
-	m.sleeping.Store(awake)
+	atomic.StoreUint32(&m.sleeping, awake)
 	m.timer.Stop()
 }
 

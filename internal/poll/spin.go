@@ -6,8 +6,8 @@ import "github.com/weft-hpc/weft/internal/cpu"
 // so that the line has to cross twice. A waiter therefore learns how soon
 // answers come, and holds its first look back until then.
 type holdOff struct {
-	delay    int  // in pauses, times delayUnit
-	pauses   int  // since Expect
+	delay    uint // in pauses, times delayUnit
+	pauses   uint // since Expect
 	learning bool // no work has come since Expect
 }
 
@@ -33,7 +33,7 @@ func (s *Set) lone() *Handle {
 func (s *Set) Expect() {
 	h := &s.holdOff
 	if h.learning {
-		h.delay = max(0, h.delay-delayUp)
+		h.delay -= min(h.delay, delayUp)
 	}
 	if h.learning = s.lone() != nil; !h.learning {
 		return
@@ -48,7 +48,7 @@ func (h *holdOff) learn() {
 	h.learning = false
 	switch {
 	case h.pauses > maxDelay:
-		h.delay = max(0, h.delay-delayUp)
+		h.delay -= min(h.delay, delayUp)
 	case h.pauses > h.delay/delayUnit:
 		h.delay += delayUp
 	case h.delay > 0:

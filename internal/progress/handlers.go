@@ -12,9 +12,11 @@ import (
 
 // A Handling has a handler to run.
 type Handling interface {
-	// RunHandler lets go of the lock while the handler runs. If that ends by a
-	// panic or runtime.Goexit, the lock stays free.
+	// RunHandler lets go of the lock while the handler runs.
 	RunHandler()
+	// HandlerExited takes the lock, and ends a RunHandler whose handler panicked
+	// or called runtime.Goexit.
+	HandlerExited()
 }
 
 type handlers struct {
@@ -41,10 +43,19 @@ func (l *Loop) Ready(n *list.Node[Handling], h Handling) {
 // ReadyAgain is Ready from within RunHandler, whose caller will go on.
 func (l *Loop) ReadyAgain(n *list.Node[Handling], h Handling) { l.ready.Push(n, h) }
 
-// HandlerExited unlocks after a RunHandler that will not return.
-func (l *Loop) HandlerExited() {
+// UnlockAfterExit ends HandlerExited, whose goroutine will run no more handlers.
+func (l *Loop) UnlockAfterExit() {
 	l.hasPending = true
 	l.Unlock()
+}
+
+// A runner is a goroutine that runs handlers. It defers cleanUp once for them all.
+type runner struct{ running Handling }
+
+func (r *runner) cleanUp() {
+	if r.running != nil {
+		r.running.HandlerExited()
+	}
 }
 
 // HandlersWait reports whether some handler is ready to run.
@@ -60,10 +71,12 @@ func (l *Loop) startHandlerGoroutine() {
 }
 
 func (l *Loop) serve() {
+	var r runner
+	defer r.cleanUp()
 	l.Lock()
 	l.starting = false
-	for needed := true; needed; {
-		needed = l.runHandler() || l.awaitHandler()
+	for !l.ready.Empty() || l.awaitHandler() {
+		l.runHandler(&r)
 	}
 	l.Uncork()
 	l.Unlock()
@@ -80,23 +93,20 @@ func (l *Loop) awaitHandler() bool {
 	return !l.ready.Empty()
 }
 
-// runHandler runs one handler, if any is ready.
-func (l *Loop) runHandler() bool {
-	if l.ready.Empty() {
-		return false
-	}
+// runHandler runs the first handler that is ready.
+func (l *Loop) runHandler(r *runner) {
 	if !l.ticking && (l.ready.Several() || !l.Set.Armed()) {
 		l.StartWatchdog() // it takes over if the handler takes long
 	}
 	l.shared = true
-	l.ready.Pop().RunHandler()
-	if l.wakeWatchers() {
+	r.running = l.ready.Pop()
+	r.running.RunHandler()
+	if r.running = nil; l.wakeWatchers() {
 		l.lentTurn = l.turn
 	}
 	if l.countWork(); l.sliceOver {
 		l.pollBetweenHandlers()
 	}
-	return true
 }
 
 // pollBetweenHandlers lets other peers join the queue of handlers, and other goroutines run.

@@ -98,9 +98,6 @@ func (l *Loop) Unlock() {
 // UnlockOnly is Unlock for a short path, which has scheduled nothing.
 func (l *Loop) UnlockOnly() { l.Set.Mu.Unlock() }
 
-// Now returns the age of the loop's group. It needs no lock.
-func (l *Loop) Now() time.Duration { return time.Since(l.group.born) }
-
 // Group returns the loops that belong together with this one. It needs no lock.
 func (l *Loop) Group() *Group { return l.group }
 

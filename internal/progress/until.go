@@ -75,6 +75,8 @@ func (l *Loop) pollWithoutRole(lender *Op, w *waiter) (worked bool) {
 // or quit is set. It reports whether ok was true. The caller holds no lock.
 func (g *Group) Until(ctx context.Context, ok func() bool, quit *atomic.Bool) bool {
 	w := waiter{style: AwaitsAnswer}
+	var r runner
+	defer r.cleanUp()
 	for next, expect := 0, false; ; next++ {
 		cpu.RaceAcquire()
 		if ok() {
@@ -98,9 +100,16 @@ func (g *Group) Until(ctx context.Context, ok func() bool, quit *atomic.Bool) bo
 			l.lentTurn, l.served = l.turn+1, false
 			worked = l.pollWithoutRole(&l.lender, &w)
 		}
-		if expect = l.runHandler() || l.served; expect && len(loops) == 1 {
-			// The condition is likely to wait for the links, not for mapped stores.
-			worked, w.burst = true, pollBurst
+		ran := !l.ready.Empty()
+		if expect = ran || l.served; expect && len(loops) == 1 {
+			w.burst = pollBurst // the condition is likely to wait for the links, not for mapped stores
+		}
+		if ran {
+			w.rounds, w.idleSince = 0, 0
+			if l.runHandler(&r); !l.woke && !l.hasPending {
+				l.UnlockOnly()
+				continue
+			}
 		}
 		shouldPark := !l.spinOn(&w, worked || expect) && l.yield(&w, worked || expect)
 		l.Unlock()

@@ -7,6 +7,7 @@
 package instructions
 
 import (
+	"bytes"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -53,7 +54,7 @@ func TestShortPaths(t *testing.T) {
 	release, err := released.Build(t.TempDir(), "paths", []string{"paths/main.go"}, "build")
 	testbed.Check(t, err)
 	today := filepath.Join(t.TempDir(), "paths")
-	run(t, exec.Command("go", "build", "-trimpath", "-o", today, "./paths"))
+	run(t, exec.Command("go", "build", "-trimpath", "-overlay", slowClock(t), "-o", today, "./paths"))
 
 	var recorded map[string]counts
 	text, err := os.ReadFile(countsFile)
@@ -79,6 +80,24 @@ func TestShortPaths(t *testing.T) {
 		testbed.Check(t, err)
 		testbed.Check(t, os.WriteFile(countsFile, append(text, '\n'), 0o644))
 	}
+}
+
+// slowClock returns an overlay that slows the engine's clock by more than callgrind
+// slows the program. Otherwise every message would outlast a time slice, and be
+// charged with the work that is due once in a thousand.
+func slowClock(t *testing.T) string {
+	const file, normal = "../../internal/progress/clock.go", "const slowdown = 1"
+	source, err := os.ReadFile(file)
+	testbed.Check(t, err)
+	if !bytes.Contains(source, []byte(normal)) {
+		t.Fatalf("%s lacks %q", file, normal)
+	}
+	slowed, overlay := filepath.Join(t.TempDir(), "clock.go"), filepath.Join(t.TempDir(), "overlay.json")
+	testbed.Check(t, os.WriteFile(slowed, bytes.Replace(source, []byte(normal), []byte("const slowdown = 1000"), 1), 0o644))
+	text, err := json.Marshal(map[string]map[string]string{"Replace": {file: slowed}})
+	testbed.Check(t, err)
+	testbed.Check(t, os.WriteFile(overlay, text, 0o644))
+	return overlay
 }
 
 // count returns the instructions, on all threads, of one operation in a batch

@@ -211,8 +211,13 @@ func (m *matching) takerOf(i int) int {
 
 // checkOrder is the model of matching: a receive never gets a message while an
 // earlier one of the same endpoint, which it also matches, goes to a later receive.
+// The exception is a receive from any endpoint that was first matched with a
+// message of another one, which then ended.
 func (m *matching) checkOrder(a *actor) {
 	for at, r := range m.receives {
+		if r.got >= 0 && r.link == noLink && slices.ContainsFunc(m.over, func(l link) bool { return l != m.messages[r.got].link && a.doomed(l) }) {
+			continue
+		}
 		for earlier := range r.got {
 			if m.messages[earlier].link == m.messages[r.got].link && m.matches(a, r, earlier) && m.takerOf(earlier) > at {
 				a.Fatalf("receive %d got message %d, though message %d went to receive %d\n%s", at, r.got, earlier, m.takerOf(earlier), m)
