@@ -22,6 +22,13 @@ func TestSmallOperationsAllocateNothing(t *testing.T) {
 			check(t, errOf(m.Recv(b.Ctx, in)))
 			b.Send(1, nil)
 		})
+		answer := make([]byte, 100)
+		b.W.Handle(2, func(m *weft.Message) {
+			check(t, errOf(m.Recv(b.Ctx, in)))
+			check(t, m.Reply(b.Ctx, answer))
+		})
+		b.W.HandleInline(3, func(m *weft.Message) { m.StartReply(weft.Bytes(answer)) })
+		reply := make([]byte, 100)
 		oneSided := func(r *weft.Remote) func() {
 			return func() {
 				check(t, r.Put(a.Ctx, 0, out))
@@ -56,8 +63,10 @@ func TestSmallOperationsAllocateNothing(t *testing.T) {
 				check(t, a.E.SendActive(a.Ctx, 1, header, out))
 				check(t, errOf(a.E.Recv(a.Ctx, 1, nil)))
 			},
-			"one-sided, allocated":  oneSided(mapped),
-			"one-sided, registered": oneSided(served),
+			"call":                      func() { check(t, errOf(a.E.Call(a.Ctx, 2, header, out, reply))) },
+			"call to an inline handler": func() { check(t, errOf(a.E.Call(a.Ctx, 3, header, out, reply))) },
+			"one-sided, allocated":      oneSided(mapped),
+			"one-sided, registered":     oneSided(served),
 		} {
 			for range 20 {
 				op()

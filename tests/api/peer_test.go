@@ -1,0 +1,79 @@
+package api_test
+
+import (
+	"context"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+)
+
+var listeningCallServer = testbed.NewBareRole("listening-call-server", func(p *testbed.Peer) {
+	serveCalls(p.Side)
+	l, err := p.W.Listen(p.Addr)
+	check(p.T, err)
+	p.Say(l.Addr())
+	p.Hear()
+})
+
+func TestPeerFindsAServerThatComesBack(t *testing.T) {
+	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
+		server := listeningCallServer.Launch(t, tr, "127.0.0.1:0", rig.Options{})
+		addr, s := server.Hear(), testbed.NewSide(t, tr.Config())
+		var got [8]*weft.Endpoint
+		var callers sync.WaitGroup
+		for i := range got {
+			callers.Go(func() { got[i], _ = s.W.Peer(s.Ctx, addr) })
+		}
+		callers.Wait()
+		for _, s.E = range got {
+			equal(t, "endpoint", s.E, got[0])
+			callAndCheck(s, idAnswers, 8, 8, 0, nil)
+		}
+
+		var unanswered []weft.Request
+		for _, size := range sizeClasses {
+			unanswered = append(unanswered, s.E.StartCall(idNeverAnswers, nil, weft.Bytes(make([]byte, size)), weft.Buffer{}))
+		}
+		server.Kill()
+		for _, r := range unanswered {
+			want(t, errOf(r.Wait(s.Ctx)), weft.ErrPeerLost)
+		}
+		wantError(s, "Peer without a server", errOf(s.W.Peer(s.Ctx, addr)))
+		want(t, got[0].Send(s.Ctx, 1, nil), weft.ErrClosed)
+
+		listeningCallServer.Launch(t, tr, addr, rig.Options{}).Hear()
+		var err error
+		s.E, err = s.W.Peer(s.Ctx, addr)
+		check(t, err)
+		callAndCheck(s, idAnswers, 8, 8, 0, nil)
+		check(t, s.W.Close())
+		want(t, errOf(s.W.Peer(s.Ctx, addr)), weft.ErrClosed)
+	})
+}
+
+func TestPeerBacksOff(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer l.Close()
+	go func() {
+		for c, err := l.Accept(); err == nil; c, err = l.Accept() {
+			c.Close()
+		}
+	}()
+	s := testbed.NewSide(t, testbed.TCP.Config())
+	ctx, cancel := context.WithTimeout(s.Ctx, 100*time.Millisecond)
+	defer cancel()
+	start := time.Now()
+	for ctx.Err() == nil {
+		wantError(s, "Peer", errOf(s.W.Peer(ctx, l.Addr().String())))
+	}
+	// The pauses are at least 5, 10, 20 ms and so on.
+	if dials := s.W.Stats().Counters["dials_failed"]; dials > 1 && 5*time.Millisecond<<min(dials-2, 30) > time.Since(start) {
+		t.Errorf("%d dials in %v", dials, time.Since(start))
+	}
+}
