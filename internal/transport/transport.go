@@ -6,7 +6,11 @@
 // [poll.Set] held, and it never blocks.
 package transport
 
-import "github.com/weft-hpc/weft/internal/poll"
+import (
+	"time"
+
+	"github.com/weft-hpc/weft/internal/poll"
+)
 
 // Op says what a frame means. Transports look only at its Bulk bit.
 type Op uint8
@@ -110,6 +114,10 @@ type Caps struct {
 	GetAlign    int  // alignment that an RDMA get needs of its source; at least 1 with RDMA
 	Atomics     bool // RDMA.Atomic works
 	Paging      bool // the device finds this side's pages on demand, so only peers need them pinned
+
+	// Failover is how long a sound link may stand still while it changes paths.
+	// Whoever limits the time for the peer's answer adds it.
+	Failover time.Duration
 
 	Costs Costs
 }

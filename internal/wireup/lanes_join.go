@@ -15,7 +15,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// laneConnect bounds a lane's TCP handshake, and so what a path that drops
+// laneConnect bounds a lane's TCP handshake or RDMA proof, and so what a path that drops
 // packets adds to a Dial. The next attempt comes sooner than the system's would.
 const laneConnect = 750 * time.Millisecond
 
@@ -28,7 +28,8 @@ const reasonNoSession = "no such endpoint"
 //
 //	| proof (32) | session (16) | slot (2) | generation (8) | detail |
 //
-// The detail of a tcp lane is the dialler's witness, if it has one.
+// The detail of a tcp lane is the dialler's witness, if it has one. That of an
+// RDMA lane is the rank of the listener's port.
 type joining struct {
 	session    [16]byte
 	slot       int
@@ -66,25 +67,62 @@ func (s *session) proof(h *handshake, label string, j joining) ([]byte, error) {
 func (s *session) dialLane(ctx context.Context, slot int) error {
 	ctx, cancel := context.WithTimeout(ctx, s.node.limits.dial)
 	defer cancel()
-	s.generations[slot]++
-	j := joining{session: s.name.id, slot: slot, generation: s.generations[slot]}
-	p := s.paths[slot%len(s.paths)]
-	h, err := s.connect(ctx, p)
-	if err == nil {
-		j.detail = s.witnessFor(h.peer.Local)
-		if err = s.ask(h, j); err == nil && !h.detach() {
-			err = ctx.Err()
-		}
-		if err != nil {
-			h.close()
-		} else {
-			err = h.giveTo(s.bond, slot, j.generation)
-		}
+	s.attempts[slot].generation++
+	j := joining{session: s.name.id, slot: slot, generation: s.attempts[slot].generation}
+	h, err := s.connectFor(ctx, slot)
+	switch {
+	case err != nil:
+	case s.onPort(slot):
+		err = s.dialPort(ctx, h, j)
+	default:
+		err = s.dialConn(ctx, h, j)
 	}
 	if err != nil {
-		s.node.log.Debug("lane not opened", "local", p.device, "remote", p.remote, "reason", err)
+		s.node.log.Debug("lane not opened", "peer", s.paths[0].remote, "lane", slot, "reason", err)
 	}
 	return err
+}
+
+// probe returns nil if the peer is running, and answers on a slot's path.
+func (s *session) probe(slot int) error {
+	ctx, cancel := context.WithTimeout(s.ctx, s.node.limits.dial)
+	defer cancel()
+	h, err := s.connectFor(ctx, slot)
+	if err == nil {
+		h.close()
+	}
+	return err
+}
+
+// connectFor connects on a slot's path. With RDMA any TCP path will do, so a failure moves on to the next.
+func (s *session) connectFor(ctx context.Context, slot int) (*handshake, error) {
+	if s.fabric == nil {
+		return s.connect(ctx, s.paths[slot%len(s.paths)])
+	}
+	a := &s.attempts[slot]
+	turn := a.detour % len(s.paths)
+	h, err := s.connect(ctx, s.paths[turn])
+	if err != nil {
+		// Only the first path is known to lead to the peer, so a refusal on another is not errGone.
+		if a.detour++; turn > 0 {
+			err = errors.New(err.Error())
+		}
+	}
+	return h, err
+}
+
+// dialConn makes the connection itself a lane.
+func (s *session) dialConn(ctx context.Context, h *handshake, j joining) error {
+	j.detail = s.witnessFor(h.peer.Local)
+	err := s.ask(h, j)
+	if err == nil && !h.detach() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		h.close()
+		return err
+	}
+	return h.giveTo(s.bond, j.slot, j.generation)
 }
 
 // connect returns a connection to the session's peer, authenticated as the first was.
@@ -117,7 +155,7 @@ func (s *session) connect(ctx context.Context, p path) (*handshake, error) {
 	return h, nil
 }
 
-// ask is the dialler's side of accept.
+// ask is the dialler's side of acceptLane.
 func (s *session) ask(h *handshake, j joining) error {
 	mine, err := s.proof(h, labelDialler, j)
 	if err != nil {
@@ -165,14 +203,17 @@ func (h *handshake) acceptLane(request []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := s.accept(h, j, mine); err != nil {
+	if s.onPort(j.slot) {
+		return s.acceptPort(h, j, mine)
+	}
+	if err := s.acceptConn(h, j, mine); err != nil {
 		return err
 	}
 	s.checkWitness(j.slot, j.detail, h.peer.Remote)
 	return nil
 }
 
-func (s *session) accept(h *handshake, j joining, proof []byte) error {
+func (s *session) acceptConn(h *handshake, j joining, proof []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !h.detach() {

@@ -1,12 +1,14 @@
 package wireup
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/bond"
 )
 
 // A path is one way to the listener.
@@ -137,4 +139,30 @@ func count(yes bool) int {
 		return 1
 	}
 	return 0
+}
+
+// LocalLanes describes this host's ends of the lanes that the settings ask of a
+// transport, and is nil where an endpoint has one lane of the system's choosing.
+func (n *Node) LocalLanes(name string) (lanes []bond.LaneInfo) {
+	var paths []bond.LaneInfo
+	switch name {
+	case nameSHM:
+		return nil
+	case nameTCP:
+		for _, device := range n.networks {
+			iface, err := net.InterfaceByName(device)
+			paths = append(paths, bond.LaneInfo{Transport: name, Local: device, Up: err == nil && iface.Flags&net.FlagRunning != 0})
+		}
+		if paths == nil && n.settings.Lanes > 1 {
+			paths = []bond.LaneInfo{{Transport: name, Up: true}}
+		}
+	default:
+		for _, port := range n.portNames() {
+			paths = append(paths, bond.LaneInfo{Transport: name, Local: port, Up: true})
+		}
+	}
+	for i := 0; paths != nil && i < cmp.Or(n.settings.Lanes, len(paths)); i++ {
+		lanes = append(lanes, paths[i%len(paths)])
+	}
+	return lanes
 }

@@ -5,7 +5,7 @@ package wireup
 // port open, its witness, which says only whether it still has a session:
 //
 //	question  | session (16) |
-//	answer    | worker (16) | 1 if it has the session, or 0 |
+//	answer    | 1 if it has the session, or 0 |
 
 import (
 	"context"
@@ -83,11 +83,7 @@ func (n *Node) answerAll(ln net.Listener) {
 			if _, err := io.ReadFull(conn, name.id[:]); err != nil {
 				return
 			}
-			var answer [len(n.id) + 1]byte
-			if copy(answer[:], n.id[:]); n.lanes.find(name) != nil {
-				answer[len(n.id)] = 1
-			}
-			_, _ = conn.Write(answer[:]) // the asker then learns nothing, and asks again
+			_, _ = conn.Write([]byte{byte(count(n.lanes.find(name) != nil))}) // after an error it is asked again
 		})
 	}
 }
@@ -132,14 +128,12 @@ func (s *session) witnessOf(slot int) netip.AddrPort {
 	return s.witnesses[slot]
 }
 
-// askWitness returns an error only if the dialler is shown to be gone.
+// askWitness is a listener's probe.
 func (s *session) askWitness(slot int) error {
 	if at := s.witnessOf(slot); at.IsValid() {
-		if err := s.question(at); errors.Is(err, errGone) {
-			return err
-		}
+		return s.question(at)
 	}
-	return nil
+	return errors.New("the dialler has no witness")
 }
 
 // question returns nil if the peer answers at an address, and has the session.
@@ -156,11 +150,11 @@ func (s *session) question(at netip.AddrPort) error {
 	if _, err := conn.Write(s.name.id[:]); err != nil {
 		return err
 	}
-	var answer [len(s.peer) + 1]byte
+	var answer [1]byte
 	if _, err := io.ReadFull(conn, answer[:]); err != nil {
 		return err
 	}
-	if [16]byte(answer[:]) != s.peer || answer[len(s.peer)] == 0 {
+	if answer[0] != 1 {
 		return errGone
 	}
 	return nil

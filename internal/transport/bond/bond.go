@@ -7,6 +7,7 @@
 package bond
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/throttle"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -31,19 +33,22 @@ const (
 // Options describe a bond.
 type Options struct {
 	Caps      transport.Caps // of a typical Carrier
+	Fabric    *Fabric        // of the lanes that have RDMA, or nil if none will
 	Slots     []Role         // each holds at most one lane at a time; the same on both sides
 	Beat      time.Duration  // the same on both sides
+	Patience  time.Duration  // how long a transfer waits for a lane that can do it; for ever unless positive
 	Reconnect bool           // outlive the last lane
 	Dialler   bool           // this side replaces lanes
 
-	// Seek starts an attempt that ends in Join or Miss. A dialler tries to make a
-	// lane for the slot, and a listener only learns whether the peer is there.
+	// Seek starts an attempt to make a lane for the slot, which ends in Join or
+	// Miss. A probe only learns whether the peer is there, and ends in Reach or Miss.
 	// Closed says that no more lanes are wanted. Neither may block.
-	Seek   func(slot int)
+	Seek   func(slot int, probe bool)
 	Closed func()
 
 	Log    *slog.Logger
-	Totals *Counts // shared with other bonds
+	Lines  *throttle.Log // shared with other bonds, since one port fails for all of them at once
+	Totals *Counts       // likewise
 }
 
 // A Lane is a link for one slot, not yet started.
@@ -67,31 +72,37 @@ type Bond struct {
 	output
 	input
 	health health
+	device *device // nil without RDMA
 
 	retired  []*lane // given up, and still to be closed outside their own poll
 	lastLoss error   // why the last lane ended, or cannot be replaced
 	timer    *time.Timer
 	err      error // why it takes no more frames
-	reported bool  // nothing more is delivered
+	closed   bool
+	reported bool // nothing more is delivered
 
 	// news is what other goroutines have for the next poll.
 	newsMu  sync.Mutex
 	news    []news
-	closed  bool
+	ended   bool
 	anyNews atomic.Bool // set before a Wake, and cleared by the Poll that follows
 	beatDue atomic.Bool // likewise
 }
 
-// news is the outcome of an attempt. Without a link it failed.
+// news is the outcome of an attempt.
 type news struct {
 	Lane
-	gone error
+	reached bool
+	gone    error
 }
 
 // New returns a bond without lanes. At least one must join before Start.
 func New(opt Options) *Bond {
 	b := &Bond{opt: opt, caps: bondCaps(opt.Caps), slots: make([]slot, len(opt.Slots))}
 	b.health = health{beat: opt.Beat, reconnect: opt.Reconnect, dialler: opt.Dialler, slots: make([]vitals, len(opt.Slots))}
+	if opt.Fabric != nil {
+		b.device = &device{bond: b, fabric: opt.Fabric}
+	}
 	return b
 }
 
@@ -104,6 +115,8 @@ func bondCaps(lane transport.Caps) transport.Caps {
 	return transport.Caps{
 		Name: lane.Name, MaxShort: lane.MaxShort, MaxFrame: maxFrame,
 		MaxGather: maxGather, MaxParts: maxParts, Batches: true, Costs: costs,
+		MaxBounce: min(lane.MaxBounce, maxStreamed), MaxTransfer: min(lane.MaxTransfer, maxTransfer),
+		GetAlign: lane.GetAlign, Atomics: lane.Atomics, Failover: failover,
 	}
 }
 
@@ -114,7 +127,12 @@ func (b *Bond) Caps() transport.Caps { return b.caps }
 func (b *Bond) PeerMemory() transport.PeerMemory { return nil }
 
 // RDMA implements [transport.Link].
-func (b *Bond) RDMA() transport.RDMA { return nil }
+func (b *Bond) RDMA() transport.RDMA {
+	if b.device == nil {
+		return nil
+	}
+	return b.device
+}
 
 // Join gives the bond a lane, in place of any older one in its slot. It needs
 // no lock. If it reports false the bond is closed, and the link still the caller's.
@@ -122,12 +140,15 @@ func (b *Bond) Join(l Lane) bool { return b.tell(news{Lane: l}) }
 
 // Miss ends an attempt that brought no lane. Unless gone is nil, it says how the
 // peer's host has shown that the peer is not there. It needs no lock.
-func (b *Bond) Miss(slot int, gone error) { b.tell(news{Lane{Slot: slot}, gone}) }
+func (b *Bond) Miss(slot int, gone error) { b.tell(news{Lane: Lane{Slot: slot}, gone: gone}) }
+
+// Reach ends a probe that the peer has answered. It needs no lock.
+func (b *Bond) Reach(slot int) { b.tell(news{Lane: Lane{Slot: slot}, reached: true}) }
 
 func (b *Bond) tell(n news) bool {
 	b.newsMu.Lock()
 	defer b.newsMu.Unlock()
-	if b.closed {
+	if b.ended {
 		return false
 	}
 	b.news = append(b.news, n)
@@ -149,13 +170,14 @@ func (b *Bond) takeNews() []news {
 
 func (b *Bond) readNews() {
 	for _, n := range b.takeNews() {
-		if n.Link != nil {
+		switch {
+		case n.Link != nil:
 			b.attach(n.Lane)
-			continue
-		}
-		b.health.missed(n.Slot, n.gone != nil)
-		if n.gone != nil {
-			b.lastLoss = n.gone
+		case n.reached:
+			b.health.reached(n.Slot)
+		default:
+			b.health.missed(n.Slot, n.gone != nil)
+			b.lastLoss = cmp.Or(n.gone, b.lastLoss)
 		}
 	}
 }
@@ -163,7 +185,7 @@ func (b *Bond) readNews() {
 // Start implements [transport.Link].
 func (b *Bond) Start(set *poll.Set, r transport.Receiver) (err error) {
 	b.newsMu.Lock()
-	if err = transport.ErrClosed; !b.closed {
+	if err = transport.ErrClosed; !b.ended {
 		b.handle, err = set.Add((*source)(b), poll.NoFD, poll.Never)
 	}
 	b.newsMu.Unlock()
@@ -198,7 +220,7 @@ func (*source) Notify() {}
 func (s *source) Poll() bool {
 	b := (*Bond)(s)
 	if b.reported {
-		return false
+		return b.abort()
 	}
 	if b.anyNews.Load() {
 		b.readNews()
@@ -208,12 +230,13 @@ func (s *source) Poll() bool {
 		b.beat()
 		b.timer.Reset(b.untilBeat())
 	}
-	worked := len(b.retired) > 0
+	worked := b.inbox.ready() || len(b.retired) > 0
+	b.drain()
 	b.closeRetired()
-	if b.inbox.ready() {
-		b.drain()
-		worked = true
-	} else if b.review(); b.err != nil {
+	if b.device != nil && b.err == nil {
+		worked = b.device.advance() || worked
+	}
+	if b.review(); b.err != nil && !b.inbox.ready() {
 		b.report()
 		return true
 	}
@@ -223,6 +246,9 @@ func (s *source) Poll() bool {
 
 func (b *Bond) beat() {
 	b.health.tick()
+	if b.device != nil {
+		b.device.checkStranded()
+	}
 	for i := range b.slots {
 		l := b.slots[i].lane
 		switch {
@@ -238,7 +264,7 @@ func (b *Bond) beat() {
 // review ends a bond that has no future, and otherwise asks for the lanes that it lacks.
 func (b *Bond) review() {
 	switch {
-	case b.err != nil:
+	case b.err != nil, b.inbox.ready() && (b.peerClosed || len(b.carriers) == 0):
 	case b.peerClosed:
 		if b.inbox.delivered >= b.peerEnd || !b.health.anyUp() || b.health.quiet() >= refusedFor {
 			b.fail(errors.New("it closed its lanes"))
@@ -247,8 +273,8 @@ func (b *Bond) review() {
 		b.fail(b.lastLoss)
 	default:
 		for i := range b.slots {
-			if b.health.seek(i) {
-				b.opt.Seek(i)
+			if b.health.seek(i, len(b.carriers) > 0) {
+				b.opt.Seek(i, !b.opt.Dialler || b.slots[i].Up)
 			}
 		}
 	}
@@ -274,8 +300,12 @@ func (b *Bond) violated(err error) {
 
 func (b *Bond) report() {
 	b.end()
+	b.abort()
 	b.to.Fail(b.err)
 }
+
+// abort fails the RDMA operations of a bond that has ended, and reports whether there were any.
+func (b *Bond) abort() bool { return b.device != nil && b.device.abort(b.err) }
 
 // Tick implements [transport.Link].
 func (b *Bond) Tick() {
@@ -291,6 +321,9 @@ func (b *Bond) Tick() {
 	b.inbox.trim(b.inbox.live())
 	b.parser.trim()
 	b.scratch = nil
+	if b.device != nil {
+		b.device.keys.age(b.deviceLanes())
+	}
 }
 
 // Close implements [transport.Link].
@@ -299,13 +332,17 @@ func (b *Bond) Close() {
 		b.err = transport.ErrClosed
 	}
 	b.end()
+	b.closed = true
+	if b.abort(); b.handle != nil {
+		b.handle.Remove()
+	}
 }
 
 // end tells the peer, so that it does not wait for lanes to come back, and frees them.
 func (b *Bond) end() {
 	b.newsMu.Lock()
-	again := b.closed
-	b.closed = true
+	again := b.ended
+	b.ended = true
 	b.newsMu.Unlock()
 	if again {
 		return
@@ -325,9 +362,8 @@ func (b *Bond) end() {
 			n.Link.Close()
 		}
 	}
-	if b.handle != nil {
+	if b.timer != nil {
 		b.timer.Stop()
-		b.handle.Remove()
 	}
 	b.output, b.input = output{}, input{}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/throttle"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
@@ -21,8 +22,8 @@ func must(t testing.TB, err error) {
 // options are those of a bond that never gets another lane.
 func options(caps transport.Caps, roles ...Role) Options {
 	return Options{
-		Caps: caps, Slots: roles, Beat: DefaultBeat, Seek: func(int) {}, Closed: func() {},
-		Log: slog.New(slog.DiscardHandler), Totals: new(Counts),
+		Caps: caps, Slots: roles, Beat: DefaultBeat, Seek: func(int, bool) {}, Closed: func() {},
+		Log: slog.New(slog.DiscardHandler), Lines: new(throttle.Log), Totals: new(Counts),
 	}
 }
 

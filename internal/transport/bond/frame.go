@@ -37,7 +37,7 @@ const (
 	maxParts  = 64
 )
 
-// A kind says whom a record is for. Those besides kindFrame are in rdma.go.
+// A kind says whom a record is for. Those besides kindFrame are in serve.go.
 type kind uint8
 
 const kindFrame kind = 0

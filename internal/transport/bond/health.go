@@ -7,6 +7,10 @@ const (
 	DefaultBeat = 250 * time.Millisecond
 	// A lane is given up after this many beats in which only others were heard.
 	silentBeats = 6
+	// A lane that is silent like all others has this many beats left once a probe has reached the peer.
+	doubtBeats = 3
+	// failover is how long work may stand still before it has moved from a silent lane.
+	failover = (silentBeats + 2) * DefaultBeat
 
 	// A peer is taken for dead when a lane broke and it has been silent since for
 	// this long. If no lane is left and its host says so, refusedFor is enough.
@@ -17,7 +21,13 @@ const (
 
 	// The longest pauses between attempts at a lane that has worked, and one that never has.
 	maxPause         = 750 * time.Millisecond
-	maxUnprovedPause = 10 * time.Second
+	maxUnprovedPause = 30 * time.Second
+
+	// A path that drops long packets lets a lane open, and then stalls the whole
+	// stream. So one whose lanes fall silent within steadyAfter, more than
+	// freeRelapses times in a row, rests for ever longer while others work.
+	steadyAfter  = 10 * time.Second
+	freeRelapses = 2
 )
 
 // Beat returns the time between heartbeats at which a lane is replaced well
@@ -52,6 +62,9 @@ type vitals struct {
 	up, proved bool
 	heard      bool // since the last beat
 	missed     int  // beats in a row in which only other lanes were heard
+	doubted    int  // beats within which it must be heard, unless zero
+	relapses   int
+	restUntil  time.Duration
 
 	seeking bool
 	refused bool // the last attempt found that the peer is not there
@@ -60,9 +73,14 @@ type vitals struct {
 	pause   time.Duration
 }
 
+// joined records a new lane. Like a probe, it shows that a silent peer is running.
 func (h *health) joined(slot int) {
+	for i := range h.slots {
+		h.doubt(i)
+	}
 	v := &h.slots[slot]
-	*v = vitals{up: true, proved: true, heard: true, upAt: h.now, pause: v.pause}
+	*v = vitals{up: true, proved: true, heard: true, upAt: h.now, pause: v.pause, relapses: v.relapses}
+	h.heardAt = h.now
 }
 
 // left records the end of a lane. One that had lasted is sought again at once.
@@ -72,8 +90,29 @@ func (h *health) left(slot int, broke bool) {
 		v.pause = 0
 	}
 	h.postpone(v)
+	switch {
+	case h.now-v.upAt >= steadyAfter:
+		v.relapses = 0
+	case !broke:
+		v.relapses++
+	}
 	if broke {
 		h.broke, h.brokeAt = true, h.now
+	} else if n := v.relapses - freeRelapses; n > 0 {
+		v.restUntil = h.now + min(time.Second<<min(n, 8), maxUnprovedPause)
+	}
+}
+
+// reached records a probe that the peer has answered. It may have been stopped
+// until now, so its lane gets the time for a heartbeat.
+func (h *health) reached(slot int) {
+	h.missed(slot, false)
+	h.doubt(slot)
+}
+
+func (h *health) doubt(slot int) {
+	if v := &h.slots[slot]; h.dialler && v.up && v.doubted == 0 && h.allSilent() {
+		v.doubted = doubtBeats
 	}
 }
 
@@ -99,7 +138,14 @@ func (h *health) tick() {
 	h.now += h.beat
 	alive := false
 	for i := range h.slots {
-		alive = alive || h.slots[i].heard
+		v := &h.slots[i]
+		if v.heard {
+			alive, v.doubted = true, 0
+		} else if v.doubted > 0 {
+			if v.doubted--; v.doubted == 0 {
+				v.missed = silentBeats
+			}
+		}
 	}
 	if !alive {
 		return
@@ -119,6 +165,8 @@ func (h *health) silent(slot int) bool {
 }
 
 func (h *health) quiet() time.Duration { return h.now - h.heardAt }
+
+func (h *health) allSilent() bool { return h.quiet() >= silentBeats*h.beat }
 
 func (h *health) anyUp() bool {
 	for i := range h.slots {
@@ -148,16 +196,17 @@ func (h *health) gone() bool {
 }
 
 // seek reports whether an attempt at the slot should start now, and records it.
-func (h *health) seek(slot int) bool {
+// Spare says that some other lane carries data.
+func (h *health) seek(slot int, spare bool) bool {
 	v := &h.slots[slot]
 	var wanted bool
 	switch {
 	case !h.dialler: // it cannot dial, and only asks whether the dialler lives
 		wanted = h.reconnect && v.proved && h.cutOff()
 	case v.up: // a new connection may get through long before an old one tries again
-		wanted = h.reconnect && h.quiet() >= silentBeats*h.beat
+		wanted = h.reconnect && h.allSilent() && v.doubted == 0
 	default:
-		wanted = true
+		wanted = h.now >= v.restUntil || !spare || h.allSilent()
 	}
 	if !wanted || v.seeking || h.now < v.seekAt {
 		return false

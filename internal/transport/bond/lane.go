@@ -2,6 +2,7 @@ package bond
 
 import (
 	"errors"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -72,11 +73,18 @@ type lane struct {
 
 	received, told uint64 // bytes of data, and how many the peer knows of
 	ackOwed        bool
+
+	rdma      transport.RDMA // nil if it has none
+	transfers gauge
+	fenced    bool // the peer has been, or will be, asked to destroy its end
 }
 
 func (b *Bond) attach(n Lane) {
 	s := &b.slots[n.Slot]
 	l := &lane{Lane: n, bond: b, slot: s, caps: n.Link.Caps(), gauge: gauge{owedFrom: ackEvery}}
+	if b.device != nil {
+		l.rdma, l.transfers.owedFrom = n.Link.RDMA(), 1
+	}
 	err := errors.New("the peer has given the lane up")
 	if n.Generation > s.floor {
 		err = n.Link.Start(b.set, l)
@@ -104,7 +112,7 @@ func (b *Bond) attach(n Lane) {
 		}
 	})
 	if restored {
-		b.opt.Log.Info("lane restored", "transport", s.Transport, "local", s.Local, "remote", s.Remote)
+		b.opt.Lines.Print(b.opt.Log, slog.LevelInfo, "lane", "lane restored", "transport", s.Transport, "local", s.Local, "remote", s.Remote)
 	} else {
 		b.opt.Log.Debug("lane opened", "transport", s.Transport, "local", s.Local, "remote", s.Remote)
 	}
@@ -135,8 +143,8 @@ func (b *Bond) lose(l *lane, cause error, broke bool) {
 		c.Failures.Add(1)
 		c.ResentBytes.Add(uint64(resent))
 	})
-	b.opt.Log.Warn("lane failed", "transport", l.caps.Name, "local", l.Local, "remote", l.Remote,
-		"reason", cause, "left", len(b.carriers))
+	b.opt.Lines.Print(b.opt.Log, slog.LevelWarn, "lane", "lane failed",
+		"transport", l.caps.Name, "local", l.Local, "remote", l.Remote, "reason", cause, "left", len(b.carriers))
 }
 
 // abandon gives up a lane that may look sound to the peer, and says so on the others.

@@ -100,15 +100,26 @@ func (b *Bond) deliver(data []byte) (used int, more bool) {
 }
 
 func (b *Bond) take(r record, payload []byte) (more bool) {
-	if r.kind == kindFrame {
+	var err error
+	switch {
+	case r.kind == kindFrame:
 		return b.to.Receive(r.Header, payload)
+	case b.device != nil:
+		err = b.device.take(r, payload)
+	default:
+		err = violation("a record of kind %d", r.kind)
 	}
-	b.violated(violation("a record of kind %d", r.kind))
-	return false
+	if err != nil {
+		b.violated(err)
+	}
+	return err == nil
 }
 
 // drain delivers what had to wait in the ring.
 func (b *Bond) drain() {
+	if !b.inbox.ready() {
+		return
+	}
 	for left, more := drainStep, true; left > 0 && more && b.inbox.ready(); {
 		var used int
 		used, more = b.deliver(b.inbox.next(left))

@@ -1,6 +1,7 @@
 package bond
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -26,6 +27,9 @@ type output struct {
 
 func (b *Bond) chooseCarriers() {
 	b.carriers, b.current = b.carriers[:0], nil
+	if b.device != nil {
+		b.device.keys.forget()
+	}
 	for role := Carrier; role < Watch && len(b.carriers) == 0; role++ {
 		for i := range b.slots {
 			if l := b.slots[i].lane; l != nil && b.opt.Slots[i] == role {
@@ -62,14 +66,33 @@ func (b *Bond) wrote() {
 }
 
 // Send implements [transport.Link].
-func (b *Bond) Send(h transport.Header, payload []byte) bool { return b.write(kindFrame, h, payload) }
+func (b *Bond) Send(h transport.Header, payload []byte) bool {
+	if b.holds() {
+		return b.hold(h, payload)
+	}
+	return b.write(kindFrame, h, payload)
+}
+
+// holds reports whether a frame must wait for earlier RDMA operations.
+func (b *Bond) holds() bool { return b.device != nil && b.device.holds() }
+
+func (b *Bond) hold(h transport.Header, parts ...[]byte) bool {
+	if !b.device.admits() {
+		return false
+	}
+	b.device.hold(heldRecord{header: h, payload: slices.Concat(parts...)})
+	return true
+}
 
 // Reserve implements [transport.Link].
 func (b *Bond) Reserve(n int) []byte {
-	if !b.room(n) {
+	switch held := b.holds(); {
+	case held && !b.device.admits(), !held && !b.room(n):
 		return nil
+	case !held:
+		b.reserved = b.outbox.run(b.outbox.end+headerSize, n)
 	}
-	if b.reserved = b.outbox.run(b.outbox.end+headerSize, n); len(b.reserved) < n {
+	if len(b.reserved) < n {
 		if b.scratch == nil {
 			b.scratch = make([]byte, maxFrame)
 		}
@@ -82,17 +105,20 @@ func (b *Bond) Reserve(n int) []byte {
 func (b *Bond) Commit(h transport.Header) {
 	payload := b.reserved
 	b.reserved = nil
-	b.outbox.appendHeader(record{h, kindFrame, len(payload)})
 	if b.scratch != nil && &payload[0] == &b.scratch[0] {
-		b.outbox.append(payload)
-	} else {
-		b.outbox.end += uint64(len(payload))
+		b.Send(h, payload) // for which Reserve has found room
+		return
 	}
+	b.outbox.appendHeader(record{h, kindFrame, len(payload)})
+	b.outbox.end += uint64(len(payload))
 	b.wrote()
 }
 
 // Gather implements [transport.Link]. It copies too, since the frame may have to be sent again.
 func (b *Bond) Gather(h transport.Header, parts [][]byte) bool {
+	if b.holds() {
+		return b.hold(h, parts...)
+	}
 	n := 0
 	for _, p := range parts {
 		n += len(p)
@@ -132,7 +158,8 @@ func (b *Bond) pump() {
 // unrefuse calls Writable if it is owed and the stream has moved, and reports whether it did.
 func (b *Bond) unrefuse() bool {
 	o := &b.outbox
-	if !b.refused || b.err != nil || o.end-o.assigned >= maxBacklog || o.live().len() > Window-headerSize-maxGather {
+	if !b.refused || b.err != nil || b.device != nil && b.device.full() ||
+		o.end-o.assigned >= maxBacklog || o.live().len() > Window-headerSize-maxGather {
 		return false
 	}
 	b.refused = false

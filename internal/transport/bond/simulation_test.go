@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/testbed/rig"
@@ -102,12 +103,37 @@ func (p *party) Place(_ transport.Header, n int) []byte { return p.room[:p.rand.
 func (p *party) Writable()                              { p.waiting = false }
 func (p *party) Fail(err error)                         { p.failure = err }
 
+// attempts are what a dialler has asked for.
+type attempts []attempt
+
+type attempt struct {
+	slot  int
+	probe bool
+}
+
+func (all *attempts) add(slot int, probe bool) { *all = append(*all, attempt{slot, probe}) }
+
+// answer ends the attempts. Those at the slots in stalled fail.
+func (all *attempts) answer(b *Bond, connect func(slot int), stalled []bool) {
+	for _, a := range *all {
+		switch {
+		case a.slot < len(stalled) && stalled[a.slot]:
+			b.Miss(a.slot, nil)
+		case a.probe:
+			b.Reach(a.slot)
+		default:
+			connect(a.slot)
+		}
+	}
+	*all = nil
+}
+
 // A network joins two parties by wires, and redials for them.
 type network struct {
 	a, b       *party
 	wires      [][2]*wire // every pair ever made, so that abandoned ones go on delivering
 	slotOf     []int
-	sought     []int
+	sought     attempts
 	generation uint64
 }
 
@@ -116,7 +142,7 @@ func newNetwork(t testing.TB, r *rand.Rand, reconnect bool, roles ...Role) *netw
 	opt := options(wireCaps, roles...)
 	opt.Reconnect = reconnect
 	n.b = newParty(t, opt, r)
-	opt.Dialler, opt.Seek = true, func(slot int) { n.sought = append(n.sought, slot) }
+	opt.Dialler, opt.Seek = true, n.sought.add
 	n.a = newParty(t, opt, r)
 	for slot := range roles {
 		n.connect(slot)
@@ -204,14 +230,7 @@ func simulate(t *testing.T, r *rand.Rand, n *network) {
 			n.a.tick()
 			n.b.tick()
 		case 9, 10, 11:
-			for _, slot := range n.sought {
-				if stalled[slot] {
-					n.a.Miss(slot, nil)
-				} else {
-					n.connect(slot)
-				}
-			}
-			n.sought = nil
+			n.sought.answer(n.a.Bond, n.connect, stalled)
 		default:
 			p.send(min(frames, p.sent+r.IntN(20)))
 		}
@@ -250,12 +269,52 @@ func TestSilentLaneIsReplacedWithinTwoSeconds(t *testing.T) {
 }
 
 func TestStoppedPeerLosesNoLane(t *testing.T) {
+	for _, reconnect := range []bool{false, true} {
+		n := quietNetwork(t, reconnect, Carrier, Carrier)
+		n.beats(100, true, true)
+		n.sought.answer(n.a.Bond, n.connect, nil)
+		n.beats(1, true, true)
+		n.beats(1, true)
+		n.beats(10)
+		if lost := n.a.opt.Totals.Failures.Load(); lost != 0 || n.a.failure != nil || len(n.sought) > 0 {
+			t.Fatalf("%d lanes failed, and the bond with %v; it seeks %v", lost, n.a.failure, n.sought)
+		}
+	}
+}
+
+// After an outage, TCP may wait for many seconds before it tries an old connection again.
+func TestSilentLastLaneIsReplacedOnceThePeerAnswers(t *testing.T) {
+	n := quietNetwork(t, true, Carrier)
+	n.a.send(3)
+	n.wires[0][0].stuck, n.wires[0][1].stuck = true, true
+	for range silentBeats + doubtBeats + 3 {
+		n.beats(1)
+		n.sought.answer(n.a.Bond, n.connect, nil)
+	}
+	if n.b.whole != 3 || len(n.wires) != 2 {
+		t.Fatalf("%d frames arrived, over %d connections", n.b.whole, len(n.wires))
+	}
+}
+
+func TestPathThatKeepsStallingRests(t *testing.T) {
 	n := quietNetwork(t, false, Carrier, Carrier)
-	n.beats(100, true, true)
-	n.beats(2, true)
-	n.beats(10)
-	if lost := n.a.opt.Totals.Failures.Load(); lost != 0 || n.a.failure != nil {
-		t.Fatalf("%d lanes failed, and the bond with %v", lost, n.a.failure)
+	for range 2 * time.Minute / DefaultBeat {
+		n.beats(1, true)
+		n.sought.answer(n.a.Bond, n.connect, nil)
+	}
+	if tries := n.a.counts.Restored.Load(); tries < 4 || tries > 10 {
+		t.Errorf("it was tried %d times in two minutes", tries)
+	}
+	for n.a.Lanes()[0].Up {
+		n.beats(1, true)
+	}
+	n.a.send(3)
+	for range silentBeats + doubtBeats + 3 {
+		n.beats(1, false, true)
+		n.sought.answer(n.a.Bond, n.connect, nil)
+	}
+	if n.b.whole != 3 {
+		t.Errorf("it went on resting when the other lane fell silent: %+v", n.a.Lanes())
 	}
 }
 
@@ -275,8 +334,8 @@ func TestLastLane(t *testing.T) {
 			n.wires[0][0].reset()
 			for range 6 {
 				n.beats(1)
-				for _, slot := range n.sought {
-					n.a.Miss(slot, c.answer)
+				for _, a := range n.sought {
+					n.a.Miss(a.slot, c.answer)
 				}
 				n.sought = nil
 			}

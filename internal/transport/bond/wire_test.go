@@ -19,7 +19,8 @@ type wire struct {
 
 	queue   []wireFrame // on their way to this end
 	queued  int
-	budget  int // bytes that it may deliver
+	budget  int  // bytes that it may deliver
+	stuck   bool // it delivers nothing, whatever the budget
 	refused bool
 	broken  bool // it fails once the queue is empty
 	ended   bool
@@ -85,7 +86,7 @@ func (w *wire) allow(n int) {
 func (w *wire) reset() { w.queue, w.queued, w.broken = nil, 0, true }
 
 func (w *wire) Poll() bool {
-	if w.ended || w.budget <= 0 {
+	if w.ended || w.stuck || w.budget <= 0 {
 		return false
 	}
 	if w.refused && w.peer.queued < wireRoom {

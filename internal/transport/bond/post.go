@@ -1,0 +1,254 @@
+package bond
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rc/fifo"
+)
+
+// poster is the state of giving operations to lanes.
+type poster struct {
+	waiting fifo.Queue[*task]
+	keys    keyCache
+
+	// A put or atomic on a failed lane may still be on its way. Nothing is posted,
+	// nor that operation retired, until the peer has destroyed its end of the lane.
+	unfenced []*lane // to be named to the peer
+	fencing  int     // named, and not yet confirmed
+
+	// stranded is how long the first task has had no lane that can do it, counted in beats from 1 ns on.
+	stranded time.Duration
+
+	eligible []*lane
+	list     []transport.Piece
+}
+
+// A task is some pieces of an op, which one lane takes.
+type task struct {
+	device *device
+	op     *op
+	pieces []transport.Piece
+	lane   *lane
+	lost   bool // an atomic whose lane has failed
+}
+
+func (t *task) bytes() (n int) {
+	for _, p := range t.pieces {
+		n += len(p.Local)
+	}
+	return n
+}
+
+// start has o done by the devices, or through the stream if no lane can.
+func (d *device) start(o *op) {
+	o.first, o.pending = task{device: d, op: o, pieces: o.pieces}, 1
+	d.lastPosted = o.number
+	d.waiting.Push(&o.first)
+	d.post()
+}
+
+// post gives the waiting tasks to lanes, in order, until one must wait.
+func (d *device) post() {
+	for len(d.unfenced) > 0 {
+		l := d.unfenced[0]
+		if !d.ask(kindFence, transport.Header{A: uint64(l.Slot), B: l.Generation}, nil, question{}) {
+			return
+		}
+		d.unfenced = d.unfenced[1:]
+		d.fencing++
+	}
+	for d.fencing == 0 && d.bond.err == nil && d.waiting.Len() > 0 {
+		t := *d.waiting.At(0)
+		if t.op.after > d.retired || !d.route(t) {
+			return
+		}
+	}
+}
+
+var errNoAtomics = fmt.Errorf("%w: no lane reaches the adapter that serves the peer's atomics", transport.ErrInterrupted)
+
+// route moves the first waiting task on, and reports whether it could.
+func (d *device) route(t *task) bool {
+	o := t.op
+	if t.lost {
+		return d.giveUp(t, transport.ErrInterrupted)
+	}
+	d.eligible = d.eligible[:0]
+	var keys *remoteKeys
+	if d.bond.deviceLanes() > 0 {
+		if keys = d.keysFor(t.pieces[0].Remote.Key); keys == nil {
+			return false
+		}
+		if !t.allowedBy(keys.grant) {
+			d.bond.fail(errNoAccess)
+			return false
+		}
+		for _, l := range d.bond.carriers {
+			if t.fits(l, keys) {
+				d.eligible = append(d.eligible, l)
+			}
+		}
+	}
+	switch {
+	case len(d.eligible) > 0:
+		d.stranded = 0
+		l := d.eligible[0]
+		if n := t.bytes(); len(d.eligible) > 1 && n > maxStreamed {
+			l = soonest(d.eligible, n, clock(), func(l *lane) *gauge { return &l.transfers })
+		}
+		return !l.blocked && d.postOn(l, t, keys.on(l).key)
+	case o.right == transport.RemoteAtomic:
+		return d.giveUp(t, errNoAtomics)
+	case o.touchable():
+		return d.stream(t)
+	}
+	d.stranded = max(d.stranded, 1)
+	return false
+}
+
+// checkStranded follows a beat. A standby lane keeps the peer from falling
+// silent, so nothing else would end the wait for a device.
+func (d *device) checkStranded() {
+	if opt := &d.bond.opt; d.stranded > 0 && opt.Patience > 0 {
+		if d.stranded += opt.Beat; d.stranded > opt.Patience {
+			d.bond.fail(fmt.Errorf("for %v, no RDMA lane has reached memory that only a device can", opt.Patience))
+		}
+	}
+}
+
+func (d *device) giveUp(t *task, err error) bool {
+	d.waiting.Pop()
+	t.op.err = err
+	d.settle(t.op)
+	return true
+}
+
+func (t *task) allowedBy(g grant) bool {
+	return !slices.ContainsFunc(t.pieces, func(p transport.Piece) bool {
+		n := len(p.Local)
+		if t.op.right == transport.RemoteAtomic {
+			n = 8
+		}
+		return !g.allows(p.Remote.Addr, n, t.op.right)
+	})
+}
+
+// fits reports whether both ends of a lane know the task's memory, and its devices can do the task.
+func (t *task) fits(l *lane, keys *remoteKeys) bool {
+	o, key := t.op, keys.on(l)
+	if l.rdma == nil || key == nil || o.local != nil && o.local.on(l.rdma.Fabric()) == nil {
+		return false
+	}
+	if o.right == transport.RemoteAtomic {
+		return key.atomics && l.caps.Atomics
+	}
+	limit := l.caps.MaxTransfer
+	if o.local == nil {
+		limit = l.caps.MaxBounce
+	}
+	return !slices.ContainsFunc(t.pieces, func(p transport.Piece) bool {
+		return len(p.Local) > limit || o.right == transport.RemoteRead && p.Remote.Addr%uint64(l.caps.GetAlign) != 0
+	})
+}
+
+// unheeded is the completion of a put, for which the drain behind it speaks.
+type unheeded struct{}
+
+func (unheeded) Complete(uint64, error) {}
+
+func (d *device) postOn(l *lane, t *task, key uint32) bool {
+	o, taken := t.op, 0
+	d.list = append(d.list[:0], t.pieces...)
+	for i := range d.list {
+		d.list[i].Remote.Key = key
+	}
+	var local transport.Registration
+	if o.local != nil {
+		local = o.local.on(l.rdma.Fabric())
+	}
+	switch o.right {
+	case transport.RemoteRead:
+		taken = l.rdma.GetList(d.list, local, t)
+	case transport.RemoteWrite:
+		// What follows the put may come through another adapter, so it must have taken effect.
+		if taken = l.rdma.PutList(d.list, local, unheeded{}); taken > 0 {
+			l.rdma.Drain(t)
+		}
+	default:
+		if l.rdma.Atomic(o.atomic, d.list[0].Remote, o.operand, o.compare, t) {
+			taken = 1
+		}
+	}
+	clear(d.list)
+	if l.blocked = taken < len(t.pieces); taken == 0 {
+		return false
+	}
+	if d.waiting.Pop(); l.blocked {
+		o.pending++
+		d.waiting.PushFront(&task{device: d, op: o, pieces: t.pieces[taken:]})
+	}
+	t.pieces, t.lane = t.pieces[:taken], l
+	l.transfers.start(t.bytes(), clock)
+	return true
+}
+
+// Complete implements [transport.Completion].
+func (t *task) Complete(old uint64, err error) {
+	d, l, o := t.device, t.lane, t.op
+	if err == nil {
+		n := t.bytes()
+		l.transfers.finish(n, clock())
+		if o.right == transport.RemoteWrite {
+			l.slot.Sent += uint64(n)
+		} else {
+			l.slot.Received += uint64(n)
+		}
+		o.old = old
+		d.settle(o)
+		return
+	}
+	l.Fail(err)
+	if o.right != transport.RemoteRead && !l.fenced {
+		l.fenced = true
+		d.unfenced = append(d.unfenced, l)
+	}
+	t.lost = o.right == transport.RemoteAtomic
+	d.waiting.PushFront(t)
+	if d.bond.err == nil {
+		d.bond.count(func(c *Counts) { c.ResentBytes.Add(uint64(t.bytes())) })
+	}
+}
+
+// stream has the peer's processor do the task.
+func (d *device) stream(t *task) bool {
+	o := t.op
+	for ; len(t.pieces) > 0; t.pieces = t.pieces[1:] {
+		p := t.pieces[0]
+		var asked bool
+		if o.right == transport.RemoteWrite {
+			asked = d.ask(kindPut, targetHeader(p.Remote), p.Local, question{op: o})
+		} else {
+			h := transport.Header{A: uint64(len(p.Local))<<32 | uint64(p.Remote.Key), B: p.Remote.Addr}
+			asked = d.ask(kindGet, h, nil, question{op: o, into: p.Local})
+		}
+		if !asked {
+			return false
+		}
+		o.pending++
+	}
+	d.waiting.Pop()
+	d.settle(o)
+	return true
+}
+
+func (b *Bond) deviceLanes() (n int) {
+	for _, l := range b.carriers {
+		if l.rdma != nil {
+			n++
+		}
+	}
+	return n
+}
