@@ -22,6 +22,7 @@ type TransportInfo struct {
 	Reason       string          `json:"reason,omitempty"` // why it is not usable
 	Fix          string          `json:"fix,omitempty"`    // and what to do about that
 	Devices      []string        `json:"devices,omitempty"`
+	Lanes        []Lane          `json:"lanes,omitempty"` // that the settings ask for; Local names an interface or port
 	Protocols    []ProtocolRange `json:"protocols,omitempty"`
 }
 
@@ -46,6 +47,7 @@ func (w *Worker) Info() Info {
 	for _, s := range w.w.Transports() {
 		t := TransportInfo{Name: s.Name, Usable: s.Usable, Experimental: s.Experimental, Reason: s.Reason, Fix: s.Fix, Devices: s.Devices}
 		if s.Usable {
+			t.Lanes = publicLanes(w.w.LocalLanes(s.Name))
 			for _, r := range w.w.Ranges(s.Caps) {
 				t.Protocols = append(t.Protocols, ProtocolRange{
 					Operation: r.Key.Operation().String(), Layout: r.Key.Class().String(),

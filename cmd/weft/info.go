@@ -39,8 +39,8 @@ func newInfoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "info",
 		Short: "List transports, settings and the protocol for each size",
-		Long: `Info lists the transports and their devices, says why any is unusable and how to
-fix that, and shows the settings in force.
+		Long: `Info lists the transports with their devices and lanes, says why any is unusable
+and how to fix that, and shows the settings in force.
 
 For each usable transport it shows which protocol carries each range of sizes,
 and the estimated cost that the choice rests on. The table covers contiguous heap
@@ -146,7 +146,7 @@ func printTransport(w io.Writer, t weft.TransportInfo) {
 		state = "unusable"
 	}
 	var notes []string
-	for _, note := range [][2]string{{"", t.Reason}, {"fix: ", t.Fix}, {"devices: ", strings.Join(t.Devices, ", ")}} {
+	for _, note := range [][2]string{{"", t.Reason}, {"fix: ", t.Fix}, {"devices: ", strings.Join(t.Devices, ", ")}, {"lanes: ", laneNames(t.Lanes)}} {
 		if note[1] != "" {
 			notes = append(notes, note[0]+note[1])
 		}
@@ -155,6 +155,16 @@ func printTransport(w io.Writer, t weft.TransportInfo) {
 		notes = append(notes, "experimental")
 	}
 	fmt.Fprintf(w, "  %-4s  %s\n", t.Name, strings.TrimSpace(fmt.Sprintf("%-8s  %s", state, strings.Join(notes, "\n"+strings.Repeat(" ", 18)))))
+}
+
+func laneNames(lanes []weft.Lane) string {
+	names := make([]string, len(lanes))
+	for i, l := range lanes {
+		if names[i] = cmp.Or(l.Local, "any interface"); !l.Up {
+			names[i] += " (down)"
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 func printProtocols(w io.Writer, t weft.TransportInfo) {

@@ -22,6 +22,7 @@ import (
 	"github.com/weft-hpc/weft/internal/region"
 	"github.com/weft-hpc/weft/internal/throttle"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/bond"
 	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
 )
@@ -128,6 +129,9 @@ func (w *Worker) Settings() map[string]string { return w.settings.Describe() }
 
 // Transports describes every transport.
 func (w *Worker) Transports() []wireup.Status { return w.node.Transports() }
+
+// LocalLanes describes this host's ends of the lanes of a transport.
+func (w *Worker) LocalLanes(transport string) []bond.LaneInfo { return w.node.LocalLanes(transport) }
 
 // Ranges returns the tables that a link with these limits and costs would have.
 func (w *Worker) Ranges(caps transport.Caps) []choose.Range { return w.chooser.Ranges(caps) }
