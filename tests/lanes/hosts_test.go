@@ -1,0 +1,159 @@
+package lanes
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+)
+
+const messageSize = 4 << 20
+
+// sink receives large messages until an empty one comes.
+var sink = testbed.NewBareRole("sink", func(p *testbed.Peer) {
+	l, err := p.W.Listen("0.0.0.0:0")
+	testbed.Check(p.T, err)
+	p.Say(l.DialString())
+	p.E, err = l.Accept(p.Ctx)
+	testbed.Check(p.T, err)
+	var (
+		buffers [4][]byte
+		pending [4]weft.Request
+	)
+	for n := 0; ; n++ {
+		i := n % len(pending)
+		if n < len(pending) {
+			buffers[i] = make([]byte, messageSize)
+		} else if p.Wait(pending[i]).Len == 0 {
+			return
+		} else {
+			testbed.CheckPattern(p.T, buffers[i], 1)
+		}
+		pending[i] = p.W.StartRecv(weft.Match{Tag: 1}, weft.Bytes(buffers[i]))
+	}
+})
+
+// source sends as many messages as each line says, and answers with the
+// nanoseconds that took and the bytes on each lane, negative if it is down.
+var source = testbed.NewRole("source", func(p *testbed.Peer) {
+	data := weft.Bytes(testbed.Pattern(messageSize, 1))
+	for count := 0; p.Scan(&count) == nil && count > 0; {
+		before, start, sends := p.E.Lanes(), time.Now(), make([]weft.Request, count)
+		for i := range sends {
+			sends[i] = p.E.StartSend(1, data)
+		}
+		testbed.Check(p.T, weft.WaitAll(p.Ctx, sends...))
+		p.Flush()
+		took, bytes := time.Since(start), [2]int64{}
+		for i, l := range p.E.Lanes() {
+			if bytes[i] = int64(l.Sent); i < len(before) {
+				bytes[i] -= int64(before[i].Sent)
+			}
+			if !l.Up {
+				bytes[i] = -1
+			}
+		}
+		p.Say(took.Nanoseconds(), bytes[0], bytes[1])
+	}
+	p.Send(1, nil)
+})
+
+// hosts are two namespaces with two cables between them.
+type hosts struct {
+	a, b         *rig.Netns
+	source, sink *rig.Child
+}
+
+func newHosts(t testing.TB) *hosts {
+	h := &hosts{a: rig.NewNetns(t), b: rig.NewNetns(t)}
+	h.a.Join(h.b, "eth0", "10.9.0.1/24", "10.9.0.2/24")
+	h.a.Join(h.b, "eth1", "10.9.1.1/24", "10.9.1.2/24")
+	return h
+}
+
+func (h *hosts) start(t testing.TB, interfaces ...string) {
+	tr, env := testbed.TCP, []string{"WEFT_INTERFACES=" + strings.Join(interfaces, ",")}
+	tr.Secret = "known to both hosts"
+	h.sink = sink.Launch(t, tr, "", rig.Options{Net: h.b, Env: env})
+	h.source = source.Launch(t, tr, h.sink.Hear(), rig.Options{Net: h.a, Env: env})
+	t.Cleanup(func() {
+		h.source.Say(0)
+		h.source.Wait()
+		h.sink.Wait()
+	})
+}
+
+func (h *hosts) send(count int) (took time.Duration, bytes [2]int64) {
+	h.source.Say(count)
+	h.source.Scan(&took, &bytes[0], &bytes[1])
+	return took, bytes
+}
+
+func TestTwoCables(t *testing.T) {
+	t.Parallel()
+	h := newHosts(t)
+	h.start(t, "eth0", "eth1")
+	bothCarry := func() bool {
+		_, bytes := h.send(2)
+		return slices.Min(bytes[:]) >= 64<<10
+	}
+	eventually(t, "both cables carried data", bothCarry)
+	for _, device := range []string{"eth0", "eth1"} {
+		h.b.IP("link set " + device + " down")
+		if took, bytes := h.send(2); took > promptly {
+			t.Errorf("without %s, two messages took %v, with %v bytes on the lanes", device, took, bytes)
+		}
+		eventually(t, "the lane was given up", func() bool { _, bytes := h.send(1); return slices.Contains(bytes[:], -1) })
+		h.b.IP("link set " + device + " up")
+		eventually(t, device+" was used again", bothCarry)
+	}
+}
+
+func TestCableThatDoesNotWork(t *testing.T) {
+	t.Parallel()
+	h := newHosts(t)
+	h.b.Nft(`add table inet lanes
+		add chain inet lanes input { type filter hook input priority 0; }
+		add rule inet lanes input iifname "eth1" drop`)
+	h.start(t, "eth0", "eth1")
+	if _, bytes := h.send(1); bytes != [2]int64{messageSize, 0} {
+		t.Errorf("the lanes carried %v bytes, which is not what a plain link does", bytes)
+	}
+}
+
+// BenchmarkUnequalCables sends over cables of 1 and 2 Gbit/s: over each alone, and
+// then over both. It reports their share of the sum that is set, and of the sum that was measured.
+func BenchmarkUnequalCables(b *testing.B) {
+	var alone float64
+	for _, interfaces := range [][]string{{"eth0"}, {"eth1"}, {"eth0", "eth1"}} {
+		b.Run(strings.Join(interfaces, "+"), func(b *testing.B) {
+			h := newHosts(b)
+			for i := range 2 {
+				shape := fmt.Sprintf("qdisc add dev eth%d root tbf rate %dgbit burst 512k latency 20ms", i, 1+i)
+				h.a.TC(shape)
+				h.b.TC(shape)
+			}
+			h.start(b, interfaces...)
+			h.send(8)
+			const batch = 64
+			var total time.Duration
+			for b.Loop() {
+				took, _ := h.send(batch)
+				total += took
+			}
+			gbits := float64(b.N) * batch * messageSize * 8 / float64(total)
+			if b.ReportMetric(gbits, "Gbit/s"); len(interfaces) == 1 {
+				alone += gbits
+				return
+			}
+			if b.ReportMetric(gbits/3, "of-set-sum"); alone > 0 {
+				b.ReportMetric(gbits/alone, "of-measured-sum")
+			}
+		})
+	}
+}
