@@ -50,12 +50,12 @@ func TestCommand(t *testing.T) {
 		{args: "get greeting", want: "hello"},
 		{args: "delete greeting"},
 		{args: "get greeting", want: "kvstore: \"greeting\": not found\n", fails: true},
-		{args: "put nothing", want: "kvstore: a value must have 1 to 67108864 bytes\n", fails: true},
+		{args: "put nothing", want: "a value must have 1 to 67108864 bytes\n", fails: true},
 		{args: "get", want: fmt.Sprintln("kvstore:", errUsage), fails: true},
 	} {
 		cmd := kvstore(t, append([]string{"-addr", addr}, strings.Fields(step.args)...)...)
 		cmd.Stdin = strings.NewReader(step.in)
-		if got, err := cmd.CombinedOutput(); string(got) != step.want || (err != nil) != step.fails {
+		if got, err := cmd.CombinedOutput(); !strings.HasSuffix(string(got), step.want) || (len(got) == 0) != (step.want == "") || (err != nil) != step.fails {
 			t.Errorf("%s: got %q, %v", step.args, got, err)
 		}
 	}
@@ -66,26 +66,26 @@ func TestCommand(t *testing.T) {
 }
 
 var serverRole = testbed.NewBareRole("server", func(p *testbed.Peer) {
-	s, err := listen(p.Transport.Config(), "127.0.0.1:0")
+	l, err := p.W.Listen("127.0.0.1:0")
 	testbed.Check(p.T, err)
-	p.Say(s.listener.DialString())
+	p.Say(l.DialString())
 	ctx, cancel := context.WithCancel(p.Ctx)
 	go func() {
 		p.Hear()
 		cancel()
 	}()
-	testbed.Check(p.T, s.serve(ctx))
+	testbed.Check(p.T, serve(ctx, p.W, l))
 })
 
 // startServer returns a server in another process, and a function that makes a client of it.
-func startServer(t *testing.T, tr testbed.Transport) (*rig.Child, func() *client) {
+func startServer(t *testing.T, tr testbed.Transport) (*rig.Child, func() client) {
 	child := serverRole.Launch(t, tr, "", rig.Options{})
 	addr := child.Hear()
-	return child, func() *client {
-		c, err := dial(t.Context(), tr.Config(), addr)
+	return child, func() client {
+		w, err := weft.NewWorker(tr.Config())
 		testbed.Check(t, err)
-		t.Cleanup(func() { c.close() })
-		return c
+		t.Cleanup(func() { w.Close() })
+		return client{w, addr}
 	}
 }
 
@@ -104,7 +104,7 @@ func TestValuesOfEverySize(t *testing.T) {
 }
 
 // A value of these tests is the pattern whose seed is its size, so a torn one shows.
-func checkWhole(t *testing.T, c *client, name string) {
+func checkWhole(t *testing.T, c client, name string) {
 	if got, err := c.get(t.Context(), name); err != nil || len(got) == 0 || !bytes.Equal(got, testbed.Pattern(len(got), len(got))) {
 		t.Errorf("got a torn value of %d bytes, or %v", len(got), err)
 	}
@@ -115,10 +115,10 @@ func TestManyClients(t *testing.T) {
 		_, connect := startServer(t, tr)
 		var (
 			all sync.WaitGroup
-			c   *client
+			c   client
 		)
-		for i := range 8 * 2 * maxRunning {
-			if i%(2*maxRunning) == 0 {
+		for i := range 8 * 16 {
+			if i%16 == 0 {
 				c = connect()
 			}
 			c := c
@@ -165,24 +165,22 @@ func TestServerFreezesAndDies(t *testing.T) {
 		server.Resume()
 		checkWhole(t, c, "name")
 		server.Kill()
-		testbed.Want(t, c.delete(t.Context(), "name"), weft.ErrPeerLost)
+		if c.delete(t.Context(), "name") == nil {
+			t.Error("a dead server answered")
+		}
 	})
 }
 
 func TestBadRequests(t *testing.T) {
 	_, connect := startServer(t, testbed.TCP)
 	c := connect()
-	huge := make([]byte, maxValue+1)
-	for want, call := range map[string]func() (reply, error){
-		"over the limit": func() (reply, error) { return c.lend(t.Context(), request{}, huge, weft.RemoteRead) },
-		"access denied":  func() (reply, error) { return c.call(t.Context(), request{key: []byte("no key")}) },
-		"at most":        func() (reply, error) { return c.call(t.Context(), request{name: string(huge[:maxName+1])}) },
+	for want, err := range map[string]error{
+		"a value must have": c.put(t.Context(), "name", make([]byte, maxValue+1)),
+		"header":            c.delete(t.Context(), strings.Repeat("n", 5000)),
 	} {
-		if _, err := call(); err == nil || !strings.Contains(err.Error(), want) {
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	testbed.Check(t, c.server.SendActive(t.Context(), requestID, []byte("short"), nil))
-	testbed.Want(t, c.delete(t.Context(), "name"), weft.ErrPeerLost)
-	testbed.Check(t, connect().delete(t.Context(), "name"))
+	testbed.Check(t, c.delete(t.Context(), "name"))
 }

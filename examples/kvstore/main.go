@@ -1,6 +1,5 @@
-// Kvstore is an in-memory key-value server and its client. Requests and replies
-// are active messages. Values, of 1 byte to 64 MiB, move by one-sided access:
-// the client registers its buffer, and the server reads or writes it directly.
+// Kvstore is an in-memory key-value server and its client, built on calls.
+// Values have 1 byte to 64 MiB.
 //
 //	kvstore serve &
 //	echo hello | kvstore put greeting
@@ -48,12 +47,17 @@ func main() {
 func runServer(addr string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	s, err := listen(weft.Config{}, addr)
+	w, err := weft.NewWorker(weft.Config{})
 	if err != nil {
 		return err
 	}
-	fmt.Println(s.listener.DialString())
-	return s.serve(ctx)
+	defer w.Close()
+	l, err := w.Listen(addr)
+	if err != nil {
+		return err
+	}
+	fmt.Println(l.DialString())
+	return serve(ctx, w, l)
 }
 
 // runClient takes a value from standard input, or writes it to standard output.
@@ -66,11 +70,12 @@ func runClient(addr string, timeout time.Duration, command, name string) (err er
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	c, err := dial(ctx, weft.Config{}, addr)
+	w, err := weft.NewWorker(weft.Config{})
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer w.Close()
+	c := client{w, addr}
 	switch command {
 	case "put":
 		return c.put(ctx, name, value)
