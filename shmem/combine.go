@@ -2,15 +2,23 @@ package shmem
 
 import (
 	"cmp"
+	"reflect"
 
 	"github.com/weft-hpc/weft"
 )
+
+// vectorStep is the bytes that sumVectors adds at a time.
+const vectorStep = 128
 
 // Sum adds each element of src to that of dst. Like the functions beside it, it
 // is meant to be passed to [Reduce] and [Scan], which give it slices of equal length.
 func Sum[T weft.Number](dst, src []T) {
 	// The compiler neither unrolls nor vectorises, and this is the reduction that programs use most.
 	src = src[:len(dst)]
+	if len(dst)*sizeOf[T]() >= vectorStep {
+		done := sumVectors(bytesOf(dst), bytesOf(src), reflect.TypeFor[T]().Kind()) / sizeOf[T]()
+		dst, src = dst[done:], src[done:]
+	}
 	for len(dst) >= 8 && len(src) >= 8 {
 		dst[0] += src[0]
 		dst[1] += src[1]
