@@ -15,7 +15,7 @@ import (
 // root's. That is one step however many they are, so PEs that outnumber the cores
 // each need one turn.
 //
-//	| a bell for each member | cells of member 0 | its ring | cells of member 1 | ...
+//	| a seat for each member | cells of member 0 | its ring | cells of member 1 | ...
 //
 // A member writes only its own cells, in turn, and its own ring, which holds the
 // payloads that do not fit a cell. One that has published a step has finished reading
@@ -29,7 +29,7 @@ type exchangeArea struct {
 	remote *weft.Remote // the others'
 
 	areaShape
-	bells []bell
+	seats []seat
 	cells [][]cell // by member
 	rings [][]byte
 
@@ -41,6 +41,16 @@ type exchangeArea struct {
 
 	history uint32 // a hash of this member's calls; see cell
 	opening call   // what the next step has to agree on, if anything
+	turns   turns
+
+	lent      []byte // kept here so that it is not on a stack, which could move
+	loansFail bool   // some member may not read another's memory
+}
+
+// A seat is what a member tells the others of how it waits. It seldom changes.
+type seat struct {
+	bell
+	core atomic.Uint32 // on which it ran lately, if the members take turns
 }
 
 // An areaShape is the sizes in an area, which depend on the number of members.
@@ -74,9 +84,9 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 func (s areaShape) cellBytes() int   { return roundUp(s.depth*sizeOf[cell](), chunkSize) }
 func (s areaShape) memberBytes() int { return s.cellBytes() + payloadsPerRing*s.maxPayload }
 
-func bellBytes(members int) int { return roundUp(members*bellSize, chunkSize) }
+func seatBytes(members int) int { return roundUp(members*sizeOf[seat](), chunkSize) }
 
-func areaBytes(members int) int { return bellBytes(members) + members*shapeFor(members).memberBytes() }
+func areaBytes(members int) int { return seatBytes(members) + members*shapeFor(members).memberBytes() }
 
 // A cell is what a member publishes in one step. It fills two cache lines, of
 // which a payload of up to 32 bytes needs only the first.
@@ -102,7 +112,7 @@ const (
 // drops those of them that turned out not to share it.
 func (a *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
 	a.areaShape = shapeFor(len(a.ranks))
-	rest, n := memory[bellBytes(len(a.ranks)):], 0
+	rest, n := memory[seatBytes(len(a.ranks)):], 0
 	for _, rank := range a.ranks {
 		if !shares(rank) {
 			continue
@@ -116,7 +126,7 @@ func (a *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
 		n++
 	}
 	a.ranks = a.ranks[:n]
-	a.bells = unsafe.Slice(bellAt(memory), n)
+	a.seats = elementsOf[seat](memory)[:n]
 	a.usedIn = make([]uint64, payloadsPerRing*a.maxPayload/chunkSize)
 }
 
@@ -174,23 +184,29 @@ func (a *exchangeArea) publish(d digest, waitsOn uint16) {
 	mine := a.cell(a.me, a.step)
 	mine.digest, mine.history, mine.chunk, mine.waitsOn = d, a.history, uint16(a.offset), waitsOn
 	cpu.RaceRelease()
-	// Pairs with the load in awaitMembers: whoever sees the step sees the cell, its
+	// Pairs with the load in published: whoever sees the step sees the cell, its
 	// payload, and all that this PE stored in any mapping before.
 	cpu.StoreRelease64(&mine.step, a.step)
 	cpu.PrefetchWrite(unsafe.Pointer(a.cell(a.me, a.step+1)), 1)
 }
 
+func (a *exchangeArea) published(member int, step uint64) bool {
+	return atomic.LoadUint64(&a.cell(member, step).step) >= step
+}
+
 // awaitMembers waits until the members from first to before end have published a step.
-func (a *exchangeArea) awaitMembers(first, end int, step uint64) error {
+func (a *exchangeArea) awaitMembers(first, end int, step uint64) (err error) {
 	arrived := func() bool {
 		for ; first < end; first++ {
-			if first != a.me && atomic.LoadUint64(&a.cell(first, step).step) < step {
+			if first != a.me && !a.published(first, step) {
 				return false
 			}
 		}
 		return true
 	}
-	err := a.team.pe.await(&a.bells[a.me], arrived)
+	if pe := a.team.pe; !pe.waiter.oversubscribed || pe.waiter.spin < 0 || !a.takeTurns(arrived) {
+		err = pe.await(&a.seats[a.me].bell, arrived)
+	}
 	cpu.RaceAcquire()
 	return err
 }
@@ -206,8 +222,8 @@ func (a *exchangeArea) awaitAll(step uint64) error {
 // ringOthers ends a step. It comes after the step's wait, so that in a barrier
 // nobody is woken before the last has arrived.
 func (a *exchangeArea) ringOthers() {
-	for i := range a.bells {
-		b := &a.bells[i]
+	for i := range a.seats {
+		b := &a.seats[i].bell
 		if i == a.me || b.Load() <= bellQuiet {
 			continue
 		}
@@ -245,9 +261,12 @@ func (a *exchangeArea) exchange(d digest) (digest, error) {
 }
 
 // follow publishes the staged payload, and waits for that of the root alone.
-func (a *exchangeArea) follow(d digest, root int) error {
+func (a *exchangeArea) follow(d digest, root int) (err error) {
 	a.publish(d, waitsOnRoot)
-	err := a.awaitMembers(root, root+1, a.step)
+	if a.me != root && !a.published(root, a.step) {
+		err = a.awaitMembers(root, root+1, a.step)
+	}
+	cpu.RaceAcquire()
 	a.ringOthers()
 	return err
 }
@@ -264,7 +283,7 @@ func (a *exchangeArea) part(member, n int) []byte {
 
 // check fails if what was read from the area may have been zeros, because its leader has left.
 func (a *exchangeArea) check() error {
-	if a.bells[0].gone() {
+	if a.seats[0].gone() {
 		return a.team.pe.blame(a.team.WorldRank(a.ranks[0]), errRevoked)
 	}
 	return nil

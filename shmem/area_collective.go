@@ -6,6 +6,7 @@ import (
 
 // These are the collectives of the members that share an exchange area. Data is
 // copied twice, into the sender's ring and out of it, in pieces that stay in the cache.
+// The exception is a loan.
 
 // finish publishes the staged payload and waits for everybody's. In a call's first
 // step it also agrees on the call.
@@ -166,6 +167,11 @@ func (a *exchangeArea) gather(data []byte, starts []int) error {
 func (a *exchangeArea) allToAll(dst, src []byte) error {
 	n := len(a.ranks)
 	block, most := len(src)/n, a.maxPayload/(n-1)
+	if block >= minLoan && !a.loansFail {
+		if done, err := a.borrowBlocks(dst, src); done || err != nil {
+			return err
+		}
+	}
 	if most > cpu.CacheLine {
 		most -= most % cpu.CacheLine
 	}
@@ -182,7 +188,7 @@ func (a *exchangeArea) allToAll(dst, src []byte) error {
 		if err := a.finish(); err != nil {
 			return err
 		}
-		copy(piece(dst, a.me), piece(src, a.me))
+		cpu.CopyShared(piece(dst, a.me), piece(src, a.me))
 		for k := 1; k < n; k++ {
 			from := (a.me + n - k) % n
 			cpu.CopyShared(piece(dst, from), a.part(from, (n-1)*size)[(k-1)*size:][:size])

@@ -45,7 +45,7 @@ func (a *exchangeArea) lead(apart []byte) (memory []byte, err error) {
 		if region, err := t.pe.worker.Alloc(areaBytes(len(a.ranks)), weft.RemoteAll); err == nil {
 			a.region, memory, key = region, region.Bytes(), region.Key()
 			for i := range a.ranks {
-				bellAt(memory[i*bellSize:]).Store(bellQuiet)
+				elementsOf[seat](memory)[i].Store(bellQuiet)
 			}
 		}
 	}

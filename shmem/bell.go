@@ -2,7 +2,6 @@ package shmem
 
 import (
 	"sync/atomic"
-	"unsafe" // a bell lies in mapped memory
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/cpu"
@@ -26,11 +25,7 @@ const (
 	// These are added to bellQuiet.
 	wantsMessage = 2 // a waiter serves the transports, and may be parked in them
 	wantsFutex   = 4 // a waiter sleeps in the kernel
-
-	bellSize = 4
 )
-
-func bellAt(memory []byte) *bell { return (*bell)(unsafe.Pointer(&memory[0])) }
 
 // ask requests a way of waking, and returns the bell's new state.
 func (b *bell) ask(way uint32) uint32 {

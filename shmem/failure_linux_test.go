@@ -70,6 +70,9 @@ var deaths = []string{
 			return err
 		}
 	}),
+	dying("all-to-all", func(pe *shmem.PE, _ bool) func() error {
+		return func() error { return longBlocks(pe, 4200, 0, false) }
+	}),
 	dying("lock", func(pe *shmem.PE, victim bool) func() error {
 		lock := get(shmem.NewLock(pe))
 		if victim {

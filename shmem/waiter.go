@@ -25,6 +25,7 @@ type waiter struct {
 	allMapped      bool // every PE shares memory with this one, so no transport needs polling
 	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
 	inProcess      bool // the other PEs are goroutines
+	perCore        int  // the most PEs on a core if they are oversubscribed, and evenly spread
 
 	slow       atomic.Bool  // the last wait in the transports was long, so the next may park early
 	yieldAfter atomic.Int64 // until this time, a yield would only feed some other program
@@ -83,7 +84,9 @@ func (pe *PE) surveyHost(cores []uint64) error {
 	for _, word := range cores {
 		n += bits.OnesCount64(word)
 	}
-	w.oversubscribed = n > 0 && n < pe.size
+	if w.oversubscribed = n > 0 && n < pe.size; w.oversubscribed {
+		w.perCore = (pe.size + n - 1) / n
+	}
 	return err
 }
 

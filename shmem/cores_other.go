@@ -1,5 +1,0 @@
-//go:build !linux
-
-package shmem
-
-func usableCores() []uint64 { return nil }

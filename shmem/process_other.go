@@ -1,0 +1,13 @@
+//go:build !linux
+
+package shmem
+
+// Only on Linux do PEs share memory, so nothing here needs these.
+
+func usableCores() []uint64 { return nil }
+
+func currentCore() uint32 { return 0 }
+
+func thisProcess() process { return process{} }
+
+func (process) read([]byte, uintptr) bool { return false }
