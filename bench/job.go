@@ -93,9 +93,21 @@ func (lib library) doing(o order, processes int, u unit) contender {
 
 // starting returns the library as a contender at starting a job and seeing it end.
 func (lib library) starting(processes int) contender {
+	return lib.newJobs(processes, nil, func(_ string, took time.Duration) (float64, error) { return float64(took), nil })
+}
+
+// printing returns the library as a contender at a figure that a new job measures and prints.
+func (lib library) printing(figure string, processes int) contender {
+	return lib.newJobs(processes, []string{"once", figure}, func(out string, _ time.Duration) (float64, error) {
+		return strconv.ParseFloat(strings.TrimSpace(out), 64)
+	})
+}
+
+// newJobs returns a contender whose every run is a whole job.
+func (lib library) newJobs(processes int, args []string, figure func(out string, took time.Duration) (float64, error)) contender {
 	start := func(_ context.Context, l *lab) (trial, error) {
 		return func(ctx context.Context) (float64, error) {
-			cmd, err := lib.job(ctx, l, processes)
+			cmd, err := lib.job(ctx, l, processes, args...)
 			if err != nil {
 				return 0, err
 			}
@@ -103,10 +115,11 @@ func (lib library) starting(processes int) contender {
 			bounded.Cancel = func() error { return bounded.Process.Signal(syscall.SIGTERM) } // so that the launcher ends its job
 			bounded.WaitDelay = 5 * time.Second
 			start := time.Now()
-			if out, err := bounded.CombinedOutput(); err != nil {
+			out, err := bounded.CombinedOutput()
+			if err != nil {
 				return 0, fmt.Errorf("%w\n%s", err, out)
 			}
-			return float64(time.Since(start)), nil
+			return figure(string(out), time.Since(start))
 		}, nil
 	}
 	return contender{name: lib.name, needs: append(lib.needs, "taskset"), start: start}

@@ -25,6 +25,9 @@ func shmemRows() []row {
 			rows = append(rows, shmemRow(c.work, c.size, pes, nanos, 1, mpiOneCopy, mpiTwoCopies))
 		}
 	}
+	rows = append(rows,
+		row{name: "shmem/first-contact/64-PEs", unit: nanos, target: 1e9, runs: 3, weft: weftLibrary.printing("first-contact", 64)},
+		row{name: "shmem/waiting/64-PEs/cpu", unit: coreShare, target: 0.1, runs: 1, weft: weftLibrary.printing("waiting", 64)})
 	return grouped("Package shmem", rows)
 }
 

@@ -1,8 +1,10 @@
 // Shmempe is weft's side of the shmem rows.
 //
 //	shmempe [DIR]
+//	shmempe once FIGURE
 //
-// It takes orders as ../peers/orders.h describes. Without DIR it only starts and ends.
+// It takes orders as ../peers/orders.h describes, or prints one figure of a new job.
+// Without arguments it only starts and ends.
 package main
 
 import (
@@ -83,10 +85,13 @@ func main() {
 	defer cancel()
 	pe, err := shmem.Init(ctx, weft.Config{})
 	check(err)
-	if len(os.Args) == 2 {
+	switch len(os.Args) {
+	case 2:
 		word, err := shmem.Alloc[int64](pe, 1)
 		check(err)
 		(&member{PE: pe, word: word}).obey(os.Args[1])
+	case 3:
+		once(pe, os.Args[2])
 	}
 	check(pe.Close())
 }
