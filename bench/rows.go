@@ -30,6 +30,7 @@ func allRows(sizes []int) []row {
 		sizeRows(sizes),
 		otherRows(),
 		shmemRows(),
+		openSHMEMRows(),
 		serviceRows(),
 		networkRows(),
 		scalingRows(),

@@ -1,4 +1,5 @@
-// The OpenSHMEM side of the shmem rows: oshmem [DIR]. Without DIR it only starts and ends.
+// The OpenSHMEM side of the shmem rows, and both sides of the openshmem rows: oshmem [DIR].
+// Without DIR it only starts and ends.
 #include <shmem.h>
 
 #include "orders.h"
@@ -21,6 +22,21 @@ static void put(long n) {
 	}
 }
 
+static void put_quiet(long n) {
+	if (shmem_my_pe() != 0) return;
+	for (long i = 1; i <= n; i++) {
+		shmem_long_p(word, i, 1);
+		shmem_quiet();
+	}
+}
+
+static void get(long n) {
+	if (shmem_my_pe() != 0) return;
+	long first = shmem_long_g(word, 1), differences = 0;
+	for (long i = 1; i < n; i++) differences |= shmem_long_g(word, 1) ^ first;
+	require(differences == 0, "the get");
+}
+
 static void barrier(long n) {
 	for (long i = 0; i < n; i++) shmem_barrier_all();
 }
@@ -39,7 +55,8 @@ static void reduce(long n) {
 
 int main(int argc, char **argv) {
 	static const struct work works[] = {
-		{"fetch-add", fetch_add}, {"put-rate", put}, {"barrier", barrier}, {"reduce", reduce}, {NULL, NULL},
+		{"fetch-add", fetch_add}, {"put-rate", put}, {"put-quiet", put_quiet}, {"get", get},
+		{"barrier", barrier}, {"reduce", reduce}, {NULL, NULL},
 	};
 	shmem_init();
 	if (argc == 2) {

@@ -39,7 +39,6 @@ struct view {
 
 #define BRIDGE(F) \
 	F(char *, join, (char **environment, listener *on_end, struct place *place)) \
-	F(void, hush, (bool on)) \
 	F(void, fail, (char *why, int after_ms)) \
 	F(void, limit_exit, (int status)) \
 	F(void, leave, (bool together)) \

@@ -63,7 +63,7 @@ func handleOf(v any) C.handle { return C.handle(cgo.NewHandle(v)) }
 func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place) *C.char {
 	adopt(environment)
 	var err error
-	if pe, err = shmem.Init(context.Background(), weft.Config{Logger: newLogger()}); err != nil {
+	if pe, err = shmem.Init(context.Background(), weft.Config{}); err != nil {
 		return explain(err)
 	}
 	job = hook.JobOf(pe)
@@ -72,7 +72,6 @@ func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place)
 		device_atomics: C.bool(job.DeviceAtomics()),
 	}
 	context.AfterFunc(job.Context(), func() {
-		hushed.Store(true)
 		time.Sleep(noticeTime)
 		C.call_listener(onEnd, explain(context.Cause(job.Context())))
 	})

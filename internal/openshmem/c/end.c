@@ -29,7 +29,6 @@ static void claim(void) {
 // A launcher may kill the job as soon as one PE exits, so all flush their output first.
 static void leave_together(void) {
 	fcloseall();
-	go.hush(true);
 	go.leave(true);
 }
 

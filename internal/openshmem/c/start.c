@@ -65,7 +65,6 @@ void start(int thread_level, const char *call) {
 		return;
 	}
 	if (job.size == 0) join(call);
-	go.hush(false);
 	job.thread_level = thread_level;
 	bind_context(default_context, &world);
 	store_release(&job.depth, 1);
@@ -95,7 +94,6 @@ void finish(const char *call) {
 	agree(for_finalize, 0, call);
 	default_context->size = 0;
 	store_release(&job.depth, 0);
-	go.hush(true);
 	// From here on a PE that leaves is no loss. None leaves before all know that,
 	// so this barrier fails only for one that has passed it.
 	free(go.sync(world.go));
