@@ -183,7 +183,7 @@ func costGetServed(c costing) (Line, bool) {
 }
 
 func (c costing) reachesDevice() bool {
-	return c.caps.MaxTransfer > 0 && c.key.Remote() == Registered && c.key.Class() == layout.Contiguous
+	return c.caps.MaxTransfer > 0 && c.key.Remote() == Registered
 }
 
 func costRDMACopy(c costing) (Line, bool) {
@@ -198,7 +198,13 @@ func costRDMADirect(c costing) (Line, bool) {
 	if line.Overhead += c.trips() + c.Frame - c.Direct; c.key.Operation() == Put {
 		line.Overhead += c.trip()
 	}
-	return line, c.reachesDevice()
+	return line, c.reachesDevice() && (c.key.Class() == layout.Contiguous || c.key.Device())
+}
+
+// costProcessCopy is that of two processors, since the owner takes a share.
+func costProcessCopy(c costing) (Line, bool) {
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.Direct + 2*c.trip(), PerByte: c.DirectByte / 2}
+	return line, c.caps.PeerMap && c.key.Remote() == Registered
 }
 
 // estimates returns the built-in cost of each protocol that can serve k.

@@ -27,6 +27,7 @@ const (
 	GetServed
 	RDMACopy
 	RDMADirect
+	ProcessCopy
 	ProtocolCount
 )
 
@@ -50,6 +51,7 @@ var protocols = [ProtocolCount]struct {
 	GetServed:     {"get-served", costGetServed},
 	RDMACopy:      {"rdma-copy", costRDMACopy},
 	RDMADirect:    {"rdma-direct", costRDMADirect},
+	ProcessCopy:   {"process-copy", costProcessCopy},
 }
 
 func (p Protocol) String() string { return protocols[p].name }
@@ -58,7 +60,7 @@ func (p Protocol) String() string { return protocols[p].name }
 func (p Protocol) Eager() bool { return p <= EagerInPlace }
 
 // Direct reports whether a put, get or atomic goes around the frames, and so could overtake them.
-func (p Protocol) Direct() bool { return p == MappedAccess || p == RDMACopy || p == RDMADirect }
+func (p Protocol) Direct() bool { return p == MappedAccess || p >= RDMACopy }
 
 func (p Protocol) carriesMessages() bool { return p <= RndvMapped }
 

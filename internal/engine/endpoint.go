@@ -45,6 +45,7 @@ func (w *Worker) newEndpoint(peer wireup.Peer) *Endpoint {
 	e.path.Lane, e.path.Shard = &e.lane, &s.transfers
 	e.Init(&s.messages, &e.path)
 	e.OneSided.Init(&s.oneSided, &e.path)
+	e.OneSided.Notifier = &e.Messages
 	e.Stream.Init(&s.streams, &e.lane)
 	e.done = make(chan struct{})
 	e.lane.Peer.Public = w.hooks.Wrap(e)
@@ -104,7 +105,7 @@ func (e *Endpoint) Place(h transport.Header, n int) []byte {
 		return nil
 	}
 	cpu.RaceAcquire()
-	if n = min(n, 2*e.lane.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData {
+	if n = min(n, 2*e.lane.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData || h.Op == wire.SpanData {
 		return e.OneSided.Place(h, n)
 	}
 	return e.PlaceData(h, n)

@@ -71,7 +71,7 @@ func (l *fakeLink) Send(h transport.Header, payload []byte) bool {
 	switch h.Op {
 	case wire.Offer:
 		l.named = append(l.named, h.B)
-	case wire.Open, wire.Get, wire.Probe, wire.Atomic:
+	case wire.Open, wire.Get, wire.Probe, wire.Atomic, wire.GetSpans, wire.CopySpans:
 		l.named = append(l.named, h.A)
 	case wire.Call:
 		call, _ := wire.ParseCallHeader(payload)
@@ -126,6 +126,8 @@ func (m fakeMemory) Write(transport.Ticket, uint64, []byte) error { return m.l.c
 func (m fakeMemory) Share(uint64, int) bool                       { return true }
 func (m fakeMemory) Take(uint64) (int, bool)                      { return -1, false }
 
+func (m fakeMemory) CopyList(transport.Ticket, []transport.Piece, bool) error { return m.l.copyErr }
+
 func (m fakeMemory) Read(_ transport.Ticket, _ uint64, dst []byte) (bool, error) {
 	clear(dst)
 	return true, m.l.copyErr
@@ -154,6 +156,17 @@ func (d fakeDevice) Put(_ []byte, _ transport.Registration, _ transport.Target, 
 func (d fakeDevice) Get(dst []byte, _ transport.Registration, _ transport.Target, done transport.Completion) bool {
 	clear(dst)
 	return d.post(done)
+}
+
+func (d fakeDevice) PutList(list []transport.Piece, _ transport.Registration, done transport.Completion) int {
+	if !d.post(done) {
+		return 0
+	}
+	return (len(list) + 1) / 2
+}
+
+func (d fakeDevice) GetList(list []transport.Piece, local transport.Registration, done transport.Completion) int {
+	return d.PutList(list, local, done)
 }
 
 func (d fakeDevice) Atomic(_ transport.AtomicOp, _ transport.Target, _, _ uint64, done transport.Completion) bool {
@@ -263,7 +276,7 @@ func (p *fakePeer) lastID() (id uint64) {
 }
 
 // open has the engine open a region of the peer, which describes it as given.
-func (p *fakePeer) open(info wire.RegionInfo) *rma.Remote {
+func (p *fakePeer) open(info wire.RegionInfo, more ...byte) *rma.Remote {
 	opened, before := make(chan *rma.Remote), p.lastID()
 	go func() {
 		r, _ := p.OneSided.Open(context.Background(), wire.Key{}.Append(nil))
@@ -272,7 +285,7 @@ func (p *fakePeer) open(info wire.RegionInfo) *rma.Remote {
 	for p.lastID() == before {
 		runtime.Gosched()
 	}
-	p.deliver(transport.Header{Op: wire.Reply, A: p.lastID()}, info.Append(nil))
+	p.deliver(transport.Header{Op: wire.Reply, A: p.lastID()}, append(info.Append(nil), more...))
 	return <-opened
 }
 

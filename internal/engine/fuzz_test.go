@@ -57,6 +57,7 @@ type script struct {
 	peer     *fakePeer
 	remote   *rma.Remote
 	region   *region.Region
+	lease    *region.Region
 	requests []progress.Request
 	claims   []msg.Claimed
 	guarded  [][]byte
@@ -114,9 +115,24 @@ func (s *script) layout() layout.Buffer {
 	return layout.Bytes(s.buffer(s.size()))
 }
 
+// spans have these bytes in all, or else are out of bounds.
+func (s *script) spans(total int) []layout.Span {
+	first := min(total, s.size())
+	return []layout.Span{{Off: s.size(), Len: first}, {Off: s.size(), Len: total - first}}
+}
+
+// window is the payload of a PutSpans or GetSpans.
+func (s *script) window() (b []byte) {
+	for range s.next() % 4 {
+		b = binary.AppendUvarint(binary.AppendVarint(b, int64(s.number())), s.number())
+	}
+	return b
+}
+
 func (s *script) run() {
 	kind := linkKind(s.next()) % linkKinds
 	s.region, _ = s.Regions.Register(s.buffer(16384), region.Access(s.next())&allRights|region.Read)
+	s.lease, _ = s.region.Lease([]layout.Span{{Off: 8000, Len: 8200}, {Off: 1, Len: 4095}}, allRights)
 	s.Messages.Handle(1, s.serve, true)
 	for len(s.input) > 0 {
 		if s.peer == nil || s.peer.Err() != nil {
@@ -151,8 +167,10 @@ func (s *script) run() {
 func (s *script) reconnect(kind linkKind) {
 	p := s.connect(kind)
 	p.deliver(transport.Header{Op: wire.Open, A: 1}, s.region.Key())
+	p.deliver(transport.Header{Op: wire.Open, A: 2}, s.lease.Key())
+	loan := wire.Loan{Ticket: transport.Ticket(s.next() % 2), Runs: oneOf(s, 0, 0, 0, 2)}
 	info := wire.RegionInfo{Region: 1, Size: 1 << 20, Access: uint8(allRights), Device: s.next()%2 == 0}
-	s.peer, s.remote = p, p.open(info)
+	s.peer, s.remote = p, p.open(info, loan.Append(nil)...)
 }
 
 var fuzzedOps = []transport.Op{
@@ -162,6 +180,7 @@ var fuzzedOps = []transport.Op{
 	wire.Grant, wire.Want, wire.Recall, wire.Return,
 	wire.Open, wire.Put, wire.Get, wire.GetData, wire.Atomic, wire.Probe, wire.Reply, wire.Fault,
 	wire.Cancel, wire.Forget, wire.Revoke, wire.Revoked, wire.Side,
+	wire.PutSpans, wire.SpanData, wire.SpanData, wire.GetSpans, wire.CopySpans,
 	wire.Stream, wire.StreamWindow, wire.StreamEnd, wire.Keepalive, wire.Bye, wire.ByeAck,
 }
 
@@ -176,10 +195,12 @@ func (s *script) feed() {
 		h.Aux, h.A = 1, wire.CallHeaderSize
 	}
 	var payload []byte
-	words := map[transport.Op]int{wire.Offer: 5, wire.Pull: 4, wire.Get: 4, wire.Atomic: 3, wire.Call: 2}[h.Op]
+	words := map[transport.Op]int{wire.Offer: 5, wire.Pull: 4, wire.Get: 4, wire.Atomic: 3, wire.Call: 2, wire.CopySpans: 4}[h.Op]
 	switch how := s.next() % 16; {
 	case how == 0:
 		h.Op, words = transport.Op(s.next()), int(s.next()%8)
+	case how > 2 && (h.Op == wire.PutSpans || h.Op == wire.GetSpans):
+		payload = s.window()
 	case how < 3 && h.Op == wire.Reply:
 		words = 4
 	case how < 3 || words == 0:
@@ -229,7 +250,7 @@ func (s *script) call() {
 	start := func(r progress.Request) { s.requests = append(s.requests, r) }
 	match := msg.Match{Tag: uint64(s.next() % 2), Ignore: oneOf[uint64](s, 0, 0xff), From: oneOf(s, nil, &p.Messages)}
 	flags := oneOf(s, 0, 0, choose.Sync, choose.FreeSoon, choose.More)
-	switch s.next() % 15 {
+	switch s.next() % 17 {
 	case 0, 1:
 		start(s.Messages.StartRecv(match, s.layout()))
 	case 2, 3:
@@ -259,6 +280,9 @@ func (s *script) call() {
 		s.background(func(ctx context.Context) { _ = p.OneSided.Flush(ctx) })
 	case 13:
 		start(p.StartCall(1, nil, s.layout(), s.layout(), flags))
+	case 14, 15:
+		buf := oneOf(s, s.layout(), layout.Bytes(s.buffer(4*s.size())))
+		start(s.remote.StartSpans(s.next()%2 == 0, s.spans(buf.Len()), buf, oneOf(s, nil, &rma.Notice{ID: 1})))
 	case 12:
 		p.inPoll(func() {
 			p.fake.full = s.next()%2 == 0

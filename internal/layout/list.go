@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"unsafe" // a peer on this host reads a list where it lies
 
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -39,6 +40,11 @@ func ListOf(runs []Run) (_ *List, ok bool) {
 
 // Runs returns the list's runs, which must not be changed.
 func (l *List) Runs() []Run { return l.runs }
+
+// RunBytes returns the memory of runs.
+func RunBytes(runs []Run) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(runs))), len(runs)*int(unsafe.Sizeof(Run{})))
+}
 
 // Count returns the number of runs.
 func (l *List) Count() int { return len(l.runs) }

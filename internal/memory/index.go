@@ -12,6 +12,11 @@ import (
 // Address returns where b starts. b must have escaped to the heap, or not be Go memory.
 func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
+// Contains reports whether all of part lies in b.
+func Contains(b, part []byte) bool {
+	return len(part) <= len(b) && Address(part)-Address(b) <= uint64(len(b)-len(part))
+}
+
 // An Index finds a value by memory that it covers. The zero value is empty.
 type Index[T comparable] struct {
 	ranges []indexed[T] // by start

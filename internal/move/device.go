@@ -142,6 +142,9 @@ func (t *Transfer) deregister() bool {
 func (t *Transfer) Device(target transport.Target, put, synced, inPlace bool) {
 	t.step, t.at, t.grant = (*Transfer).stepDevice, target.Addr, transport.Ticket(target.Key)
 	t.writes, t.synced, t.inPlace = put, synced, inPlace
+	if t.scattered() {
+		t.step = (*Transfer).stepChain
+	}
 }
 
 // fetchByDevice reports whether the device will read the message.

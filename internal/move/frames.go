@@ -103,22 +103,30 @@ func (t *Transfer) Frames(h transport.Header, at uint64, inPlace bool) {
 }
 
 func (t *Transfer) stepFrames(budget int) int {
-	h := t.frame
-	h.B = t.at + uint64(t.off)
-	n := t.path.Emit(h, &t.Buf, t.off, min(t.end-t.off, budget), t.inPlace)
+	h, n := t.frame, t.end-t.off
+	if t.far == nil {
+		h.B = t.at + uint64(t.off)
+	} else if h, n = t.aim(); n == lane.Blocked {
+		return n
+	}
+	if !t.inPlace {
+		n = min(n, t.path.Lane.Route.Fragment)
+	}
+	n, cost := t.affordable(n, budget)
+	n = t.path.Emit(h, &t.Buf, t.off, n, t.inPlace)
 	if t.failed() {
 		return 0
 	}
 	if n == lane.Blocked {
 		return n
 	}
-	if h.Op == wire.Put {
+	if t.frame.Op == wire.Put {
 		t.path.Lane.Wrote(n)
 	}
 	if t.advance(n) {
 		t.sink.Moved(nil)
 	}
-	return n
+	return n + cost
 }
 
 // A Span is the bytes of a buffer that have still to arrive, in order.

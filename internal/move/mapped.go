@@ -24,13 +24,21 @@ func (t *Transfer) Mapped(view *memory.View, at uint64, put bool) {
 }
 
 func (t *Transfer) stepMapped(budget int) int {
-	n := min(t.end-t.off, budget)
-	piece := t.view.Data[t.at+uint64(t.off):][:n]
+	limit, cost := t.affordable(t.end-t.off, budget)
+	n := 0
 	if t.writes {
 		cpu.RaceRelease()
-		t.Buf.Pack(piece, t.off)
-	} else {
-		t.Buf.Unpack(t.off, piece)
+	}
+	for runs := 0; n < limit && runs*pieceCost <= budget; runs++ {
+		at, length := t.far.Find(&t.farHint, t.off+n, limit-n)
+		if piece := t.view.Data[t.at+uint64(at):][:length]; t.writes {
+			t.Buf.Pack(piece, t.off+n)
+		} else {
+			t.Buf.Unpack(t.off+n, piece)
+		}
+		n, cost = n+length, cost+pieceCost
+	}
+	if !t.writes {
 		cpu.RaceAcquire()
 	}
 	if cpu.Fence(); t.failed() {
@@ -42,7 +50,7 @@ func (t *Transfer) stepMapped(budget int) int {
 	} else if t.advance(n) {
 		t.sink.Moved(nil)
 	}
-	return n
+	return n + cost
 }
 
 // segments are the regions that messages are copied from, by their ids.

@@ -11,6 +11,7 @@ import (
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/region"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 // A Shard is what the paths of one shard share.
@@ -23,6 +24,11 @@ type Shard struct {
 	fragments fragmentPool
 	parts     [][]byte // for gathering one frame
 	packed    []byte   // see PackAside
+
+	// For one step of a list.
+	pieces []transport.Piece
+	copies []wire.Copy
+	chains list.Spares[chain]
 }
 
 // Fragments returns how many are in use.
@@ -47,6 +53,8 @@ type Path struct {
 	deviceBytes int  // the sum of its transfers'
 	cannotRead  bool // the system has refused to read from the peer
 	cannotWrite bool
+	unhelpful   bool      // or has refused the peer a share of the copies
+	aiming      *Transfer // the put whose window the peer has
 	linkClosed  bool
 	choices     choose.Cache
 	releasing   list.List[*Transfer]

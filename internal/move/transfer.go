@@ -47,6 +47,9 @@ type Transfer struct {
 	offer    uint64
 	protocol choose.Protocol
 
+	listed
+	process
+
 	inPlace, writes, synced bool
 	touched                 bool
 	released                bool
@@ -101,9 +104,7 @@ func (t *Transfer) failed() bool {
 }
 
 // piece returns the next run of the buffer, of at most limit bytes, and its place on the other side.
-func (t *Transfer) piece(limit int) (local []byte, remote uint64) {
-	return t.Buf.Piece(t.off, min(t.end-t.off, limit)), t.at + uint64(t.off)
-}
+func (t *Transfer) piece(limit int) (local []byte, remote uint64) { return t.pieceAt(t.off, limit) }
 
 // advance records that this side has moved n bytes, and reports whether that was all.
 func (t *Transfer) advance(n int) (done bool) {

@@ -42,6 +42,7 @@ type send struct {
 	outcome  error
 	call     *call // whose data it is; that waits for it, and nobody else does
 	answers  *servedCall
+	ended    func(error) // of a notice, in place of a request
 }
 
 // Name implements [progress.Owner].
@@ -333,10 +334,15 @@ func (s *send) Released(bool) {
 	s.e.outgoing.Remove(s.offerID)
 	s.e, s.header, s.transfer, s.outcome, s.call = nil, nil, nil, nil, nil
 	s.buf.Forget()
-	if c != nil {
+	switch ended := s.ended; {
+	case c != nil:
 		s.Free()
 		c.sendEnded(err)
-	} else {
+	case ended != nil:
+		s.ended = nil
+		s.Free()
+		ended(err)
+	default:
 		s.Complete(err)
 	}
 }

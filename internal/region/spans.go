@@ -30,6 +30,14 @@ func (r *Region) Memory() ([]byte, *layout.List) {
 	return r.Data, nil
 }
 
+// Buffer describes the bytes that peers see.
+func (r *Region) Buffer() layout.Buffer {
+	if r.Leased != nil {
+		return r.Leased.Buffer()
+	}
+	return layout.Bytes(r.Data)
+}
+
 func (r *Region) pick(spans []layout.Span) (*layout.Selection, error) {
 	if r.closed.Load() {
 		return nil, errClosed

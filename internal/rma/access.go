@@ -141,38 +141,56 @@ type access struct {
 	ending   bool
 	serial   uint64
 	unsent   list.Node[*access]
+	spread
 }
 
 func (r *Remote) start(put bool, off int, buf layout.Buffer, flags choose.Flags) *access {
-	e := r.e
+	a := r.e.newAccess(put)
+	a.start(r, off, buf, flags, buf.Err())
+	return a
+}
+
+func (e *OneSided) newAccess(put bool) *access {
 	a, _ := e.shard.accesses.Get().(*access)
 	if a == nil {
 		a = new(access)
 		a.Init(e.loop, &e.shard.accesses, a, progress.AwaitsAnswer)
 	}
+	a.writes, a.notifies = put, false
+	return a
+}
+
+// start begins the access, unless its arguments were refused with err.
+func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags, err error) {
+	e, put, reached := r.e, a.writes, buf.Len()
 	right, operation := region.Read, choose.Get
-	if a.writes = put; put {
+	if put {
 		right, operation = region.Write, choose.Put
 	}
-	err := buf.Err()
+	if a.far != nil {
+		reached = 0 // its spans have been checked
+	}
 	if err == nil {
-		err = r.check(right, off, buf.Len())
+		err = r.check(right, off, reached)
 	}
 	if err != nil {
-		a.Status = progress.Status{From: &e.lane.Peer}
+		a.Status, a.far = progress.Status{From: &e.lane.Peer}, nil
 		a.Complete(err)
-		return a
+		return
 	}
 	a.begin(r, a, off, buf.Len(), put)
 	a.transfer, a.flags, a.ending, a.protocol = e.path.New(a, buf), flags, false, choose.NoProtocol
 	if a.Len == 0 {
 		a.finish(nil)
-		return a
+		return
+	}
+	if a.far != nil {
+		a.transfer.Spread(&a.far.List, a.name)
 	}
 	local := a.transfer.Hold(e.path.RegionOf(buf))
-	if a.protocol, err = e.path.Choose(operation, flags, buf, local, r.memoryKind()); err != nil {
+	if a.protocol, err = e.path.Choose(operation, flags, buf, local, a.remoteKind(buf)); err != nil {
 		a.finish(err)
-		return a
+		return
 	}
 	if !put && e.path.RDMA != nil && (r.info.Addr+a.at)%uint64(e.lane.Route.Caps.GetAlign) != 0 {
 		a.protocol = choose.GetServed
@@ -180,21 +198,26 @@ func (r *Remote) start(put bool, off int, buf layout.Buffer, flags choose.Flags)
 	work := a.prepare()
 	work.Guard = a
 	e.lane.Submit(work, flags)
-	return a
 }
 
 // prepare readies the first steps of the protocol, and returns what to queue.
 func (a *access) prepare() *lane.Work {
 	t, r, counts := a.transfer, a.remote, &a.e.lane.Counts
+	// The rest of a list is not worth sending once its region has closed.
+	if a.protocol.Direct() || a.far != nil {
+		a.goDirect(a)
+	}
 	switch synced := a.flags&choose.Sync != 0; a.protocol {
 	case choose.GetServed:
-		a.work = lane.Work{Mover: a, Queue: lane.Accesses}
+		if a.work = (lane.Work{Mover: a, Queue: lane.Accesses}); a.far != nil {
+			a.work.Queue = lane.LongAccesses
+		}
 		return &a.work
 	case choose.MappedAccess:
-		a.goDirect(a)
 		t.Mapped(r.view, a.at, a.writes)
+	case choose.ProcessCopy:
+		t.Process(r.loan, a.at, a.writes, a)
 	case choose.RDMACopy, choose.RDMADirect:
-		a.goDirect(a)
 		t.Device(transport.Target{Addr: r.info.Addr + a.at, Key: r.info.Key}, a.writes, synced, a.protocol == choose.RDMADirect)
 	default:
 		h := transport.Header{Op: wire.Put, A: r.info.Region}
@@ -238,6 +261,9 @@ func (a *access) Move(int) int {
 	if a.writes {
 		return a.ask(a, transport.Header{Op: wire.Probe, B: id}, nil)
 	}
+	if a.far != nil {
+		return a.askWindow()
+	}
 	l.Env.Scratch = wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch[:0])
 	if a.ask(a, transport.Header{Op: wire.Get, B: id}, l.Env.Scratch) == lane.Blocked {
 		return lane.Blocked
@@ -253,7 +279,7 @@ func (a *access) Moved(err error) {
 	switch {
 	case errors.Is(err, move.ErrUnmapped):
 		a.finish(refusal(wire.NoRegion))
-	case errors.Is(err, move.ErrNoDevice):
+	case errors.Is(err, move.ErrNoDevice), errors.Is(err, move.ErrNoCopy):
 		a.inRegion.Remove()
 		if a.protocol = choose.GetServed; a.writes {
 			a.protocol = choose.PutBuffered
@@ -277,34 +303,58 @@ func (a *access) sent() {
 	}
 }
 
-// getting returns the transfer of the get that asked a query, or nil.
-func (e *OneSided) getting(id uint64) *move.Transfer {
-	if a, ok := e.queries.Get(id).(*access); ok && !a.writes {
-		return a.transfer
+// getting returns the transfer that a GetData frame is for, or nil, and the frame's offset in its buffer.
+func (e *OneSided) getting(h transport.Header) (*move.Transfer, uint64) {
+	switch asker := e.queries.Get(h.A).(type) {
+	case *access:
+		if !asker.writes {
+			return asker.transfer, h.B
+		}
+	case *part:
+		return asker.await(), uint64(asker.start) + h.B
 	}
-	return nil
+	return nil, 0
 }
 
-// replied handles the answer, which for a get holds whatever data has not come before it.
 func (a *access) replied(h transport.Header, data []byte) {
-	a.id = 0
-	switch owed := a.transfer.Owed(); {
-	case wire.Result(h.Aux) != wire.OK || a.writes:
+	if a.id = 0; a.writes {
 		a.finish(refusal(wire.Result(h.Aux)))
+	} else {
+		a.gotRest(wire.Result(h.Aux), data)
+	}
+}
+
+// gotRest handles the answer to a get or to a part of one, which holds whatever data has not come before it.
+func (a *access) gotRest(result wire.Result, data []byte) {
+	switch owed := a.transfer.Owed(); {
+	case result != wire.OK:
+		a.finish(refusal(result))
 	case len(data) != owed.Len():
 		a.e.lane.Broke("it answered a get with the wrong length")
 	default:
 		a.transfer.Buf.Unpack(owed.Off, data)
-		a.finish(a.transfer.Buf.Fault())
+		if err := a.transfer.Buf.Fault(); err != nil || a.parts.Empty() && !a.work.Queued() {
+			a.finish(err)
+		}
 	}
 }
 
 func (a *access) awaitsWriteAt(regionID, at uint64) bool {
+	if a.far != nil {
+		return at == a.name
+	}
 	return a.writes && a.flags&choose.Sync != 0 && a.remote.info.Region == regionID && at-a.at < uint64(a.Len)
 }
 
 // Cancel implements [progress.Owner].
 func (a *access) Cancel(err error) {
+	if a.notifying != nil {
+		a.notifying.Cancel(err)
+		return
+	}
+	if a.ending && a.notifies && a.outcome == nil {
+		a.outcome = err // the notice might wait for credit, and nobody would cancel it again
+	}
 	if a.id != 0 && !a.writes {
 		a.e.lane.Post(transport.Header{Op: wire.Cancel, A: a.id}, nil)
 	}
@@ -329,6 +379,10 @@ func (a *access) finish(err error) {
 		c[count.Gets]++
 		c[count.GetBytes] += uint64(a.Len)
 	}
+	if err == nil && a.protocol == choose.ProcessCopy {
+		a.e.lane.Counts.Chose(a.protocol)
+	}
+	a.abandonParts()
 	a.leave()
 	a.sent()
 	a.transfer.Release()
@@ -337,6 +391,10 @@ func (a *access) finish(err error) {
 // Released implements [move.Sink].
 func (a *access) Released(bool) {
 	err := a.outcome
-	a.transfer, a.outcome = nil, nil
-	a.complete(err)
+	freeSelection(a.far)
+	if a.transfer, a.outcome, a.far = nil, nil, nil; err == nil && a.notifies {
+		a.notify()
+	} else {
+		a.complete(err)
+	}
 }

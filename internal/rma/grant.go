@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/ids"
+	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/memory"
 	"github.com/weft-hpc/weft/internal/progress"
@@ -17,11 +18,14 @@ import (
 )
 
 type grants struct {
-	granted     ids.Map[*grant]
-	lastReached *grant
-	servedGets  ids.Map[*servedGet]
-	pinning     int  // Opens that wait for the device
-	faulted     bool // a Fault has been sent since the last Probe
+	granted       ids.Map[*grant]
+	lastReached   *grant
+	servedGets    ids.Map[*servedGet]
+	servedWindows int // those of servedGets that are of spans
+	aim           aim
+	loans         int
+	pinning       int  // Opens that wait for the device
+	faulted       bool // a Fault has been sent since the last Probe
 	// Opened says that an Open has arrived.
 	Opened bool
 }
@@ -29,6 +33,8 @@ type grants struct {
 type grant struct {
 	e            *OneSided
 	region       *region.Region
+	size         int              // the region's
+	ticket       transport.Ticket // of its loan
 	hold         region.Hold
 	opens        int
 	device       bool // the peer's device may use it
@@ -65,7 +71,7 @@ func (e *OneSided) grantFor(r *region.Region) *grant {
 	}
 	g := e.granted.Get(r.ID)
 	if g == nil {
-		if g = (&grant{e: e, region: r}); !g.hold.Take(r, e.loop, g) {
+		if g = (&grant{e: e, region: r, size: r.Len()}); !g.hold.Take(r, e.loop, g) {
 			return nil
 		}
 		e.granted.Set(r.ID, g)
@@ -76,7 +82,7 @@ func (e *OneSided) grantFor(r *region.Region) *grant {
 // open answers an Open, once the region is registered with the device that the peer would use.
 func (g *grant) open(id uint64) {
 	e, r := g.e, g.region
-	info := wire.RegionInfo{Region: r.ID, Size: len(r.Data), Access: uint8(r.Access), Skew: uint8(memory.Address(r.Data) % 8)}
+	info := wire.RegionInfo{Region: r.ID, Size: g.size, Access: uint8(r.Access), Skew: uint8(memory.Address(g.bytesAt(0, 1)) % 8)}
 	if (e.path.RDMA != nil || r.Access&region.DeviceAtomics != 0) && len(r.Data) > 0 && !g.pinned {
 		if e.path.RDMA != nil {
 			g.registration, g.pinned = r.Pinned(e.path.RDMA.Fabric(), region.WithRights)
@@ -92,8 +98,17 @@ func (g *grant) open(id uint64) {
 	}
 	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
 	env := e.lane.Env
-	env.Scratch = info.Append(env.Scratch[:0])
+	if env.Scratch = info.Append(env.Scratch[:0]); !info.Mapped {
+		env.Scratch = g.lend(env.Scratch)
+	}
 	e.reply(id, wire.OK, 0, env.Scratch)
+}
+
+// bytesAt returns as many of n bytes at off as lie together.
+func (g *grant) bytesAt(off, n int) []byte {
+	var c layout.Cursor
+	c.Reset(g.region.Buffer())
+	return c.Piece(off, n)
 }
 
 func (g *grant) pinFor(id uint64) {
@@ -148,6 +163,13 @@ func (g *grant) drop() {
 	for !g.gets.Empty() {
 		g.gets.First().end(wire.NoRegion)
 	}
+	if g.e.aim.grant == g {
+		g.e.aim.clear()
+	}
+	if g.ticket != 0 {
+		g.e.loans--
+		g.recall()
+	}
 	g.e.granted.Remove(g.region.ID)
 	g.e.lastReached = nil
 	g.hold.Release()
@@ -157,7 +179,9 @@ func (g *grant) drop() {
 func (g *grant) RegionClosed() region.Confirmation {
 	e, h := g.e, transport.Header{Op: wire.Revoke, A: g.region.ID}
 	if g.drop(); !g.device {
-		e.lane.Post(h, nil)
+		if e.lane.Post(h, nil); !g.recall() {
+			return g.awaitRecall
+		}
 		return nil
 	}
 	r := new(revocation)

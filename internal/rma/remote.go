@@ -8,6 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/move"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/region"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -36,6 +37,7 @@ type Remote struct {
 	e                         *OneSided
 	of                        *peerRegion
 	info                      wire.RegionInfo
+	loan                      *move.Loan
 
 	live   atomic.Pointer[atomic.Uint32] // the view's word, until Close makes it notLive
 	users  int                           // unfinished operations
@@ -78,6 +80,7 @@ func (e *OneSided) openKey(ctx context.Context, key []byte) (*Remote, error) {
 		e.loop.Lock()
 	}
 	r.useView()
+	r.borrow(q.payload)
 	return r, nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/ids"
 	"github.com/weft-hpc/weft/internal/lane"
+	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/move"
 	"github.com/weft-hpc/weft/internal/progress"
@@ -30,10 +31,14 @@ type Shard struct {
 	drains                     list.Spares[drain]
 	deviceRequests             list.Spares[deviceRequest]
 	servedGets                 list.Spares[servedGet]
+	parts                      list.Spares[part]
+	spans                      []layout.Span // for decoding one window
 }
 
 // OneSided is an endpoint's one-sided access in both directions.
 type OneSided struct {
+	Notifier Notifier
+
 	lane  *lane.Lane
 	loop  *progress.Loop
 	path  *move.Path
@@ -43,6 +48,7 @@ type OneSided struct {
 	queries ids.Table[asker]
 	regions ids.Map[*peerRegion]
 	ordering
+	lists
 	grants
 	sides
 }
@@ -62,7 +68,16 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 	case wire.Get:
 		e.onGet(h, payload)
 	case wire.GetData:
-		e.getting(h.A).Store(h.B, payload)
+		t, off := e.getting(h)
+		t.Store(off, payload)
+	case wire.PutSpans:
+		e.onPutSpans(h, payload)
+	case wire.SpanData:
+		e.onSpanData(h.B, payload)
+	case wire.GetSpans:
+		e.onGetSpans(h, payload)
+	case wire.CopySpans:
+		e.onCopySpans(h, payload)
 	case wire.Atomic:
 		e.onAtomic(h, payload)
 	case wire.Probe:
@@ -89,8 +104,12 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 
 // Place is [transport.Receiver.Place] for this package's frames.
 func (e *OneSided) Place(h transport.Header, n int) []byte {
-	if h.Op == wire.GetData {
-		return e.getting(h.A).Place(h.B, n)
+	switch h.Op {
+	case wire.GetData:
+		t, off := e.getting(h)
+		return t.Place(off, n)
+	case wire.SpanData:
+		return e.placeSpanData(h.B, n)
 	}
 	return e.placePut(h, n)
 }

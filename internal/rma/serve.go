@@ -32,10 +32,10 @@ func (e *OneSided) reach(id uint64, right region.Access, off, n uint64) (*grant,
 		}
 		e.lastReached = g
 	}
-	switch r := g.region; {
-	case r.Access&right != right:
+	switch {
+	case g.region.Access&right != right:
 		return nil, wire.NoRight
-	case !wire.Within(off, n, len(r.Data)):
+	case !wire.Within(off, n, g.size):
 		return nil, wire.OutOfBounds
 	}
 	return g, wire.OK
@@ -62,7 +62,7 @@ func (e *OneSided) fault(result wire.Result) {
 
 func (e *OneSided) placePut(h transport.Header, n int) []byte {
 	if g, result := e.reach(h.A, region.Write, h.B, uint64(n)); result == wire.OK {
-		return g.region.Data[h.B:][:n]
+		return place(g.region.Buffer(), h.B, n)
 	}
 	return nil
 }
@@ -72,6 +72,8 @@ func (e *OneSided) onPut(h transport.Header, data []byte) {
 	g, result := e.reach(h.A, region.Write, h.B, uint64(len(data)))
 	switch {
 	case result != wire.OK:
+	case g.region.Leased != nil:
+		result = scatter(g.region.Buffer(), h.B, data)
 	case len(data) == 0 || &g.region.Data[h.B] == &data[0]: // read in place
 		cpu.RaceRelease() // the detector may have seen the link write it
 	case !fault.Store(g.region.Data[h.B:], data):
@@ -93,7 +95,7 @@ func (e *OneSided) refusePut(h transport.Header, result wire.Result) {
 func (e *OneSided) onGet(h transport.Header, payload []byte) {
 	l := e.lane
 	want, ok := wire.ParseRange(payload)
-	if !ok || e.servedGets.Len() >= wire.MaxQuestions || e.servedGets.Get(h.A) != nil {
+	if !ok || !e.mayServeGet(h.A) {
 		l.Broke("a get is malformed, repeated or one too many")
 		return
 	}
@@ -102,10 +104,10 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 		e.reply(h.A, result, 0, nil)
 		return
 	}
-	data := g.region.Data[want.Offset:][:want.Length]
-	if len(data) <= transport.MinFrame {
-		if room := l.Reserve(len(data)); room != nil {
-			if !fault.Load(room, data) {
+	n, queue := int(want.Length), lane.Answers
+	if n <= transport.MinFrame && g.region.Leased == nil {
+		if room := l.Reserve(n); room != nil {
+			if !fault.Load(room, g.region.Data[want.Offset:][:n]) {
 				clear(room)
 				result = e.tally(wire.Faulted)
 			}
@@ -114,16 +116,27 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 			return
 		}
 	}
-	s, buf := e.shard.servedGets.Get(), layout.Bytes(data)
-	s.e, s.id, s.transfer = e, h.A, e.path.New(s, buf)
+	if n > maxShortAccess {
+		queue = lane.Bulk
+	}
+	g.serveGet(h.A, g.region.Buffer(), int(want.Offset), n, queue)
+}
+
+func (e *OneSided) mayServeGet(id uint64) bool {
+	return e.servedGets.Len() < wire.MaxQuestions && e.servedGets.Get(id) == nil
+}
+
+// serveGet queues the answer to a get of the n bytes at off of buf.
+func (g *grant) serveGet(id uint64, buf layout.Buffer, off, n int, queue lane.Queue) *servedGet {
+	e := g.e
+	s := e.shard.servedGets.Get()
+	s.e, s.id, s.transfer = e, id, e.path.New(s, buf)
 	e.servedGets.Set(s.id, s)
 	g.gets.Push(&s.inGrant, s)
-	s.transfer.Frames(transport.Header{Op: wire.GetData, A: s.id}, 0, e.path.Gathers(buf, len(data)))
-	if len(data) > maxShortAccess {
-		l.Enqueue(&s.transfer.Work, lane.Bulk)
-	} else {
-		l.Enqueue(&s.transfer.Work, lane.Answers)
-	}
+	s.transfer.Only(off, n)
+	s.transfer.Frames(transport.Header{Op: wire.GetData, A: id}, -uint64(off), e.path.Gathers(buf, n))
+	e.lane.Enqueue(&s.transfer.Work, queue)
+	return s
 }
 
 // A servedGet is a peer's get whose data is still to be sent.
@@ -131,6 +144,7 @@ type servedGet struct {
 	e        *OneSided
 	id       uint64
 	transfer *move.Transfer
+	window   *layout.Selection // of a GetSpans
 	inGrant  list.Node[*servedGet]
 }
 
@@ -157,7 +171,11 @@ func (s *servedGet) Cancel(err error) {
 // Released implements [move.Sink].
 func (s *servedGet) Released(bool) {
 	shard := s.e.shard
-	s.e, s.transfer = nil, nil
+	if s.window != nil {
+		s.e.servedWindows--
+		freeSelection(s.window)
+	}
+	s.e, s.transfer, s.window = nil, nil, nil
 	shard.servedGets.Put(s)
 }
 
@@ -181,10 +199,10 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 	case result != wire.OK:
 	case g.region.Access&region.DeviceAtomics != 0:
 		result = wire.NoDevice
-	case (memory.Address(g.region.Data)+args.Offset)%width != 0:
-		result = wire.Misaligned
+	case g.region.Leased != nil:
+		old, result = serveAtomic(g.bytesAt(int(args.Offset), int(width)), int(width), op, args)
 	default:
-		old, result = serveAtomic(unsafe.Pointer(&g.region.Data[args.Offset]), int(width), op, args)
+		old, result = serveAtomic(g.region.Data[args.Offset:], int(width), op, args)
 	}
 	if e.tally(result); h.A != 0 {
 		e.reply(h.A, result, old, nil)
@@ -193,7 +211,11 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 	}
 }
 
-func serveAtomic(word unsafe.Pointer, width int, op cpu.Op, args wire.Operands) (old uint64, _ wire.Result) {
+func serveAtomic(at []byte, width int, op cpu.Op, args wire.Operands) (old uint64, _ wire.Result) {
+	if len(at) < width || memory.Address(at)&uint64(width-1) != 0 {
+		return 0, wire.Misaligned
+	}
+	word := unsafe.Pointer(&at[0])
 	if fault.ImmuneAt(word) {
 		return cpu.Atomic(word, width, op, args.Value, args.Compare), wire.OK
 	}

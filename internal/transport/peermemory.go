@@ -25,6 +25,10 @@ type PeerMemory interface {
 	Read(t Ticket, addr uint64, dst []byte) (touched bool, err error)
 	Write(t Ticket, addr uint64, src []byte) error
 
+	// CopyList is Write, or else Read, for 1 to MaxPeerPieces pieces that are not
+	// empty. The peer's Revoke waits for it in both directions.
+	CopyList(t Ticket, list []Piece, write bool) error
+
 	// Share passes a copy of a descriptor to the peer under a name, and reports
 	// whether it went. The peer can Take it, once, as soon as it has received
 	// any frame sent afterwards. It then owns the descriptor.
@@ -34,3 +38,6 @@ type PeerMemory interface {
 
 // MaxPeerCopy bounds one raw system call, which the garbage collector cannot interrupt.
 const MaxPeerCopy = 512 << 10
+
+// MaxPeerPieces bounds the pieces of one such call.
+const MaxPeerPieces = 128

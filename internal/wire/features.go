@@ -4,4 +4,5 @@ package wire
 // its own in the hello, and a feature's frames go only to a peer that has listed it.
 const (
 	FeatureCalls uint64 = 1 << 0
+	FeatureLists uint64 = 1 << 1
 )

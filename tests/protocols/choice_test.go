@@ -44,6 +44,8 @@ var everyUse = []use{
 	{"put-buffered", "shm tcp rc", "put", contiguous(100 * kib), "buffered"},
 	{"put-inplace", "tcp", "put", vector(50*kib, 60*kib), "in-place"},
 	{"get-served", "shm tcp rc", "get", contiguous(100 * kib), ""},
+	{"process-copy", "shm", "put", vector(50*kib, 60*kib), ""},
+	{"process-copy", "shm", "get", contiguous(100 * kib), ""},
 	{"rdma-copy", "rc", "put", contiguous(100 * kib), "buffered"},
 	{"rdma-copy", "rc", "get", contiguous(100 * kib), "buffered"},
 	{"rdma-direct", "rc", "put", contiguous(100 * kib), "in-place"},
@@ -68,7 +70,7 @@ func forEachUse(t *testing.T, tr transport, f func(*testing.T, use)) {
 func (u use) prepare(a, b side) (start func() weft.Request, finish func() error) {
 	var arena []byte
 	if u.protocol == "rndv-mapped" {
-		arena = a.Alloc(arenaSize, 0).Bytes()
+		arena = a.Alloc(arenaSize, weft.RemoteRead).Bytes()
 	}
 	local, size := lay(u.shape, arena), u.shape.size
 	if u.operation == "send" {
@@ -82,6 +84,9 @@ func (u use) prepare(a, b side) (start func() weft.Request, finish func() error)
 		}
 	}
 	region := b.Alloc(size, weft.RemoteAll)
+	if u.protocol == "process-copy" {
+		region = b.Register(region.Bytes(), weft.RemoteAll)
+	}
 	r := a.Open(region.Key())
 	if u.operation == "get" {
 		testbed.Fill(region.Bytes(), 1)
@@ -162,7 +167,7 @@ func checkSendsFollowInfo(t *testing.T, tr transport) {
 	a, b := testbed.Pair(t, tr)
 	memory := map[string][]byte{
 		"registered": a.Region(testbed.Registered, arenaSize, 0).Bytes(),
-		"shared":     a.Region(testbed.Allocated, arenaSize, 0).Bytes(),
+		"shared":     a.Region(testbed.Allocated, arenaSize, weft.RemoteRead).Bytes(),
 	}
 	flags := map[string]weft.Flag{"more": weft.More, "free-soon": weft.FreeSoon, "sync": weft.Sync}
 	for _, r := range tables(a, tr) {

@@ -190,7 +190,7 @@ func TestInterruptedTransfersLeakNothing(t *testing.T) {
 			}
 			rng, server := testbed.Rand(streamOf(t)), testbed.Listen(t, tr)
 			a := testbed.NewSide(t, tr.Config())
-			src, dst := lay(u.shape, a.Alloc(arenaSize, 0).Bytes()).fill(1), lay(contiguous(u.shape.size), nil)
+			src, dst := lay(u.shape, a.Alloc(arenaSize, weft.RemoteRead).Bytes()).fill(1), lay(contiguous(u.shape.size), nil)
 			if u.protocol != "rndv-mapped" {
 				src = lay(u.shape, nil).fill(1)
 			}
@@ -257,7 +257,7 @@ func TestEagerGetCopiesWhatIsNotAligned(t *testing.T) {
 	onSimNIC(t, func(t *testing.T, tr transport) {
 		f := inject(t, &faults{getAlign: align})
 		a, b := testbed.Pair(t, tr)
-		arena := a.Alloc(arenaSize, 0).Bytes()
+		arena := a.Alloc(arenaSize, weft.RemoteRead).Bytes()
 		for _, size := range []int{20 * kib, 200 * kib} {
 			for shift, want := range map[int]string{align - guard: "in-place", align - guard + 8: "fragment"} {
 				src := lay(contiguous(size), arena[shift:])

@@ -45,7 +45,7 @@ type arenas [inFlight][3][]byte
 func newArenas(s side) (a arenas) {
 	for i := range a {
 		a[i][1] = s.Region(testbed.Registered, arenaSize, 0).Bytes()
-		a[i][2] = s.Region(testbed.Allocated, arenaSize, 0).Bytes()
+		a[i][2] = s.Region(testbed.Allocated, arenaSize, weft.RemoteRead).Bytes()
 	}
 	return a
 }

@@ -55,6 +55,15 @@ var copierRole = linkedRole("copier", func(parent *rig.Parent, l transport.Link)
 			parent.Hear()
 			m.peer.copy(unix.SYS_PROCESS_VM_WRITEV, ones[:size], cleared[:], m.link.in.vectors[:])
 			m.link.in.writing = 0
+		case "stall-list":
+			var c listCall
+			m.announceList(&c, ticket, []transport.Piece{
+				{Local: ones[:8], Remote: transport.Target{Addr: addr}}, {Local: ones[8:size], Remote: transport.Target{Addr: addr + 8}},
+			}, true)
+			parent.Say(m.Valid(ticket))
+			parent.Hear()
+			m.callList(&c)
+			m.link.in.writing = 0
 		}
 		parent.Say(outcome(err))
 	}
@@ -157,9 +166,12 @@ func TestRevokeRunningAndFrozenWriter(t *testing.T) {
 	}
 }
 
-func TestRevokeWriterFrozenBeforeItsCall(t *testing.T) {
+func TestRevokeWriterFrozenBeforeItsCall(t *testing.T) { revokeStalled(t, "stall") }
+func TestRevokeListFrozenBeforeItsCall(t *testing.T)   { revokeStalled(t, "stall-list") }
+
+func revokeStalled(t *testing.T, verb string) {
 	e := exposeToWrites(t)
-	e.order("stall", len(e.buffer))
+	e.order(verb, len(e.buffer))
 	e.Expect("true")
 	for range 3 {
 		if e.link.PeerMemory().Revoke(e.ticket) {

@@ -32,6 +32,7 @@ const (
 //	   256   wantRoom   maker     1: ring the doorbell when consumed moves
 //	   384   writing    peer      the ticket under which it is writing to the maker
 //	   392   vectors    peer      that write's two remote iovecs
+//	   424   list       peer      or the remote iovecs of its list, which may also read
 //	  4096   tickets    maker     1024 words: each a ticket that stands, or zero
 //	 32768   slots      maker     512 slots
 //	 65536   data       maker     256 KiB of payloads too long for a slot
@@ -47,7 +48,8 @@ type segment struct {
 	_        [124]byte
 	writing  uint64
 	vectors  [2]remoteVector
-	_        [4096 - 392 - 4*bits.UintSize/8]byte
+	list     [transport.MaxPeerPieces + 1]remoteVector
+	_        [4096 - 392 - 2*(transport.MaxPeerPieces+3)*bits.UintSize/8]byte
 	tickets  [ticketCount]uint64
 	_        [32768 - 4096 - 8*ticketCount]byte
 	slots    [slotCount]slot

@@ -76,6 +76,7 @@ func (m *peerMemory) stopWrite(t uint64) bool {
 	out := m.link.out
 	atomic.StoreUintptr(&out.vectors[1].length, 0)
 	atomic.StoreUintptr(&out.vectors[0].length, 0)
+	atomic.StoreUintptr(&out.list[0].length, spoilt)
 	if atomic.LoadUint64(&out.writing) != t || !m.peerWrites {
 		return true
 	}

@@ -118,6 +118,36 @@ func testPeerWrite(p *pair) {
 	}
 }
 
+func testPeerLists(p *pair) {
+	owner, peer := p.memories(p.a.Caps.PeerWrite && p.b.Caps.PeerRead)
+	var pin runtime.Pinner
+	defer pin.Unpin()
+	const size = transport.MaxPeerCopy / transport.MaxPeerPieces
+	for _, count := range []int{1, 2, transport.MaxPeerPieces} {
+		exposed, checkMargins := p.guarded(count * size)
+		mine, t := Pattern(1, count*size), owner.Issue()
+		list := make([]transport.Piece, count)
+		for i := range list {
+			list[i] = transport.Piece{Local: mine[i*size:][:size], Remote: transport.Target{Addr: Address(exposed[(count-1-i)*size:], &pin)}}
+		}
+		if err := peer.CopyList(t, list, true); err != nil || !bytes.Equal(exposed[:size], list[count-1].Local) {
+			p.Fatalf("writing %d pieces: %v, or wrong bytes", count, err)
+		}
+		clear(mine)
+		if err := peer.CopyList(t, list, false); err != nil || !bytes.Equal(mine, Pattern(1, count*size)) {
+			p.Fatalf("reading %d pieces: %v, or wrong bytes", count, err)
+		}
+		checkMargins()
+		clear(exposed)
+		if !owner.Revoke(t) {
+			p.Fatal("Revoke waits for a list that has ended")
+		}
+		if err := peer.CopyList(t, list, true); !errors.Is(err, transport.ErrRevoked) || !isZero(exposed) {
+			p.Fatalf("a list under a revoked ticket: %v, or it wrote", err)
+		}
+	}
+}
+
 func testPeerClose(p *pair) {
 	owner, peer := p.memories(true)
 	var pin runtime.Pinner

@@ -56,6 +56,7 @@ func Run(t *testing.T, connect func(t *testing.T) (a, b End)) {
 		{name: "Tickets", test: testTickets},
 		{name: "PeerRead", test: testPeerRead},
 		{name: "PeerWrite", test: testPeerWrite},
+		{name: "PeerLists", test: testPeerLists},
 		{name: "PeerClose", test: testPeerClose},
 		{name: "Share", test: testShare},
 		{name: "Put", test: testPut},
