@@ -29,6 +29,7 @@ func allRows(sizes []int) []row {
 	return slices.Concat(
 		sizeRows(sizes),
 		otherRows(),
+		pagesRows(),
 		shmemRows(),
 		openSHMEMRows(),
 		serviceRows(),

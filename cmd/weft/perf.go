@@ -56,6 +56,7 @@ Tests:` + tests.String(),
   weft perf latency --transport shm --size 8,1k,64KiB --cpus 0,1
   weft perf bandwidth --memory shared --fresh --verify
   weft perf call --goroutines 64 --size 100,1MiB
+  weft perf pages --pages 10000 --size 4KiB --lease
   weft perf --plot sizes.svg
   WEFT_SECRET_FILE=key weft perf --listen :7000           on one host
   WEFT_SECRET_FILE=key weft perf --connect first:7000     on the other`,
@@ -73,6 +74,9 @@ Tests:` + tests.String(),
 	f.BoolVar(&o.spec.Verify, "verify", false, "check every byte that arrives; the figures include the checking")
 	f.BoolVar(&o.spec.Inline, "inline", false, "give the handlers of active-latency and call to HandleInline")
 	f.BoolVar(&o.spec.DeviceAtomics, "device-atomics", false, "have the RDMA device do fetch-add, instead of the owner's processor")
+	f.Var((*countFlag)(&o.spec.Pages), "pages", fmt.Sprintf("move this many pages in each request (default %d; fewer of over 16KiB)", perf.DefaultPages))
+	f.BoolVar(&o.spec.Get, "get", false, "get the pages instead of putting them")
+	f.BoolVar(&o.spec.Lease, "lease", false, "make, open and close a lease for each request's pages")
 	o.spec.Goroutines = 1
 	f.Var((*countFlag)(&o.spec.Goroutines), "goroutines", "run this many goroutines a side, on one endpoint; for call, the callers")
 	f.Var((*countFlag)(&o.spec.IdleEndpoints), "idle-endpoints", fmt.Sprintf("keep this many other endpoints open (idle: default %d)", perf.DefaultIdleEndpoints))
@@ -126,7 +130,7 @@ func (o *perfOptions) serve(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usagef("--listen takes no test; name %s where you run --connect", args[0])
 	}
-	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "inline", "goroutines", "idle-endpoints", "bulk", "pause", "json", "plot"} {
+	for _, name := range []string{"connect", "size", "duration", "memory", "fresh", "verify", "inline", "pages", "get", "lease", "goroutines", "idle-endpoints", "bulk", "pause", "json", "plot"} {
 		if cmd.Flags().Changed(name) {
 			return usagef("--listen takes no --%s; give that on the other side", name)
 		}
@@ -177,6 +181,8 @@ func (o *perfOptions) tests(args []string) (tests []perf.Test, err error) {
 	case len(args) > 0:
 		err = addItems(&tests, strings.Join(args, ","), perf.ParseTest)
 		return tests, err
+	case o.spec.Pages > 0 || o.spec.Get || o.spec.Lease:
+		return []perf.Test{perf.Pages}, nil
 	case o.pause > 0:
 		return []perf.Test{perf.Latency}, nil
 	case !o.spec.Inline && (o.sizes != nil || o.plot != ""):

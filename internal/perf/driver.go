@@ -74,9 +74,12 @@ func (d *driver) run(result *Result) error {
 	if err != nil {
 		return err
 	}
-	if d.spec.Test == Idle {
+	switch d.spec.Test {
+	case Idle:
 		err = d.measureIdle(result)
-	} else {
+	case Pages:
+		err = d.measurePages(ready.Key, result)
+	default:
 		err = d.measureWork(ready.Key, result)
 	}
 	if err != nil {
@@ -113,6 +116,12 @@ func (d *driver) measureWork(key []byte, result *Result) error {
 			return err
 		}
 	}
+	return d.timeUnderLoad(result)
+}
+
+// timeUnderLoad adds the idle endpoints and the bulk transfer, if the run has any.
+func (d *driver) timeUnderLoad(result *Result) error {
+	work := d.spec.Test.workload()
 	if err := d.openIdle(); err != nil {
 		return err
 	}
@@ -147,7 +156,7 @@ func (d *driver) time(work workload, result *Result) error {
 	if err != nil {
 		return err
 	}
-	legs := 1.0
+	legs := float64(max(d.spec.Pages, 1))
 	if work.roundTrip {
 		legs = 2
 	}

@@ -23,6 +23,7 @@ type lane struct {
 	offsets  []int // in remote
 
 	remote *weft.Remote
+	pager  *pager
 
 	rewrite, verify    bool
 	read               bool // consume has something to do

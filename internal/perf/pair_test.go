@@ -70,6 +70,8 @@ func TestEveryTestDeliversItsBytes(t *testing.T) {
 			} {
 				if spec.Test = test; test == ActiveLatency {
 					spec.Goroutines = 1
+				} else if test == Pages {
+					spec.Pages = 5
 				}
 				r := run(t, p, spec)
 				if r.Transport != transport || r.Test != test || test.Sized() && r.Size != spec.Size {
@@ -92,6 +94,19 @@ func TestInlineHandlersDeliverTheirBytes(t *testing.T) {
 		for _, size := range []int{0, 8, maxInline} {
 			run(t, p, Spec{Test: ActiveLatency, Size: size, Inline: true, Verify: true})
 			run(t, p, Spec{Test: Call, Size: size, Inline: true, Verify: true, Goroutines: 64})
+		}
+	})
+}
+
+func TestPagesInEveryForm(t *testing.T) {
+	onEachTransport(t, func(t *testing.T, p *Pair, _ string) {
+		for _, spec := range []Spec{
+			{Get: true}, {Contiguous: true, Verify: true}, {Lease: true, Verify: true, Goroutines: 3}, {Calls: true, Lease: true, Memory: Registered},
+		} {
+			spec.Test, spec.Size, spec.Pages = Pages, 5000, 40
+			if r := run(t, p, spec); r.Pages != 40 || r.Operations%40 != 0 || spec.Calls != (r.P50Nanos > 0) {
+				t.Errorf("%+v gave %+v", spec, r)
+			}
 		}
 	})
 }
@@ -127,6 +142,8 @@ func TestBadSpecsLeaveThePairUsable(t *testing.T) {
 	for want, spec := range map[string]Spec{
 		"not a test":           {Test: "latent"},
 		"not a kind of memory": {Test: Rate, Memory: "disk"},
+		"only pages":           {Test: Rate, Lease: true},
+		"cannot use a pool":    {Test: Pages, Size: 1 << 30, Pages: 5},
 		"negative":             {Test: Rate, Duration: -1},
 		"-1 goroutines":        {Test: Rate, Goroutines: -1},
 		"takes one goroutine":  {Test: ActiveLatency, Goroutines: 2},

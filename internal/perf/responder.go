@@ -91,6 +91,9 @@ func (r responder) prepare() ([]byte, error) {
 			return nil, err
 		}
 	}
+	if r.spec.Test == Pages {
+		return r.exposePages()
+	}
 	work := r.spec.Test.workload()
 	if work.oneSided {
 		return r.exposeTarget()
@@ -102,11 +105,7 @@ func (r responder) prepare() ([]byte, error) {
 }
 
 func (r responder) exposeTarget() ([]byte, error) {
-	kind := Shared
-	if r.spec.Memory == Registered {
-		kind = Registered
-	}
-	target, region, err := r.allocate(kind, r.arenaSize())
+	target, region, err := r.allocate(r.spec.targetMemory(), r.arenaSize())
 	if err != nil {
 		return nil, err
 	}

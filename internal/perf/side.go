@@ -41,7 +41,7 @@ func newSide(ctx context.Context, w *weft.Worker, ep *weft.Endpoint, spec Spec) 
 func (s *side) close(err error) error {
 	s.fail(err)
 	s.bulkDone.Wait()
-	if s.spec.Test.Handled() {
+	if s.spec.Test.Handled() || s.spec.Test == Pages {
 		s.worker.Handle(activeID, func(*weft.Message) {})
 	}
 	for _, r := range s.regions {

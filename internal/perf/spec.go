@@ -29,6 +29,7 @@ const (
 	PutRate       Test = "put-rate"
 	PutBandwidth  Test = "put-bandwidth"
 	GetBandwidth  Test = "get-bandwidth"
+	Pages         Test = "pages"
 	FetchAdd      Test = "fetch-add"
 	Call          Test = "call"
 	Idle          Test = "idle"
@@ -50,6 +51,8 @@ const (
 	DefaultDuration      = 150 * time.Millisecond
 	DefaultIdleDuration  = 2 * time.Second
 	DefaultIdleEndpoints = 100
+	DefaultPages         = 2000 // or fewer, if they are longer than the usual
+	defaultPageSize      = 16 << 10
 )
 
 // Limits on what one run may ask of either process.
@@ -57,6 +60,7 @@ const (
 	maxWindow        = 1024
 	maxGoroutines    = 4096
 	maxIdleEndpoints = 10_000
+	maxPages         = 1 << 20
 	maxBufferBytes   = 8 << 30
 )
 
@@ -87,6 +91,13 @@ type Spec struct {
 	IdleEndpoints int  // further endpoints between the two workers
 	Bulk          int  // if positive, messages of this size flow on the endpoint meanwhile
 
+	// These are for Pages, whose operation is one page.
+	Pages      int  // in each transfer
+	Get        bool // instead of put
+	Lease      bool // each transfer has one
+	Contiguous bool // the pages lie together, on both sides
+	Calls      bool // small calls are made meanwhile, and give the percentiles
+
 	// Pause, if positive, is the least time between the round trips of Latency.
 	// Without one they crowd out other work, and few of them ever meet it.
 	Pause time.Duration
@@ -101,6 +112,7 @@ type Result struct {
 	Memory        Memory `json:"memory"`
 	Goroutines    int    `json:"goroutines"`
 	IdleEndpoints int    `json:"idle_endpoints"`
+	Pages         int    `json:"pages,omitempty"` // in each transfer
 
 	Operations     int64   `json:"operations"` // a round trip counts as two messages
 	Seconds        float64 `json:"seconds"`
@@ -211,6 +223,9 @@ func (s Spec) resolve() (Spec, error) {
 		s.Duration = cmp.Or(s.Duration, DefaultIdleDuration)
 		s.IdleEndpoints = cmp.Or(s.IdleEndpoints, DefaultIdleEndpoints)
 	}
+	if s.Test == Pages {
+		s.Pages = cmp.Or(s.Pages, max(1, DefaultPages*defaultPageSize/max(s.Size, defaultPageSize)))
+	}
 	s.Duration = cmp.Or(s.Duration, DefaultDuration)
 	s.Goroutines = cmp.Or(s.Goroutines, 1)
 	limit := config.FormatSize(maxBufferBytes)
@@ -229,6 +244,12 @@ func (s Spec) resolve() (Spec, error) {
 		return s, fmt.Errorf("cannot open %d idle endpoints; want 0 to %d", s.IdleEndpoints, maxIdleEndpoints)
 	case s.Size < 0 || int64(s.Size) > maxBufferBytes/int64(s.Goroutines):
 		return s, fmt.Errorf("cannot use %d buffers of %d bytes; want at most %s in all", s.Goroutines, s.Size, limit)
+	case s.Test != Pages && (s.Pages != 0 || s.Get || s.Lease):
+		return s, errors.New("only pages takes a number of pages, gets them or uses a lease")
+	case s.Pages < 0 || s.Pages > maxPages:
+		return s, fmt.Errorf("cannot move %d pages at once; want 1 to %d", s.Pages, maxPages)
+	case int64(s.poolSize()) > maxBufferBytes:
+		return s, fmt.Errorf("cannot use a pool for %d pages of %d bytes; want at most %s", s.Pages, s.Size, limit)
 	case s.Bulk < 0 || int64(s.Bulk) > maxBufferBytes:
 		return s, fmt.Errorf("cannot send bulk messages of %d bytes; want at most %s", s.Bulk, limit)
 	case s.Pause != 0 && (s.Pause < 0 || s.Test != Latency || s.Goroutines > 1):
@@ -237,6 +258,14 @@ func (s Spec) resolve() (Spec, error) {
 		return s, errors.New("idle cannot run beside a bulk transfer")
 	}
 	return s, nil
+}
+
+// targetMemory is the kind that one-sided operations reach.
+func (s Spec) targetMemory() Memory {
+	if s.Memory == Registered {
+		return Registered
+	}
+	return Shared
 }
 
 // stride is the distance between buffers, which share no cache line.

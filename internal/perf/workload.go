@@ -58,6 +58,10 @@ var workloads = []workload{
 		test: GetBandwidth, summary: "large gets, one at a time",
 		size: 1 << 20, oneSided: true, drive: (*lane).get,
 	},
+	{
+		test: Pages, summary: "scattered pages of this size, in one request with a notice; for each page",
+		size: defaultPageSize, drive: (*lane).movePages,
+	},
 	{ // ucp_fadd
 		test: FetchAdd, summary: "8-byte fetch-and-add, one at a time; the whole operation",
 		size: 8, fixedSize: true, timed: true, oneSided: true, drive: (*lane).fetchAdd,
