@@ -12,18 +12,22 @@ import (
 )
 
 // Conn returns the endpoint's byte stream, which travels beside its messages and
-// has a window of its own. Closing it closes e. Its addresses and errors are those
-// of a [net.TCPConn], and so are its methods CloseWrite, SetLinger, SetNoDelay,
-// SetKeepAlive and the like.
+// has a window of its own. Its addresses and errors are those of a [net.TCPConn],
+// and so are its methods CloseWrite, SetLinger, SetNoDelay and the like.
+//
+// Closing it closes e. That waits only while the end of this process could still
+// lose what was written, for at most five seconds or until the write deadline.
 func (e *Endpoint) Conn() net.Conn { return &e.conn }
 
-// ListenConn is [Worker.Listen] for code that wants a [net.Listener].
+// ListenConn is [Worker.Listen] for code that wants a [net.Listener]. As with TCP,
+// every connection that waits for Accept counts towards the backlog, and closing
+// the listener resets them.
 func (w *Worker) ListenConn(addr string) (net.Listener, error) {
-	l, err := w.Listen(addr)
+	l, err := w.w.ListenStreams(addr)
 	if err != nil {
 		return nil, setupError("listen", err)
 	}
-	return connListener{l}, nil
+	return connListener{&Listener{l}}, nil
 }
 
 // DialConn is [Worker.Dial] for code that wants a [net.Conn].
@@ -76,9 +80,16 @@ type connListener struct{ *Listener }
 func (l connListener) Accept() (net.Conn, error) {
 	e, err := l.Listener.Accept(context.Background())
 	if err != nil {
-		return nil, &net.OpError{Op: "accept", Net: network, Addr: l.Addr(), Err: netCause("accept", err)}
+		return nil, listenerError("accept", l, err)
 	}
 	return e.Conn(), nil
+}
+
+func (l connListener) Close() error {
+	if err := l.Listener.Close(); err != nil {
+		return listenerError("close", l, err)
+	}
+	return nil
 }
 
 type conn struct {
@@ -123,9 +134,10 @@ func (c *conn) Close() error {
 		c.e.Abort()
 		return nil
 	}
-	return c.wrap("close", c.e.Close())
+	return c.wrap("close", c.e.e.CloseStream())
 }
 
+func (c *conn) CloseRead() error  { return c.wrap("close", c.e.e.Stream.CloseRead()) }
 func (c *conn) CloseWrite() error { return c.wrap("close", c.e.e.Stream.CloseWrite()) }
 
 func (c *conn) LocalAddr() net.Addr {

@@ -43,6 +43,10 @@ func netCause(op string, err error) error {
 	return os.NewSyscallError(op, netError{syscall.ECONNRESET, err})
 }
 
+func listenerError(op string, l net.Listener, err error) error {
+	return &net.OpError{Op: op, Net: network, Addr: l.Addr(), Err: netCause(op, err)}
+}
+
 // setupError returns the error of DialConn or ListenConn.
 func setupError(op string, err error) error {
 	e := &net.OpError{Op: op, Net: network, Err: setupCause{err}}

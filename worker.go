@@ -36,7 +36,9 @@ func NewWorker(cfg Config) (*Worker, error) {
 // needs [Config.Secret], [Config.TLS] or [Config.Insecure].
 //
 // An endpoint is served from the moment it connects: its messages match the
-// worker's receives and reach its handlers whether or not Accept is called.
+// worker's receives and reach its handlers whether or not Accept is called. One that
+// ends with unreceived data waits for Accept. While such endpoints hold
+// [Config.MaxBuffered], new diallers are held back, and after a second refused.
 func (w *Worker) Listen(addr string) (*Listener, error) {
 	l, err := w.w.Listen(addr)
 	if err != nil {
@@ -81,5 +83,6 @@ func (l *Listener) Addr() net.Addr { return l.l.Addr() }
 func (l *Listener) DialString() string { return l.l.DialString() }
 
 // Close stops listening. Accepted endpoints live on, and so do those that have
-// been used; the others are closed.
+// brought messages or opened regions. The others are closed, or aborted if they
+// have written to a stream that nobody will read.
 func (l *Listener) Close() error { return l.l.Close() }

@@ -56,9 +56,7 @@ func (e *Endpoint) Close() error {
 		return nil
 	}
 	e.sayBye()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	return e.awaitBye(ctx)
+	return e.awaitByeFor(closeTimeout)
 }
 
 // Abort ends the endpoint without a word to the peer.
@@ -176,6 +174,7 @@ func (e *Endpoint) end(cause error) {
 	e.lane.End(cause)
 	e.Ended()
 	e.OneSided.Ended()
+	e.weigh()
 	close(e.done)
 	e.lane.Loop.Schedule(&e.ending, e)
 }

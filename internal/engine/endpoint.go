@@ -28,6 +28,7 @@ type Endpoint struct {
 	lane lane.Lane
 	path move.Path
 	closing
+	unaccepted backlogPlace
 
 	worker  *Worker
 	shard   *Shard
@@ -93,7 +94,9 @@ func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 	case h.Op == wire.ByeAck:
 		e.onByeAck()
 	case l.Err != nil, h.Op == wire.Keepalive:
-	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload), e.Stream.Dispatch(h, payload):
+	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload):
+	case e.Stream.Dispatch(h, payload):
+		e.weigh()
 	default:
 		l.Broke(fmt.Sprintf("unknown frame %#x", h.Op))
 	}
@@ -107,6 +110,9 @@ func (e *Endpoint) Place(h transport.Header, n int) []byte {
 	cpu.RaceAcquire()
 	if n = min(n, 2*e.lane.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData || h.Op == wire.SpanData {
 		return e.OneSided.Place(h, n)
+	}
+	if h.Op == wire.StreamData {
+		return e.Stream.Place(h, n)
 	}
 	return e.PlaceData(h, n)
 }

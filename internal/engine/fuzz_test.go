@@ -181,7 +181,7 @@ var fuzzedOps = []transport.Op{
 	wire.Open, wire.Put, wire.Get, wire.GetData, wire.Atomic, wire.Probe, wire.Reply, wire.Fault,
 	wire.Cancel, wire.Forget, wire.Revoke, wire.Revoked, wire.Side,
 	wire.PutSpans, wire.SpanData, wire.SpanData, wire.GetSpans, wire.CopySpans,
-	wire.Stream, wire.StreamWindow, wire.StreamEnd, wire.Keepalive, wire.Bye, wire.ByeAck,
+	wire.Stream, wire.StreamWindow, wire.StreamEnd, wire.StreamData, wire.StreamBlocked, wire.StreamNarrow, wire.Keepalive, wire.Bye, wire.ByeAck,
 }
 
 // feed delivers a frame. Its payload is a run of numbers, or as many bytes as it may need.

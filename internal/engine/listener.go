@@ -3,48 +3,73 @@ package engine
 import (
 	"context"
 	"net"
-	"slices"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wireup"
 )
 
-// keepEnded is how many endpoints that have ended may wait for an Accept. A
-// server that only has handlers never calls it.
-const keepEnded = 1024
-
 // A Listener queues incoming endpoints, which are served from the start. Its
 // worker's mu guards it.
 type Listener struct {
-	w       *Worker
-	inner   *wireup.Listener
-	queue   []*Endpoint
-	pruneAt int
+	w     *Worker
+	inner *wireup.Listener
+	backlog
 	arrived chan struct{} // holds a token while the queue may not be empty
 	closed  chan struct{}
 }
 
 // Listen accepts endpoints at host:port.
-func (w *Worker) Listen(addr string) (*Listener, error) {
-	l := &Listener{w: w, pruneAt: 2 * keepEnded, arrived: make(chan struct{}, 1), closed: make(chan struct{})}
+func (w *Worker) Listen(addr string) (*Listener, error) { return w.listen(addr, false) }
+
+// ListenStreams is Listen for a program that accepts each endpoint for its stream.
+func (w *Worker) ListenStreams(addr string) (*Listener, error) { return w.listen(addr, true) }
+
+func (w *Worker) listen(addr string, streams bool) (*Listener, error) {
+	l := w.newListener(streams)
 	inner, err := w.node.Listen(addr, l.admit)
+	if err == nil {
+		err = l.begin(inner)
+	}
 	if err != nil {
 		return nil, progress.Describe("listen on "+addr, nil, err)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	l.inner = inner
-	w.listeners[l] = struct{}{}
-	if w.closed {
-		l.stop()
-		return nil, progress.Describe("listen on "+addr, nil, transport.ErrClosed)
 	}
 	return l, nil
 }
 
+// Upgrade is ListenStreams for the weft diallers that connect to ln. Other
+// clients come from plain. It fails only if the worker is closed.
+func (w *Worker) Upgrade(ln net.Listener) (l *Listener, plain net.Listener, err error) {
+	l = w.newListener(true)
+	inner, plain, err := w.node.Upgrade(ln, l.admit)
+	if err == nil {
+		err = l.begin(inner)
+	}
+	return l, plain, err
+}
+
+func (w *Worker) newListener(streams bool) *Listener {
+	return &Listener{w: w, backlog: backlog{streams: streams}, arrived: make(chan struct{}, 1), closed: make(chan struct{})}
+}
+
+func (l *Listener) begin(inner *wireup.Listener) error {
+	l.w.mu.Lock()
+	defer l.w.mu.Unlock()
+	l.inner = inner
+	l.w.listeners[l] = struct{}{}
+	if l.w.closed {
+		l.stop()
+		return transport.ErrClosed
+	}
+	return nil
+}
+
 // admit runs without a lock.
 func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
+	if err := l.awaitRoom(); err != nil {
+		return nil, err
+	}
 	e := l.w.newEndpoint(peer)
 	if err := l.w.hooks.Admit(e); err != nil {
 		_ = e.start(nil)
@@ -53,26 +78,32 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 	return func(link transport.Link) { l.enqueue(e, link) }, nil
 }
 
+func (l *Listener) awaitRoom() error {
+	for came := time.Now(); ; {
+		l.w.mu.Lock()
+		room, err := l.hasRoom(max(l.w.settings.MaxBuffered, minBacklog), came)
+		l.w.mu.Unlock()
+		if room || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(backlogCheck):
+		case <-l.closed:
+			return transport.ErrClosed
+		}
+	}
+}
+
 func (l *Listener) enqueue(e *Endpoint, link transport.Link) {
 	l.w.mu.Lock()
 	defer l.w.mu.Unlock()
 	if isClosed(l.closed) {
 		e.Abort()
 	}
-	if e.start(link) != nil {
-		return
+	if e.start(link) == nil {
+		l.push(e)
+		signal(l.arrived)
 	}
-	if l.queue = append(l.queue, e); len(l.queue) >= l.pruneAt {
-		l.prune()
-	}
-	signal(l.arrived)
-}
-
-func (l *Listener) prune() {
-	old := len(l.queue) - keepEnded
-	kept := slices.DeleteFunc(slices.Clone(l.queue[:old]), (*Endpoint).hasEnded)
-	l.queue = append(kept, l.queue[old:]...)
-	l.pruneAt = 2 * len(l.queue)
 }
 
 // signal leaves a token in a channel that holds one.
@@ -111,8 +142,7 @@ func (l *Listener) next() *Endpoint {
 	if len(l.queue) == 0 {
 		return nil
 	}
-	e := l.queue[0]
-	l.queue[0], l.queue = nil, l.queue[1:]
+	e := l.pop()
 	if len(l.queue) > 0 {
 		signal(l.arrived)
 	}
@@ -125,27 +155,20 @@ func (l *Listener) Addr() net.Addr { return l.inner.Addr() }
 // DialString returns the worker's identity and addresses.
 func (l *Listener) DialString() string { return l.inner.DialString() }
 
-// Close stops listening. An endpoint that was never accepted is closed too,
-// unless it has been used, in which case the application may know of it.
+// Close stops listening, and ends the endpoints that only Accept could have led to.
 func (l *Listener) Close() error {
 	l.w.mu.Lock()
-	defer l.w.mu.Unlock()
 	if isClosed(l.closed) {
+		l.w.mu.Unlock()
 		return progress.Describe("close listener", nil, transport.ErrClosed)
 	}
-	for _, e := range l.queue {
-		e.closeIfUnused()
-	}
+	orphans := l.queue
 	l.stop()
-	return nil
-}
-
-func (e *Endpoint) closeIfUnused() {
-	e.lane.Loop.Lock()
-	defer e.lane.Loop.Unlock()
-	if e.lane.Err == nil && e.lane.Arrivals == 0 && !e.Offered && !e.Arriving() && !e.OneSided.Opened {
-		e.sayBye()
+	l.w.mu.Unlock()
+	for _, e := range orphans {
+		e.orphan()
 	}
+	return nil
 }
 
 func (l *Listener) stop() {

@@ -74,6 +74,7 @@ func TestOffenderLosesOnlyItsEndpoint(t *testing.T) {
 		"a segment over a socket":   one(wire.Segment, 0, 1, 1, nil),
 		"a stream past its window":  repeated(wire.StreamSpan>>10+1, func(uint64) frame { return frameOf(wire.Stream, 0, 0, 0, kib) }),
 		"a stream past its end":     {frameOf(wire.StreamEnd, 0, 0, 0, nil), frameOf(wire.Stream, 0, 0, 0, kib)},
+		"narrowing below the least": one(wire.StreamNarrow, 0, 1, 0, nil),
 		"reading the unwritten":     one(wire.StreamWindow, 0, 1, 0, nil),
 		"a call without its header": one(wire.Call, 0, 8, 0, kib[:8]),
 		"a repeated call":           {callOf(1), callOf(1)},

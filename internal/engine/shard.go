@@ -49,7 +49,7 @@ func (w *Worker) addShard() (*Shard, error) {
 		}
 		return withAtomics(best, err)
 	}
-	s.trimTimer.Fire = s.trim
+	s.trimTimer.Fire, s.streams.Pool = s.trim, w.Messages.Pool()
 	added, err := w.Messages.Grow(&s.messages, &s.Env, func() error { return w.group.Add(&s.Loop) })
 	if !added {
 		return nil, err

@@ -28,7 +28,7 @@ import (
 )
 
 // features are those that this engine lists in its hello.
-const features = wire.FeatureCalls | wire.FeatureLists | wireup.FeatureLanes
+const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wireup.FeatureLanes
 
 // defaultShards bounds the shards of a worker that leaves their number to weft.
 const defaultShards = 8

@@ -51,6 +51,9 @@ func (d *Domain) Init(g *progress.Group, maxBuffered int64, failure func(text st
 	d.shards.Store(new([]*Shard))
 }
 
+// Pool returns a view of the memory that MaxBuffered bounds.
+func (d *Domain) Pool() credit.Pool { return d.pool.Share() }
+
 // A Shard matches the messages of the endpoints that share a lock.
 type Shard struct {
 	loop       *progress.Loop
@@ -183,6 +186,9 @@ func (e *Messages) Start() { e.credit, e.account, e.opened = credit.Own, e.shard
 func (e *Messages) Gauges(gauges map[string]int64) {
 	gauges["buffered_bytes"], gauges["lent_bytes"] = e.account.Held(), e.account.Borrowed()
 }
+
+// Held returns the bytes of the messages that wait for a receive or a handler.
+func (e *Messages) Held() int64 { return e.account.Held() }
 
 // Arriving reports whether a message has begun to arrive and is not whole.
 func (e *Messages) Arriving() bool { return e.partial.arriving() }

@@ -4,20 +4,24 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
-	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// A read waits for bytes. Its Len is how many it got.
+// gatherFor is how long a read that has some bytes waits for those that are
+// known to follow. While it waits they go straight to its buffer, and not through the queue.
+const gatherFor = time.Millisecond
+
+// A read waits for bytes. Its Len is how many it got. It goes on taking them
+// after it has completed, until its goroutine runs.
 type read struct {
 	progress.Op
-	into []byte
+	into []byte // empty for a Peek
 	node list.Node[*read]
 }
 
@@ -25,36 +29,90 @@ type read struct {
 func (r *read) Name() string { return "read" }
 
 // Cancel implements [progress.Owner].
-func (r *read) Cancel(err error) { r.finish(err) }
-
-func (r *read) finish(err error) {
-	r.node.Remove()
-	r.into = nil
-	r.Complete(err)
+func (r *read) Cancel(err error) {
+	if r.node.Remove(); r.Len > 0 {
+		err = nil // the next read meets it again
+	}
+	if !r.Done() {
+		r.Complete(err)
+	}
 }
 
 // Read reads from the stream.
 func (s *Stream) Read(b []byte) (int, error) {
 	s.loop.Lock()
 	defer s.loop.Unlock()
+	s.everRead = true
+	switch err := s.readError(); {
+	case err != nil || len(b) == 0:
+		return 0, err
+	case s.unread.len > 0:
+		var n int
+		if !touch(b, func() { n = s.unread.peek(b[:min(len(b), progress.LongStep)]) }) {
+			return 0, fault.Err
+		}
+		s.unread.discard(n)
+		if s.consumed(n); s.lane.Err != nil {
+			s.settle()
+		}
+		return n, nil
+	}
+	return s.await(b)
+}
+
+// touch runs f, which uses a caller's buffer, and reports whether that did not fault.
+func touch(b []byte, f func()) bool {
+	if !fault.Immune(b) {
+		return fault.Try(f)
+	}
+	f()
+	return true
+}
+
+// Peek is Read that consumes nothing. Unless it may wait, it can return 0 and nil.
+func (s *Stream) Peek(b []byte, wait bool) (int, error) {
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	if s.unread.len == 0 && s.lane.Err == nil {
+		s.loop.PollOnce()
+	}
+	for {
+		switch err := s.readError(); {
+		case err != nil:
+			return 0, err
+		case s.unread.len > 0:
+			return s.unread.peek(b), nil
+		case !wait:
+			return 0, s.end()
+		}
+		if _, err := s.await(nil); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// readError says why not even bytes that have arrived can be read.
+func (s *Stream) readError() error {
 	switch {
 	case s.lane.ClosedHere:
-		return 0, transport.ErrClosed
+		return transport.ErrClosed
 	case s.readDeadline.expired:
-		return 0, os.ErrDeadlineExceeded
-	case len(b) == 0:
-		return 0, nil
-	case s.head < len(s.unread):
-		n, err := fill(b, s.unread[s.head:])
-		if s.head += n; s.head == len(s.unread) {
-			s.unread, s.head = s.unread[:0], 0
-		}
-		s.consumed(n)
-		return n, err
-	case s.eof:
-		return 0, io.EOF
-	case s.lane.Err != nil:
-		return 0, s.lane.Err
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+// end says why no read should wait.
+func (s *Stream) end() error {
+	if s.eof || s.readShut {
+		return io.EOF
+	}
+	return s.lane.Err
+}
+
+func (s *Stream) await(b []byte) (int, error) {
+	if err := s.end(); err != nil {
+		return 0, err
 	}
 	r, _ := s.shard.reads.Get().(*read)
 	if r == nil {
@@ -65,54 +123,78 @@ func (s *Stream) Read(b []byte) (int, error) {
 	s.readers.Push(&r.node, r)
 	s.loop.Await(context.Background(), &r.Op)
 	n, err := r.Len, r.Err()
+	r.node.Remove()
+	r.into = nil
 	r.Free()
 	return n, err
 }
 
-// fill copies to a reader's buffer. If that faults, the bytes stay for the next.
-func fill(into, data []byte) (n int, err error) {
-	if fault.Immune(into) {
-		return cpu.CopyShared(into, data), nil
+// CloseRead makes reads give io.EOF instead of waiting.
+func (s *Stream) CloseRead() error {
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	if s.lane.ClosedHere {
+		return transport.ErrClosed
 	}
-	if !fault.Try(func() { n = cpu.CopyShared(into, data) }) {
-		return 0, fault.Err
-	}
-	return n, nil
+	s.readShut = true
+	s.failReads(io.EOF)
+	return nil
 }
 
-// consumed opens the peer's window, a quarter at a time.
-func (s *Stream) consumed(n int) {
-	if s.unreported += n; s.unreported >= wire.StreamSpan/4 {
-		s.lane.Post(transport.Header{Op: wire.StreamWindow, A: uint64(s.unreported)}, nil)
-		s.unreported = 0
+// Place is [transport.Receiver.Place] for StreamData.
+func (s *Stream) Place(h transport.Header, n int) []byte {
+	if h.B != s.Received() {
+		return nil
 	}
+	if r := s.readers.First(); r != nil && len(r.into) > 0 {
+		return r.into[r.Len:min(r.Len+n, len(r.into))]
+	}
+	return s.unread.room(n)
 }
 
-func (s *Stream) onData(data []byte) {
-	if s.eof || len(s.unread)-s.head+s.unreported+len(data) > wire.StreamSpan {
+// Received returns how many bytes have arrived.
+func (s *Stream) Received() uint64 { return s.lane.Counts[count.StreamReceivedBytes] }
+
+func (s *Stream) onData(data []byte, moreFollows bool) {
+	if s.eof || s.unread.len+s.in.unreported+len(data) > s.in.span() {
 		s.lane.Broke("it wrote past its stream's window or end")
 		return
 	}
 	s.lane.Arrivals += uint64(len(data))
 	s.lane.Counts[count.StreamReceivedBytes] += uint64(len(data))
 	for r := s.readers.First(); r != nil && len(data) > 0; r = s.readers.First() {
-		var err error
-		if r.Len, err = fill(r.into, data); err != nil {
-			r.finish(err)
-			continue
+		if len(r.into) > 0 {
+			var n int
+			if !touch(r.into, func() { n = store(r.into[r.Len:], data) }) {
+				r.Cancel(fault.Err) // and the bytes stay for the next
+				continue
+			}
+			data, r.Len = data[n:], r.Len+n
+			s.consumed(n)
 		}
-		data = data[r.Len:]
-		s.consumed(r.Len)
-		r.finish(nil)
+		switch {
+		case r.Len == len(r.into):
+			s.loop.StopTimer(&s.gathering)
+			r.Cancel(nil)
+		case !moreFollows:
+			s.loop.StopTimer(&s.gathering)
+			s.stopGathering()
+		case !s.gathering.Set() && !r.Done():
+			s.loop.After(&s.gathering, gatherFor)
+		}
 	}
-	if len(s.unread)+len(data) > cap(s.unread) && 2*s.head >= len(s.unread) {
-		s.unread, s.head = s.unread[:copy(s.unread, s.unread[s.head:])], 0
+	s.unread.push(data)
+}
+
+func (s *Stream) stopGathering() {
+	if r := s.readers.First(); r != nil && r.Len > 0 && !r.Done() {
+		r.Complete(nil)
 	}
-	s.unread = append(s.unread, data...)
 }
 
 func (s *Stream) failReads(err error) {
+	s.loop.StopTimer(&s.gathering)
 	for !s.readers.Empty() {
-		s.readers.First().finish(err)
+		s.readers.First().Cancel(err)
 	}
 }

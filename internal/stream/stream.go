@@ -4,11 +4,12 @@
 package stream
 
 import (
-	"errors"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/credit"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/progress"
@@ -16,10 +17,14 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-var errShutdown = errors.New("the stream is closed for writing")
+var errShutdown = os.NewSyscallError("write", syscall.EPIPE)
 
 // A Shard is what the streams of one shard share.
-type Shard struct{ reads, writes progress.Pool }
+type Shard struct {
+	Pool          credit.Pool // lends to windows
+	reads, writes progress.Pool
+	parts         [1][]byte // for one Gather
+}
 
 // A Stream is both directions of a byte stream.
 type Stream struct {
@@ -27,14 +32,17 @@ type Stream struct {
 	loop  *progress.Loop
 	shard *Shard
 
-	readers    list.List[*read]
-	unread     []byte // unread[head:] has arrived
-	head       int
-	unreported int // bytes read that the peer has not been told of
-	eof        bool
+	readers   list.List[*read] // only while unread is empty
+	unread    queue
+	in        receiveWindow
+	gathering progress.Timer
+	eof       bool
+	readShut  bool
+	everRead  bool
 
 	writers  list.List[*write]
-	unacked  int // bytes written that the peer has not read, as far as is known
+	out      sendWindow
+	cutShort bool // the last write that had to wait has failed, and none has followed
 	shut     bool
 	shutdown shutdown
 
@@ -42,15 +50,30 @@ type Stream struct {
 }
 
 // Init needs no lock.
-func (s *Stream) Init(shard *Shard, l *lane.Lane) { s.lane, s.loop, s.shard = l, l.Loop, shard }
+func (s *Stream) Init(shard *Shard, l *lane.Lane) {
+	s.lane, s.loop, s.shard = l, l.Loop, shard
+	s.unread.buffers, s.out.span, s.gathering.Fire = &l.Env.Buffers, wire.StreamSpan, s.stopGathering
+}
+
+// Unread returns how many bytes wait for a read.
+func (s *Stream) Unread() int { return s.unread.len }
+
+// EverRead reports whether the application has called Read.
+func (s *Stream) EverRead() bool { return s.everRead }
 
 // Dispatch handles a frame, and reports whether it is one of this package's.
 func (s *Stream) Dispatch(h transport.Header, payload []byte) bool {
 	switch h.Op {
 	case wire.Stream:
-		s.onData(payload)
+		s.onData(payload, false)
+	case wire.StreamData:
+		s.onData(payload, h.B+uint64(len(payload)) < h.A)
 	case wire.StreamWindow:
-		s.onWindow(h.A)
+		s.onWindow(h.A, h.B)
+	case wire.StreamBlocked:
+		s.onBlocked(h.A)
+	case wire.StreamNarrow:
+		s.onNarrow(h.A)
 	case wire.StreamEnd:
 		s.eof = true
 		s.failReads(io.EOF)
@@ -64,20 +87,34 @@ func (s *Stream) Dispatch(h transport.Header, payload []byte) bool {
 func (s *Stream) Cancel(cause error) {
 	s.failReads(s.lane.Err)
 	s.failWrites(cause)
+	s.settle()
 }
 
 // Drop frees the stream of an endpoint that was closed here.
 func (s *Stream) Drop() {
-	s.unread, s.head = nil, 0
+	s.unread.discard(s.unread.len)
+	s.settle()
 	s.readDeadline.stop()
 	s.writeDeadline.stop()
 }
 
-// Trim gives back the buffer of an idle stream.
+// Trim gives back what an idle stream has borrowed or kept.
 func (s *Stream) Trim() {
-	if len(s.unread) == 0 {
-		s.unread = nil
+	if s.narrow(); s.unread.len == 0 {
+		s.unread.chunks, s.unread.first = nil, 0
 	}
+}
+
+// CloseDeadline says how long a close may wait for what was written to leave: until
+// the deadline unless that is zero, or not at all if the stream was cut short anyway.
+func (s *Stream) CloseDeadline(now time.Time) (deadline time.Time, cutShort bool) {
+	// Package crypto/tls moves the deadline to the present before it closes, to stop
+	// further writes. Those that it has made should still arrive.
+	const grace = 200 * time.Millisecond
+	if deadline = s.writeDeadline.at; !deadline.IsZero() && !deadline.After(now) {
+		deadline = now.Add(grace)
+	}
+	return deadline, s.cutShort || !s.writers.Empty()
 }
 
 type deadline struct {

@@ -13,6 +13,9 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
+// maxShort is the longest write that is cheaper to copy than to gather.
+const maxShort = transport.MinFrame
+
 // A write waits for room. Its Len is how much has left.
 type write struct {
 	progress.Op
@@ -27,6 +30,9 @@ func (s *Stream) Write(b []byte) (int, error) {
 	l := s.lane
 	s.loop.Lock()
 	defer s.loop.Unlock()
+	if len(b) > s.out.room() && l.Err == nil {
+		s.loop.PollOnce() // a window that only seems used up would be widened
+	}
 	switch err := l.Usable(); {
 	case err != nil:
 		return 0, err
@@ -36,7 +42,8 @@ func (s *Stream) Write(b []byte) (int, error) {
 		return 0, os.ErrDeadlineExceeded
 	case len(b) == 0:
 		return 0, nil
-	case l.CanBypassQueues && s.writers.Empty() && len(b) <= s.room() && fault.Immune(b) && s.send(b):
+	case l.CanBypassQueues && s.writers.Empty() && len(b) <= min(s.out.room(), maxShort) && fault.Immune(b) && s.send(b):
+		s.cutShort = false
 		l.FlushNow()
 		return len(b), nil
 	}
@@ -52,42 +59,72 @@ func (s *Stream) Write(b []byte) (int, error) {
 	l.FlushNow()
 	s.loop.Await(context.Background(), &w.Op)
 	n, err := w.Len, w.Err()
+	s.cutShort = err != nil
 	w.Free()
 	return n, err
 }
 
-// room returns how long the next frame may be.
-func (s *Stream) room() int { return min(s.lane.Route.Fragment, wire.StreamSpan-s.unacked) }
-
 func (s *Stream) send(b []byte) bool {
-	if !s.lane.Send(transport.Header{Op: wire.Stream}, b) {
-		return false
+	return s.lane.Send(transport.Header{Op: wire.Stream}, b) && s.sent(len(b))
+}
+
+// sendSome sends the start of b in one frame, and returns how much or Blocked.
+func (s *Stream) sendSome(b []byte, budget int) (int, error) {
+	l, n := s.lane, min(len(b), s.lane.Route.Fragment)
+	gathers := s.hasLongPaths() && l.Route.Caps.MaxGather > 0 && len(b) > maxShort
+	if gathers {
+		n = min(len(b), budget, l.Route.Caps.MaxGather)
 	}
-	s.unacked += len(b)
-	s.lane.Issued += uint64(len(b))
-	s.lane.Counts[count.StreamSentBytes] += uint64(len(b))
+	next := b[:n]
+	// A frame that has begun to leave cannot be taken back, so memory that may fault is copied first.
+	if !fault.Immune(next) {
+		next = l.Env.Buffers.Get(n)
+		defer l.Env.Buffers.Put(next)
+		if !fault.Load(next, b[:n]) {
+			return 0, fault.Err
+		}
+	}
+	at := l.Counts[count.StreamSentBytes]
+	h, sent := transport.Header{Op: wire.StreamData, A: at + uint64(len(b)), B: at}, false
+	switch {
+	case !s.hasLongPaths():
+		sent = s.send(next)
+	case gathers:
+		s.shard.parts[0] = next
+		sent = l.Clear() && l.Link.Gather(h, s.shard.parts[:]) && s.sent(n)
+		s.shard.parts[0] = nil
+	default:
+		sent = l.Send(h, next) && s.sent(n)
+	}
+	if !sent {
+		return lane.Blocked, nil
+	}
+	return n, nil
+}
+
+// sent accounts for a frame of n bytes, and returns true.
+func (s *Stream) sent(n int) bool {
+	s.out.unacked += n
+	s.out.peak = max(s.out.peak, s.out.unacked)
+	s.lane.Issued += uint64(n)
+	s.lane.Counts[count.StreamSentBytes] += uint64(n)
 	return true
 }
 
 // Move implements [lane.Mover].
-func (w *write) Move(int) int {
-	n := min(len(w.left), w.s.room())
-	next := w.left[:n]
-	if n > 0 && !fault.Immune(next) {
-		buffers := &w.s.lane.Env.Buffers
-		next = buffers.Get(n)
-		defer buffers.Put(next)
-		if !fault.Load(next, w.left) {
-			w.finish(fault.Err)
-			return 0
-		}
-	}
-	if n == 0 || !w.s.send(next) {
+func (w *write) Move(budget int) int {
+	room := w.s.out.room()
+	if room == 0 {
+		w.s.tellBlocked()
 		return lane.Blocked
 	}
-	if w.left, w.Len = w.left[n:], w.Len+n; len(w.left) == 0 {
+	n, err := w.s.sendSome(w.left[:min(len(w.left), room)], budget)
+	if n == lane.Blocked {
+		return n
+	}
+	if w.left, w.Len = w.left[n:], w.Len+n; len(w.left) == 0 || err != nil {
 		w.work.Leave()
-		w.finish(nil)
+		w.finish(err)
 	}
 	return n
 }
@@ -111,15 +148,6 @@ func (s *Stream) failWrites(err error) {
 	}
 }
 
-func (s *Stream) onWindow(n uint64) {
-	if n > uint64(s.unacked) {
-		s.lane.Broke("it read more of the stream than was written")
-		return
-	}
-	s.unacked -= int(n)
-	s.lane.Retry(lane.Stream)
-}
-
 // A shutdown follows the last write.
 type shutdown struct {
 	lane *lane.Lane
@@ -130,6 +158,9 @@ type shutdown struct {
 func (s *Stream) CloseWrite() error {
 	s.loop.Lock()
 	defer s.loop.Unlock()
+	if s.lane.PeerClosed && !s.lane.ClosedHere {
+		return nil
+	}
 	if err := s.lane.Usable(); err != nil || s.shut {
 		return err
 	}

@@ -5,4 +5,6 @@ package wire
 const (
 	FeatureCalls uint64 = 1 << 0
 	FeatureLists uint64 = 1 << 1
+	// FeatureLongPaths is windows that grow with the path.
+	FeatureLongPaths uint64 = 1 << 3
 )

@@ -77,7 +77,7 @@ const (
 	MaxEager     = 1 << 20 // an eager message's data
 	MaxOffers    = 1 << 17 // the Weight of a sender's unfinished offers
 	MaxQuestions = 1 << 12 // a sender's unanswered questions
-	StreamSpan   = 1 << 20 // stream bytes sent and not yet read
+	StreamSpan   = 1 << 20 // stream bytes sent and not yet read, until the reader allows more
 )
 
 // Weight is what an offer counts towards MaxOffers, given its active header's length.

@@ -1,6 +1,7 @@
 package software
 
 import (
+	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -68,6 +69,28 @@ func TestRedisPipelinesAndSubscribes(t *testing.T) {
 		check(t, c.Publish(ctx, "news", "hello").Err())
 		if m, err := news.ReceiveMessage(ctx); err != nil || m.Payload != "hello" {
 			t.Errorf("got %v, %v", m, err)
+		}
+	})
+}
+
+func TestRedisOutlivesARestart(t *testing.T) {
+	forEachEnd(t, func(t *testing.T, network string, end func(*rig.Child)) {
+		child, addr := redisServer.start(t, network, "127.0.0.1:0")
+		c, ctx := redisClient(t, network, addr), t.Context()
+		var held []*redis.Conn
+		for range poolSize {
+			held = append(held, c.Conn())
+			check(t, held[len(held)-1].Echo(ctx, "before").Err())
+		}
+		for _, conn := range held {
+			check(t, conn.Close()) // which puts it into the pool
+		}
+		end(child)
+		redisServer.start(t, network, addr)
+		for i := range 20 {
+			if got, err := c.Echo(ctx, i).Result(); got != fmt.Sprint(i) {
+				t.Errorf("command %d gave %q, %v", i, got, err)
+			}
 		}
 	})
 }

@@ -58,12 +58,13 @@ func (s *scripted) start(set *poll.Set, src poll.Source) (*poll.Handle, error) {
 	return set.Add(src, poll.NoFD, poll.Memory)
 }
 
-func (s *scripted) costs() transport.Costs { return transport.Costs{} }
-func (s *scripted) cork(on bool)           { s.corked = on }
-func (s *scripted) writable() bool         { return true }
-func (s *scripted) arm(bool)               {}
-func (s *scripted) trim()                  {}
-func (s *scripted) close()                 {}
+func (s *scripted) costs() transport.Costs       { return transport.Costs{} }
+func (s *scripted) cork(on bool)                 { s.corked = on }
+func (s *scripted) writable() bool               { return true }
+func (s *scripted) arm(bool)                     {}
+func (*scripted) departure() transport.Departure { return transport.Departed }
+func (s *scripted) trim()                        {}
+func (s *scripted) close()                       {}
 
 type frame struct {
 	transport.Header

@@ -12,6 +12,7 @@ import (
 
 // New makes a link of a connected conn. It owns conn even if it fails.
 func New(conn net.Conn) (transport.Link, error) {
+	withSocket(conn, widenInput)
 	s, err := newStream(conn)
 	if err != nil {
 		return nil, err
@@ -36,6 +37,9 @@ type stream interface {
 	writable() bool
 	// arm asks for a wake-up on input and, if write is set, on room for output.
 	arm(write bool)
+
+	// departure says how far the written bytes have come.
+	departure() transport.Departure
 
 	// trim gives back the memory of an idle stream.
 	trim()

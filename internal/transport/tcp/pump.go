@@ -41,6 +41,7 @@ type pump struct {
 	out, spare        []byte
 	readErr, writeErr error
 	armed, closed     bool
+	writing           bool // a batch is on its way to the connection
 }
 
 func newPump(conn net.Conn) *pump {
@@ -118,14 +119,14 @@ func (p *pump) writer() {
 			p.canWrite.Wait()
 		}
 		batch := p.out
-		p.out, p.spare = p.spare[:0], nil
+		p.out, p.spare, p.writing = p.spare[:0], nil, true
 		if p.full.Swap(false) {
 			p.wake()
 		}
 		p.mu.Unlock()
 		_, err := p.conn.Write(batch)
 		p.mu.Lock()
-		p.spare, p.writeErr = batch, err
+		p.spare, p.writeErr, p.writing = batch, err, false
 	}
 	// The reader reports the error, behind whatever can still be read.
 	_ = p.conn.SetReadDeadline(time.Now().Add(drainGrace))

@@ -1,0 +1,29 @@
+package tcp
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+func (s *socket) departure() transport.Departure { return socketDeparture(s.fd) }
+
+// socketDeparture also leaves it to the kernel to repeat a tail that a silent
+// path has swallowed, as for any socket. No reset comes over such a path.
+func socketDeparture(fd int) transport.Departure {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err == nil && (info.Unacked == 0 && info.Notsent_bytes == 0 || info.Retransmits > 0 && info.Notsent_bytes < smallBuffer) {
+		return transport.Departed
+	}
+	return transport.InSystem
+}
+
+// widenInput lets the kernel acknowledge a stream's first window although this process
+// is stopped. The kernel makes room for a low-water mark, and keeps it when the mark
+// is lowered again. SO_RCVBUF would stop the buffer from growing with the path.
+func widenInput(fd int) {
+	const window = 5 << 18 // with the frames' headers
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, window) == nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) // it has just accepted the option
+	}
+}

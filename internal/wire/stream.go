@@ -1,0 +1,14 @@
+package wire
+
+import "github.com/weft-hpc/weft/internal/transport"
+
+// The byte stream's frames that need FeatureLongPaths. With it, a StreamWindow's
+// B widens the window by that much. Offsets count from the start of the stream.
+const (
+	StreamData                 = 0x43 | transport.Bulk // A offset up to which more follows at once, B offset; payload data
+	StreamBlocked transport.Op = 0x44                  // A the window, which the writer has used up
+	StreamNarrow  transport.Op = 0x45                  // A bytes by which the writer narrows the window
+)
+
+// MaxStreamSpan is the widest that a stream's window may become.
+const MaxStreamSpan = 1 << 30
