@@ -332,7 +332,7 @@ func (c *servedCall) answerEnded(s *send) {
 	}
 	if c.end(); e.paused && !e.answersPileUp() {
 		e.paused = false
-		e.loop.Ready(&e.ready, e)
+		e.loop.Ready(&e.ready, e, e.lane.Batches)
 	}
 }
 

@@ -31,7 +31,7 @@ func (e *Messages) deliver(id uint16, header int, payload []byte) (more bool) {
 		m.makeRoom(header)
 		cpu.CopyShared(m.data, payload)
 	}
-	e.loop.Ready(&e.ready, e)
+	e.loop.Ready(&e.ready, e, e.lane.Batches)
 	return !e.loop.Halted()
 }
 

@@ -172,7 +172,7 @@ func (e *Messages) enqueueActive(m *message) {
 func (e *Messages) schedule() {
 	if !e.scheduled {
 		e.scheduled = true
-		e.loop.Ready(&e.ready, e)
+		e.loop.Ready(&e.ready, e, e.lane.Batches)
 	}
 }
 

@@ -158,6 +158,7 @@ type Messages struct {
 	inbox
 
 	sends          list.List[*send]
+	stuckAt        uint64           // the lane's Issued, when waiting for room last failed
 	outgoing       ids.Table[*send] // offers
 	outgoingWeight int
 	incoming       ids.Map[*offer]

@@ -278,6 +278,7 @@ func (r *receive) takeOrPost(found *message) {
 	case r.any != nil && !r.win():
 	case found != nil:
 		s.unexpected.Remove(&found.entry)
+		s.loop.NoteTaken()
 		r.take(found)
 	case s.closed || e.lane.ClosedHere:
 		r.fail(transport.ErrClosed)

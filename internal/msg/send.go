@@ -28,6 +28,10 @@ func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 		e.loop.UnlockOnly()
 		return nil
 	}
+	if e.sendSoon(n, func() bool { return e.sendNow(tag, data, 0) }) {
+		e.loop.Unlock()
+		return nil
+	}
 	_, err := e.loop.RunAndUnlock(ctx, &e.startSend(wire.Tag, tag, nil, layout.Bytes(data), 0).Op)
 	return err
 }
@@ -56,13 +60,32 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 }
 
 func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
-	if data, ok := e.oneRun(buf, flags); ok && e.sendNow(tag, data, flags) {
+	try := func() bool {
+		data, ok := e.oneRun(buf, flags)
+		return ok && e.sendNow(tag, data, flags)
+	}
+	if try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
 		r = e.lane.Instant.Request(e.loop, tag, buf.Len())
 	} else {
 		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
 	}
 	e.loop.Unlock()
 	return r
+}
+
+// sendSoon is for a small message that the link has no room for. While the peer
+// keeps reading, a moment's wait costs less than a place in the queue, behind
+// which the messages of all other goroutines would have to queue too.
+func (e *Messages) sendSoon(size int, try func() bool) bool {
+	l := e.lane
+	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued {
+		return false
+	}
+	if e.loop.PollBriefly(try, &l.Issued) {
+		return true
+	}
+	e.stuckAt = l.Issued
+	return false
 }
 
 // oneRun returns the bytes of a message of any layout that is small enough for the short path.

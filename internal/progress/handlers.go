@@ -29,14 +29,14 @@ type handlers struct {
 
 func (l *Loop) pollerRunsHandlers() bool { return l.awaited == &l.lender }
 
-// Ready has somebody call h.RunHandler once.
-func (l *Loop) Ready(n *list.Node[Handling], h Handling) {
+// Ready has somebody call h.RunHandler once. With readOn the current poll goes
+// on, so that the answers to all that it brings can leave together.
+func (l *Loop) Ready(n *list.Node[Handling], h Handling, readOn bool) {
 	l.ready.Push(n, h)
-	if l.pollerRunsHandlers() {
-		l.lender.done = true
-		l.Halt()
-	} else {
+	if !l.pollerRunsHandlers() {
 		l.hasPending = true
+	} else if l.lender.done = true; !readOn {
+		l.Halt()
 	}
 }
 

@@ -34,6 +34,8 @@ const (
 	// After a slice of work, a poller looks at cold links and timers, and lets
 	// other goroutines run.
 	slice = 100 * time.Microsecond
+	// A peer that is reading makes room at least this often.
+	briefWait = 40 * time.Microsecond
 	// Steps stay short for this long after a small operation has had to wait.
 	sharingLasts = 5 * time.Millisecond
 	// Reading the clock costs as much as a small message, so cheap work is timed in groups.
@@ -54,7 +56,6 @@ type Loop struct {
 	hasPending bool // runPending has something to do
 	ticking    bool // the watchdog will look within a tick
 	woke       bool // a goroutine was made runnable and may need this processor
-	unexpected bool // a message has found no receive since the last yield
 	served     bool // a peer's one-sided operation was served
 	shared     bool // a small operation has had to wait since the clock was read
 	sliceOver  bool
@@ -66,6 +67,7 @@ type Loop struct {
 	corked        list.List[Flusher]
 	handlers
 	pollers
+	readAhead
 
 	untimed, timeEvery int // work until the clock is read, and between readings
 	timedAt            time.Duration
@@ -257,6 +259,26 @@ func (l *Loop) PollOnce() {
 	}
 }
 
+// PollBriefly polls until try succeeds, for at most two slices, and only while
+// the counter keeps moving. It may let go of the lock meanwhile.
+func (l *Loop) PollBriefly(try func() bool, counter *uint64) bool {
+	if l.Set.Paused || l.policy.setting < 0 {
+		return false
+	}
+	start := l.Now()
+	l.PollOnce()
+	for seen, movedAt := *counter, start; !try(); l.poll(1) {
+		now := l.Now()
+		if *counter != seen {
+			seen, movedAt = *counter, now
+		}
+		if now-movedAt > briefWait || now-start > 2*slice {
+			return false
+		}
+	}
+	return true
+}
+
 func (l *Loop) checkCold() {
 	if l.Set.Blind() && !l.Set.Paused {
 		l.Set.Check()
@@ -302,17 +324,6 @@ func (l *Loop) armOrWakeWatchdog() {
 	if !l.arm() {
 		l.handedTurn, l.ticking = l.turn, true
 		l.Set.Interrupt()
-	}
-}
-
-// NoteUnexpected notes a message that found no receive. Its receiver may only
-// lack a processor, and then reading further ahead would queue all its other
-// messages too.
-func (l *Loop) NoteUnexpected() {
-	l.unexpected = true
-	if l.unexpectedTurn != l.turn && (l.yielders > 0 || l.waking > 0 || l.woke || l.awaited != nil && l.awaited.done) {
-		l.unexpectedTurn = l.turn
-		l.Halt()
 	}
 }
 

@@ -31,7 +31,7 @@ type pollers struct {
 	yielders       int            // waiters that are in Gosched
 	standbyPollers list.List[*Op] // sleepers that would rather poll
 	handedTurn     uint64         // the turn after which the set was armed
-	unexpectedTurn uint64         // the last turn that NoteUnexpected halted
+	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
 	finishedBytes  int            // of operations that ended since giveWay yielded
 	runnable       [1]metrics.Sample
 }
@@ -153,6 +153,11 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		if o.observed = o.doneChan != nil || len(o.bells) > 0; l.waking == 0 {
 			l.Uncork()
 		}
+		if l.tooFarAhead() {
+			l.poller, l.awaited, l.leftToReceiver = 0, nil, l.turn
+			l.StartWatchdog()
+			return displaced
+		}
 		if shouldPark && l.arm() && l.poller == turn {
 			l.poller, l.awaited, l.streak = 0, nil, 0
 			l.policy.park(w.style, w.idleSince)
@@ -219,7 +224,7 @@ func (l *Loop) handOver() {
 
 // sleep returns when o is done, ctx ends or, for a standby poller, the role is free.
 func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
-	if l.poller == 0 && l.waking == 0 && !l.Set.Armed() {
+	if l.poller == 0 && l.waking == 0 && !l.Set.Armed() && l.leftToReceiver != l.turn {
 		// The goroutine that took the role has left already.
 		if l.handToWatchdog(); o.done {
 			return

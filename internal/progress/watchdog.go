@@ -62,7 +62,7 @@ func (l *Loop) watch() {
 // set. It gives way to any other goroutine that polls.
 func (l *Loop) takeOver() (armed bool) {
 	l.streak, l.lentTurn = 0, 0
-	l.unexpected, l.woke, l.unexpectedTurn = false, false, 0
+	l.unexpected, l.woke, l.ahead = false, false, 0
 	now := l.Now()
 	l.sliceEnd, l.sliceOver = now+slice, false
 	l.Set.Check()
@@ -97,6 +97,9 @@ func (l *Loop) takeOver() (armed bool) {
 		}
 		if !l.spinOn(&w, true) {
 			l.yield(&w, true)
+		}
+		if l.tooFarAhead() {
+			return false
 		}
 	}
 	return false
