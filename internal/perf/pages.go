@@ -143,6 +143,11 @@ func (d *driver) measurePages(key []byte, result *Result) error {
 	for i := range d.spec.Goroutines {
 		d.lanes = append(d.lanes, &lane{ep: d.ep, tag: laneTag(i), pager: p})
 	}
+	for list := range 2 { // These two have every page, and so take the page faults.
+		if err := d.lanes[0].transferPages(d.ctx, 0, list, d.spec.Get); err != nil {
+			return err
+		}
+	}
 	result.Pages = d.spec.Pages
 	if !d.spec.Calls {
 		return d.timeUnderLoad(result)
