@@ -191,6 +191,10 @@ func TestRowsWithoutOtherPrograms(t *testing.T) {
 	runRows(t, 12, "-rows", `^shm/(calls/100B/(p99|10000.*cpu)|streams/100B|grpc|alloc|idle/memory|.*2-cores)|^tcp/(rate/8B/64-gor|puts/.*veth|sends/.*/2ms)`)
 }
 
+func TestLaneRows(t *testing.T) {
+	runRows(t, 2, "-rows", `^tcp/lanes/(puts|calls)`)
+}
+
 func TestProtocolSweep(t *testing.T) {
 	runRows(t, 2, "-sweep", "protocols", "-sizes", "2k", "-rows", "^shm")
 }

@@ -22,6 +22,7 @@ type route interface {
 type routeEnds struct {
 	client, server []string
 	serverIP       string
+	everyAddress   bool // the server listens on its other addresses too
 }
 
 type loopback struct{}
@@ -95,15 +96,10 @@ func (k link) startDelay(ctx context.Context, l *lab) error {
 
 // newHost moves a device to a new network namespace, and returns the command that starts a program there.
 func (l *lab) newHost(ctx context.Context, device, ip string, settings map[string]string) ([]string, error) {
-	holder := exec.Command("unshare", "--net", "sh", "-c", "echo ready && exec cat")
-	p, err := l.startProgram(holder, child.AnyCPU)
+	enter, pid, err := l.newNamespace(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.hear(ctx, "ready"); err != nil {
-		return nil, err
-	}
-	pid := strconv.Itoa(holder.Process.Pid)
 	if _, err := output(exec.CommandContext(ctx, "ip", "link", "set", device, "netns", pid)); err != nil {
 		return nil, err
 	}
@@ -111,7 +107,22 @@ func (l *lab) newHost(ctx context.Context, device, ip string, settings map[strin
 	for name, value := range settings {
 		script = append(script, fmt.Sprintf("echo %s >%s", value, sysctlPath(name)))
 	}
-	enter := []string{"nsenter", "--net", "--target", pid}
-	_, err = output(exec.CommandContext(ctx, enter[0], slices.Concat(enter[1:], []string{"sh", "-c", strings.Join(script, " && ")})...))
-	return enter, err
+	return enter, runScript(ctx, enter, script)
+}
+
+// newNamespace returns the command that starts a program in a new network namespace, and a process that is in it.
+func (l *lab) newNamespace(ctx context.Context) (enter []string, pid string, err error) {
+	holder := exec.Command("unshare", "--net", "sh", "-c", "echo ready && exec cat")
+	p, err := l.startProgram(holder, child.AnyCPU)
+	if err != nil {
+		return nil, "", err
+	}
+	pid = strconv.Itoa(holder.Process.Pid)
+	_, err = p.hear(ctx, "ready")
+	return []string{"nsenter", "--net", "--target", pid}, pid, err
+}
+
+func runScript(ctx context.Context, enter, script []string) error {
+	_, err := output(exec.CommandContext(ctx, enter[0], slices.Concat(enter[1:], []string{"sh", "-c", strings.Join(script, " && ")})...))
+	return err
 }

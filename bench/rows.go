@@ -34,6 +34,7 @@ func allRows(sizes []int) []row {
 		openSHMEMRows(),
 		serviceRows(),
 		networkRows(),
+		laneRows(),
 		scalingRows(),
 	)
 }

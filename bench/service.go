@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
@@ -132,6 +133,9 @@ func (s service) start(ctx context.Context, l *lab, on route) (func(context.Cont
 		return nil, err
 	}
 	s.Secret, s.Address = []byte(rand.Text()), ends.serverIP+":0"
+	if ends.everyAddress {
+		s.Address = ":0"
+	}
 	s.Duration = cmp.Or(s.Duration, defaultDuration) * (l.duration / time.Microsecond) / (defaultDuration / time.Microsecond)
 	start := func(role string, launcher []string, profileSuffix string) (*child.Process, error) {
 		opts := child.Options{CPU: child.AnyCPU, Launcher: launcher}
@@ -149,6 +153,7 @@ func (s service) start(ctx context.Context, l *lab, on route) (func(context.Cont
 	if err != nil {
 		return nil, err
 	}
+	s.Address = ends.serverIP + s.Address[strings.LastIndex(s.Address, ":"):]
 	client, err := start(clientRole, ends.client, ".driver")
 	if err != nil {
 		return nil, err

@@ -56,7 +56,22 @@ func perfLine(r perf.Result) string {
 	if r.BulkBytesPerSecond > 0 {
 		line += ", beside " + report.Bandwidth(r.BulkBytesPerSecond)
 	}
-	return line
+	return line + laneLines(r)
+}
+
+func laneLines(r perf.Result) string {
+	var b strings.Builder
+	for _, l := range r.Lanes {
+		fmt.Fprintf(&b, "\n%10slane %s %s to %s: sent %s, received %s",
+			"", l.Transport, l.Local, l.Remote, report.Bytes(float64(l.Sent)), report.Bytes(float64(l.Received)))
+		if !l.Up {
+			b.WriteString(", down")
+		}
+	}
+	if r.LaneFailures > 0 {
+		fmt.Fprintf(&b, "\n%10slane failures: %d", "", r.LaneFailures)
+	}
+	return b.String()
 }
 
 // finish prints the JSON and saves the plot, each if asked for.

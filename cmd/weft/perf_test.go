@@ -93,3 +93,15 @@ func TestProtocolIsPreferred(t *testing.T) {
 		wantMatches(t, succeed(t, nil, append([]string{"info"}, flags...)...), `WEFT_PROTOCOL +`+name, `^ +(send .* )?[01] (to \d+|and up) +`+name)
 	}
 }
+
+func TestPerfAndInfoShowLanes(t *testing.T) {
+	env, args := []string{"WEFT_LANES=2"}, []string{"perf", "bandwidth", "--transport", "tcp", "--duration", "2ms"}
+	wantMatches(t, succeed(t, env, args...), `(\n +lane tcp 127.0.0.1:\d+ to 127.0.0.1:\d+: sent .*B, received .*B){2}$`)
+	r := decode[perfReport](t, succeed(t, env, append(args, "--json")...)).Results[0]
+	if len(r.Lanes) != 2 || r.Lanes[0].Sent+r.Lanes[1].Sent < uint64(r.Operations)*uint64(r.Size) {
+		t.Errorf("%d messages took the lanes %+v", r.Operations, r.Lanes)
+	}
+	r.Lanes[1].Up, r.LaneFailures = false, 3
+	wantMatches(t, perfLine(r), `, down$`, `^ +lane failures: 3$`)
+	wantMatches(t, succeed(t, env, "info"), `lanes: any interface, any interface$`)
+}

@@ -53,8 +53,10 @@ func (c *connection) drive(ctx context.Context, spec Spec) (Result, error) {
 		Test: spec.Test, Transport: ep.Transport(), Size: spec.Size, Memory: spec.Memory,
 		Goroutines: spec.Goroutines, IdleEndpoints: spec.IdleEndpoints,
 	}
+	addLanes := watchLanes(ep)
 	err := d.close(d.run(&result))
 	if err == nil {
+		addLanes(&result)
 		return result, nil
 	}
 	if m, ok := w.TryClaim(weft.Match{Tag: tagFailure, From: ep}); ok {

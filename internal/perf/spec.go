@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weft-hpc/weft"
+
 	"github.com/weft-hpc/weft/internal/config"
 )
 
@@ -129,6 +131,10 @@ type Result struct {
 	Protocols        map[string]uint64 `json:"protocols,omitempty"` // uses of each
 
 	BulkBytesPerSecond float64 `json:"bulk_bytes_per_second,omitempty"`
+
+	// An endpoint with several lanes or Reconnect gives these, warm-up included.
+	Lanes        []weft.Lane `json:"lanes,omitempty"`
+	LaneFailures uint64      `json:"lane_failures,omitempty"`
 
 	// Idle gives these, each for whichever process did worse.
 	CoreShare     float64 `json:"core_share,omitempty"`     // 1 is a whole core

@@ -1,7 +1,6 @@
 package lanes
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -123,37 +122,5 @@ func TestCableThatDoesNotWork(t *testing.T) {
 	h.start(t, "eth0", "eth1")
 	if _, bytes := h.send(1); bytes != [2]int64{messageSize, 0} {
 		t.Errorf("the lanes carried %v bytes, which is not what a plain link does", bytes)
-	}
-}
-
-// BenchmarkUnequalCables sends over cables of 1 and 2 Gbit/s: over each alone, and
-// then over both. It reports their share of the sum that is set, and of the sum that was measured.
-func BenchmarkUnequalCables(b *testing.B) {
-	var alone float64
-	for _, interfaces := range [][]string{{"eth0"}, {"eth1"}, {"eth0", "eth1"}} {
-		b.Run(strings.Join(interfaces, "+"), func(b *testing.B) {
-			h := newHosts(b)
-			for i := range 2 {
-				shape := fmt.Sprintf("qdisc add dev eth%d root tbf rate %dgbit burst 512k latency 20ms", i, 1+i)
-				h.a.TC(shape)
-				h.b.TC(shape)
-			}
-			h.start(b, interfaces...)
-			h.send(8)
-			const batch = 64
-			var total time.Duration
-			for b.Loop() {
-				took, _ := h.send(batch)
-				total += took
-			}
-			gbits := float64(b.N) * batch * messageSize * 8 / float64(total)
-			if b.ReportMetric(gbits, "Gbit/s"); len(interfaces) == 1 {
-				alone += gbits
-				return
-			}
-			if b.ReportMetric(gbits/3, "of-set-sum"); alone > 0 {
-				b.ReportMetric(gbits/alone, "of-measured-sum")
-			}
-		})
 	}
 }

@@ -1,8 +1,10 @@
 package lanes
 
 import (
+	"context"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testbed"
@@ -97,5 +99,37 @@ func TestPlainAndBondedPeersShareARegion(t *testing.T) {
 		if want := []int{1, 2, 1, 3}[i]; err != nil || old != uint64(i) || up(s.E) != want {
 			t.Errorf("peer %d found %d, %v, with lanes %+v", i, old, err, s.E.Lanes())
 		}
+	}
+}
+
+// Each of these drops a peer that does not confirm in time, and must wait for a silent lane's work to move.
+func TestConfirmationsOutlastAFailover(t *testing.T) {
+	const size = 4 << 20
+	for name, await := range map[string]func(d *duo, stall func()){
+		"closing a region": func(d *duo, stall func()) {
+			region := d.a.Register(make([]byte, size), weft.RemoteAll)
+			testbed.Check(d.b.T, d.b.Open(region.Key()).Put(d.b.Ctx, 0, make([]byte, size)))
+			d.b.Flush()
+			stall()
+			testbed.Check(d.a.T, region.Close())
+		},
+		"cancelling a get": func(d *duo, stall func()) {
+			remote := d.a.Open(d.b.Register(make([]byte, size), weft.RemoteAll).Key())
+			into := d.a.Alloc(size, weft.RemoteAll).Bytes()
+			testbed.Check(d.a.T, remote.Get(d.a.Ctx, 0, into))
+			stall()
+			ctx, cancel := context.WithTimeout(d.a.Ctx, 50*time.Millisecond)
+			defer cancel()
+			testbed.Want(d.a.T, remote.Get(ctx, 0, into), context.DeadlineExceeded)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			network := simulatePorts(t, 2)
+			d := connect(t, weft.Config{Transports: []string{"rc"}}, directly)
+			await(d, func() { network.StallPort(0, true) })
+			d.a.Send(1, testbed.Pattern(8, 1))
+			d.b.Expect(1, 8, 1)
+			network.StallPort(0, false)
+		})
 	}
 }
