@@ -47,8 +47,11 @@ var weftLibrary = library{
 var (
 	mpiOneCopy   = openMPI("Open MPI", "mpicc", "mpi.c", "--mca pml ob1")
 	mpiTwoCopies = openMPI("Open MPI, no CMA", "mpicc", "mpi.c", "--mca pml ob1 --mca smsc ^cma")
-	oshmem       = openMPI("OSHMEM", "oshcc", "oshmem.c", "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any -x UCX_TLS=sm,self")
+	oshmem       = openMPI("OSHMEM", "oshcc", "oshmem.c", "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any -x UCX_TLS="+mappedOnly)
 )
+
+// mappedOnly is UCX's shared memory less process_vm_readv, with which a short get takes eight times as long.
+const mappedOnly = "sysv,posix,self"
 
 func openMPI(name, compiler, source, flags string) library {
 	launcher := strings.TrimSuffix(compiler, "cc") + "run"

@@ -37,7 +37,7 @@ func openSHMEMRows() []row {
 
 // oshmemOn returns OSHMEM with its own collectives, and with MPI's. All that they send takes the transport.
 func oshmemOn(transport string) []library {
-	flags := "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any --mca pml ucx -x UCX_TLS=sm,self"
+	flags := "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any --mca pml ucx -x UCX_TLS=" + mappedOnly
 	if transport == "tcp" {
 		flags = "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any --mca pml ucx -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo"
 	}

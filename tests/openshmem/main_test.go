@@ -28,7 +28,9 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(scratch)
 	weft, prefix = filepath.Join(scratch, "weft"), filepath.Join(scratch, "moved prefix")
-	if out, err := exec.Command("go", "build", "-o", weft, "../../cmd/weft").CombinedOutput(); err != nil {
+	build := exec.Command("go", "build", "-o", weft, "../../cmd/weft")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0") // as the command is released
+	if out, err := build.CombinedOutput(); err != nil {
 		log.Panicf("go build: %v\n%s", err, out)
 	}
 	// This runs in the checkout, where a command that was built with -trimpath finds its source.

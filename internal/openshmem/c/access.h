@@ -15,7 +15,7 @@ struct target {
 // mapped is the quick way to a target.
 static inline bool mapped(struct target *t, const void *address, size_t bytes, int pe, const context *c) {
 	if (unlikely((unsigned)pe >= c->size || !(t->segment = segment_of(address, bytes)))) return false;
-	t->view = &t->segment->views[c->members[pe]];
+	t->view = &t->segment->views[c == default_context ? pe : c->members[pe]];
 	char *base = load_acquire(&t->view->base); // Pairs with the store in open_view.
 	t->address = base + ((const char *)address - t->segment->base);
 	return likely(base != NULL);

@@ -67,6 +67,14 @@ void drop_board(team *t, const char *call) {
 	t->board = NULL;
 }
 
+static inline void prefetch_for_writing(const void *p) {
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw (%0)" : : "r"(p)); // The builtin would fetch it only for reading.
+#else
+	__builtin_prefetch(p, 1);
+#endif
+}
+
 struct arrivals {
 	const team *team;
 	int next; // the first member that has not been seen
@@ -96,11 +104,11 @@ bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, siz
 	if (!t->board) return false;
 	struct slot *all = slots(t, ++t->meetings), *mine = &all[t->rank];
 	uint64_t what = amount << 8 | purpose;
-	if (bytes > 0) memcpy(mine->payload, payload, bytes);
+	if (bytes > 0) memcpy(mine->payload, payload, bytes), memcpy(t->payload, payload, bytes);
 	mine->call = what;
 	// Pairs with the load in arrived: whoever sees the number sees the slot, and all that this PE stored before.
 	store_release(&mine->meeting, t->meetings);
-	__builtin_prefetch(&slots(t, t->meetings + 1)[t->rank], 1);
+	prefetch_for_writing(&slots(t, t->meetings + 1)[t->rank]);
 
 	await(&pool, arrived, &(struct arrivals){t, 0}, true, call);
 	for (int i = 0; i < t->size; i++) {
@@ -111,4 +119,4 @@ bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, siz
 	return true;
 }
 
-const void *payload_of(const team *t, int member) { return slots(t, t->meetings)[member].payload; }
+const void *payload_of(const team *t, int member) { return member == t->rank ? t->payload : slots(t, t->meetings)[member].payload; }

@@ -148,6 +148,8 @@ void empty_heap(const char *call);
 
 // team.c
 
+enum { slot_bytes = 240 }; // of payload, on a board
+
 typedef struct weft_shmem_team {
 	int size; // zero once it is destroyed
 	int rank;
@@ -158,6 +160,7 @@ typedef struct weft_shmem_team {
 	struct slot *board; // NULL unless the members share memory
 	size_t board_off;
 	uint64_t meetings;
+	char payload[slot_bytes]; // a copy of this member's last, whose slot has moved to the readers' caches
 
 	struct active_set {
 		int start, log_stride, size; // the size is zero for any other team
@@ -254,8 +257,6 @@ void clear_lock(long *lock, const char *call);
 
 // The members of a team must be making the same kind of call.
 enum purpose { for_barrier, for_finalize, for_allocation, for_free, for_team, for_broadcast, for_collect, for_alltoall, for_reduction, for_scan };
-
-enum { slot_bytes = 240 };
 
 void open_boards(const char *call);
 void give_board(team *t, const char *call);
