@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/perf/child"
 	"github.com/weft-hpc/weft/internal/testbed/rig"
@@ -102,11 +103,17 @@ func TestPeerIsTheBestOverAllPairs(t *testing.T) {
 	wantText(t, show(t, r, 5), `steady +\| +0.50 `)
 }
 
+func TestLateRowMakesFewerPairs(t *testing.T) {
+	r := row{name: "late", unit: rate, until: time.Unix(1, 0), weft: scripted("", 1, 2, 3), peers: []contender{scripted("peer", 1, 1, 1)}}
+	wantText(t, show(t, r, 9), `late \(3\) .* 2.00 `)
+}
+
 func TestPageKeepsItsProse(t *testing.T) {
 	dir := t.TempDir()
 	page, saved := filepath.Join(dir, "page.md"), filepath.Join(dir, "run.json")
 	rec := record{Host: "host", Pairs: 1, Rows: []result{
 		{Name: "new", Group: "group", Peer: "peer", Unit: rate, Curve: "curve", Size: 8, Pairs: []pair{{6, 3, near}}},
+		{Name: "broken", Group: "group", Unit: rate, Curve: "curve", Size: 9, Error: "why"},
 	}}
 	if err := errors.Join(rec.save(saved), os.WriteFile(page, []byte("prose\n"+figuresMark+"outdated"), 0o600)); err != nil {
 		t.Fatal(err)
@@ -115,7 +122,7 @@ func TestPageKeepsItsProse(t *testing.T) {
 		t.Fatal(err)
 	}
 	text, _ := os.ReadFile(page)
-	wantText(t, string(text), `(?s)^prose\n<!--[^\n]*\n\nhost.*\| new \| 6.00 /s \| 3.00 /s \| peer \| 2.00 \| \| 2.00 \| \|.*sizes.svg\)\n$`)
+	wantText(t, string(text), `(?s)^prose\n<!--[^\n]*\n\nhost.*\| new \| 6.00 /s \| 3.00 /s \| peer \| 2.00 \| \| 2.00 \| \|.*broken.*FAILED.*sizes.svg\)\n$`)
 	if _, err := bench(t, "-load", saved, "-page", saved); err == nil {
 		t.Error("a file without the mark was accepted")
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,7 +51,8 @@ func (l *lab) buildGo(ctx context.Context, module, command string) (string, erro
 // buildC compiles a file in peers with one of Open MPI's compilers, once.
 func (l *lab) buildC(ctx context.Context, compiler, file string) (string, error) {
 	dir, err := shared(l, "peers' sources", func() (string, error) {
-		return filepath.Join(l.dir, "peers"), os.CopyFS(l.dir, peerSources)
+		dir := filepath.Join(l.dir, "peers")
+		return dir, errors.Join(os.RemoveAll(dir), os.CopyFS(l.dir, peerSources))
 	})
 	if err != nil {
 		return "", err

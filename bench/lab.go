@@ -67,6 +67,12 @@ func (l *lab) close() {
 	os.RemoveAll(l.dir)
 }
 
+// startAfresh ends what the rows share, which one that failed may have left in any state.
+func (l *lab) startAfresh() {
+	unwind(&l.closers)
+	clear(l.things)
+}
+
 // atClose has f called when the last row has ended.
 func (l *lab) atClose(f func()) { l.closers = append(l.closers, f) }
 

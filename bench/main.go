@@ -29,6 +29,7 @@ type options struct {
 	sizes      []int
 	pairs      int
 	duration   time.Duration
+	within     time.Duration
 	peers      string
 	list       bool
 	load       []string
@@ -74,6 +75,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	})
 	f.IntVar(&o.pairs, "pairs", 9, "pairs of runs for each row")
 	f.DurationVar(&o.duration, "duration", defaultDuration, "length of one run")
+	f.DurationVar(&o.within, "within", 0, "give slow rows fewer pairs, so that all end in about this `time`")
 	f.StringVar(&o.peers, "peers", defaultPeers(), "the `directory` in which UCX and Open MPI are installed")
 	f.BoolVar(&o.list, "list", false, "list the rows and exit")
 	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")
@@ -90,8 +92,8 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 		return o, err
 	case f.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q; choose rows with -rows", f.Arg(0))
-	case o.pairs < 1 || o.duration <= 0:
-		err = errors.New("-pairs and -duration must be above zero")
+	case o.pairs < 1 || o.duration <= 0 || o.within < 0:
+		err = errors.New("-pairs, -duration and -within must be above zero")
 	case sweeps[o.sweep] == nil:
 		err = fmt.Errorf("-sweep: %q is not a sweep; want sizes or protocols", o.sweep)
 	default:
@@ -155,8 +157,13 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	rec := record{Host: describeHost(l), Pairs: o.pairs}
 	t := newTable(out, rec)
 	var failures []error
-	for _, r := range rows {
+	end := time.Now().Add(o.within)
+	for i, r := range rows {
 		start, before := time.Now(), readTicks()
+		if o.within > 0 {
+			// Most rows need less than an equal share, so a slow one may have two.
+			r.until = start.Add(2 * time.Until(end) / time.Duration(len(rows)-i+1))
+		}
 		result, err := l.measure(ctx, r, o.pairs)
 		result.Seconds = time.Since(start).Seconds()
 		result.Stolen = stolenSince(before)
@@ -166,6 +173,7 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 		if err != nil {
 			result.Error = err.Error()
 			failures = append(failures, fmt.Errorf("%s: %w", r.name, err))
+			l.startAfresh()
 		}
 		t.add(result)
 		rec.Rows = append(rec.Rows, result)

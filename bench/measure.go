@@ -19,6 +19,7 @@ type row struct {
 	probed bool    // the distance between the cores is worth knowing
 	curve  string  // the chart on which it is a point at size
 	size   int
+	until  time.Time // unless zero, when it has had its time
 
 	weft  contender
 	peers []contender
@@ -44,6 +45,8 @@ func (r row) needs() []string {
 	return needs
 }
 
+func (r row) late() bool { return !r.until.IsZero() && time.Now().After(r.until) }
+
 func grouped(heading string, rows []row) []row {
 	for i := range rows {
 		rows[i].group = heading
@@ -59,6 +62,12 @@ const (
 	trialPairs = 2
 	clearLead  = 1.25
 	finalists  = 2
+
+	// fewestPairs are made even by a row that has had its time.
+	fewestPairs = 3
+	// These end what hangs. A row may first have to build its programs.
+	rowLimit = 90 * time.Second
+	runLimit = 20 * time.Second
 )
 
 // A rival is a peer that is being measured.
@@ -72,6 +81,9 @@ type rival struct {
 // that are neighbours in time can be compared, and no earlier choice of peer holds.
 func (l *lab) measure(ctx context.Context, r row, pairs int) (result, error) {
 	defer unwind(&l.cleanups)
+	// What a row starts may serve later ones, so its context ends only if it fails.
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer time.AfterFunc(rowLimit, func() { giveUp(fmt.Errorf("the row took more than %v", rowLimit)) }).Stop()
 	failed := newResult(r)
 	weft, err := r.weft.start(ctx, l)
 	if err != nil {
@@ -85,12 +97,12 @@ func (l *lab) measure(ctx context.Context, r row, pairs int) (result, error) {
 		pairs = min(pairs, r.runs)
 	}
 	// A round in which the cores moved compares unlike things, so a few are made again.
-	for done, spare := 0, pairs/2; done < pairs; {
+	for done, spare := 0, pairs/2; done < pairs && (done < fewestPairs || !r.late()); {
 		round, err := l.round(ctx, weft, rivals, r.probed)
 		if err != nil {
 			return failed, err
 		}
-		if spare > 0 && slices.ContainsFunc(round, func(p pair) bool { return p.Cores == moving }) {
+		if spare > 0 && !r.late() && slices.ContainsFunc(round, func(p pair) bool { return p.Cores == moving }) {
 			spare--
 			continue
 		}
@@ -158,7 +170,7 @@ func (l *lab) round(ctx context.Context, weft trial, rivals []*rival, probed boo
 }
 
 func (l *lab) runOnce(ctx context.Context, run trial, probed bool) (float64, distance, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, runLimit)
 	defer cancel()
 	if !probed {
 		time.Sleep(settleTime)

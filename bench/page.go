@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,13 +33,10 @@ func (rec record) writePage(path string) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(rec.Rows, func(r result) bool { return r.Error != "" }) {
-		return errors.New("the page is unchanged, since a row failed")
-	}
 	var tables strings.Builder
 	rec.print(&tables)
 	text := prose + figuresMark + "\n" + padding.ReplaceAllString(tables.String(), "$1$2")
-	if slices.ContainsFunc(rec.Rows, func(r result) bool { return r.Curve != "" }) {
+	if slices.ContainsFunc(rec.Rows, func(r result) bool { return r.Curve != "" && r.Error == "" }) {
 		if err := rec.plotCurves(filepath.Join(filepath.Dir(path), "sizes.svg")); err != nil {
 			return err
 		}
