@@ -9,6 +9,10 @@ import (
 // stringFrom is the length from which a string instruction repays its start.
 const stringFrom = 4 << 10
 
+// fastStrings leaves out AMD's processors before AVX-512, whose string copy has less
+// than half the speed of a loop once its target no longer fits the core's own cache.
+var fastStrings = cpu.X86.HasERMS && cpu.X86.HasAVX512F
+
 // CopyShared is copy for memory that another core has been using. Ordinary stores first
 // fetch each line that they overwrite, and a string instruction does not, which makes it
 // two to five times as fast there. The runtime uses one only on Intel's processors.
@@ -26,7 +30,7 @@ func copyLong(dst, src []byte) int {
 	overlaps := ahead < uintptr(n) || -ahead < uintptr(n)
 	// AMD's string copy crawls when its target lies a few bytes further into a page than its source.
 	aliased := (ahead-1)%4096 < CacheLine-1
-	if Race || n < stringFrom || overlaps || aliased || !cpu.X86.HasERMS {
+	if Race || n < stringFrom || overlaps || aliased || !fastStrings {
 		return copy(dst, src)
 	}
 	copyString(to, from, n)
