@@ -23,12 +23,13 @@ import (
 	"github.com/weft-hpc/weft/internal/throttle"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
+	"github.com/weft-hpc/weft/internal/transport/shm"
 	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // features are those that this engine lists in its hello.
-const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wireup.FeatureLanes
+const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wireup.FeatureLanes | shm.FeatureWideRing
 
 // defaultShards bounds the shards of a worker that leaves their number to weft.
 const defaultShards = 8

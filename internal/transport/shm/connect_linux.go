@@ -59,12 +59,16 @@ var probeTarget byte
 // Connect makes a link of an authenticated "unixpacket" connection, whose other
 // end must be given to Connect too. It owns conn even if it fails. If one end
 // fails so does the other, or, should ctx end at the last moment, its link does.
-func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, log *slog.Logger) (transport.Link, error) {
+// The features are those that both sides have listed.
+func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, features uint64, log *slog.Logger) (transport.Link, error) {
 	defer conn.Close()
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	l := &link{socket: socket{fd: -1}}
+	l := &link{socket: socket{fd: -1}, size: narrow}
+	if features&FeatureWideRing != 0 {
+		l.size = wide
+	}
 	l.memory.link = l
 
 	_ = conn.SetDeadline(time.Time{})
@@ -116,7 +120,7 @@ func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err 
 // swapSegments completes and sends ours, and maps both segments.
 func (l *link) swapSegments(conn *net.UnixConn, ours *hello) (theirs hello, err error) {
 	var fd int
-	if l.out, fd, err = createSegment(); err != nil {
+	if l.out, fd, err = createSegment(l.size); err != nil {
 		return theirs, err
 	}
 	_, _ = rand.Read(ours.Nonce[:]) // never fails
@@ -141,7 +145,7 @@ func (l *link) swapSegments(conn *net.UnixConn, ours *hello) (theirs hello, err 
 	case fd < 0:
 		err = fmt.Errorf("%w: its hello came without a ring", transport.ErrProtocol)
 	default:
-		l.in, err = mapSegment(fd)
+		l.in, err = mapSegment(fd, l.size)
 	}
 	return theirs, err
 }
@@ -236,10 +240,10 @@ func Pair() (a, b transport.Link, err error) {
 	accepted := make(chan error)
 	go func() {
 		var err error
-		b, err = Connect(context.Background(), right, false, nil)
+		b, err = Connect(context.Background(), right, false, FeatureWideRing, nil)
 		accepted <- err
 	}()
-	a, err = Connect(context.Background(), left, true, nil)
+	a, err = Connect(context.Background(), left, true, FeatureWideRing, nil)
 	// Without a deadline, both ends succeed or neither does.
 	err = errors.Join(err, <-accepted)
 	return a, b, err

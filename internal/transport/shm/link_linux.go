@@ -17,8 +17,9 @@ type link struct {
 	consumer
 	producer
 	to     transport.Receiver
-	chores bool // a poll has more to do than look at the ring: refused or err is set
-	armed  bool // asleep may still be set
+	size   dataSize // of both rings
+	chores bool     // a poll has more to do than look at the ring: refused or err is set
+	armed  bool     // asleep may still be set
 
 	err    error // why the link is broken
 	closed bool
@@ -139,7 +140,7 @@ func (l *link) Tick() {
 		l.dirty = true
 	} else if l.dirty && l.refresh() && l.dataFreed == l.dataSent {
 		l.dirty = false
-		_ = unix.Madvise(l.out.data[:], unix.MADV_REMOVE) // on failure the pages stay
+		_ = unix.Madvise(l.out.data[:l.size], unix.MADV_REMOVE) // on failure the pages stay
 	}
 }
 
@@ -168,9 +169,9 @@ func (l *link) Close() {
 	// A write that is still running ends with a store to out, so its addresses
 	// must not be used for anything else.
 	if l.out != nil && l.memory.revokeAll() {
-		l.out.unmap()
+		l.out.unmap(l.size)
 	}
-	l.in.unmap()
+	l.in.unmap(l.size)
 	l.in, l.out, l.closed = nil, nil, true
 	l.socket.close()
 }

@@ -92,9 +92,9 @@ func (l *link) deliver(word uint64) {
 
 func (l *link) deliverData(h transport.Header, length int) (more bool) {
 	var start uint32
-	start, l.dataRead = placeData(l.dataRead, length)
+	start, l.dataRead = l.size.place(l.dataRead, length)
 	l.lastLength = length
-	return l.to.Receive(h, l.in.data[start%dataSize:][:length:length]) && l.dataRead-l.dataAtBatch < batchBytes
+	return l.to.Receive(h, l.in.data[l.size.offset(start):][:length:length]) && l.dataRead-l.dataAtBatch < batchBytes
 }
 
 // caughtUp lets a streaming producer get ahead again. Each look at the slot that
@@ -122,8 +122,8 @@ func (l *link) caughtUp() {
 // watchData asks for the lines of the next payload, so that they cross together
 // with its slot and not after it.
 func (l *link) watchData() {
-	start, _ := placeData(l.dataRead, l.watched)
-	cpu.PrefetchRead(unsafe.Pointer(&l.in.data[start%dataSize]), l.watched)
+	start, _ := l.size.place(l.dataRead, l.watched)
+	cpu.PrefetchRead(unsafe.Pointer(&l.in.data[l.size.offset(start)]), l.watched)
 }
 
 // tell gives what has been read back to the producer.

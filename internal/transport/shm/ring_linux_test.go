@@ -28,7 +28,8 @@ func sides(t testing.TB) (a, b side) {
 	return side{transporttest.Begin(t, left), left.(*link)}, side{transporttest.Begin(t, right), right.(*link)}
 }
 
-func (s *segment) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(s)), segmentSize) }
+// bytes returns what the segments of both sizes have.
+func (s *segment) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(s)), narrow.segment()) }
 
 func ignore(transport.Header, []byte) bool { return true }
 
@@ -88,7 +89,7 @@ func unhex(t testing.TB, text string) []byte {
 
 func TestCountersWrap(t *testing.T) {
 	a, b := sides(t)
-	const frames, data = 1<<32 - 2*slotCount, 1<<32 - 2*dataSize
+	const frames, data = 1<<32 - 2*slotCount, uint32(1<<32 - 2*int64(wide))
 	for _, l := range []*link{a.link, b.link} {
 		l.sent, l.limit, l.dataSent, l.dataFreed = frames, frames, data, data
 		l.read, l.dataRead = frames, data
@@ -99,6 +100,32 @@ func TestCountersWrap(t *testing.T) {
 	must(t, errors.Join(a.Exchange(1, 2, 4000), <-done))
 	if a.link.sent >= frames || a.link.dataSent >= data {
 		t.Errorf("%d frames and %d bytes did not wrap", a.link.sent, a.link.dataSent)
+	}
+}
+
+func TestPlacesInTheRing(t *testing.T) {
+	const narrowEnd, wideEnd = uint32(narrow), uint32(wide)
+	for _, c := range []struct {
+		size   dataSize
+		last   uint32
+		length int
+		start  uint32
+	}{
+		{narrow, narrowEnd - 128, 100, narrowEnd - 128},
+		{narrow, narrowEnd - 64, 100, narrowEnd},
+		{narrow, narrowEnd - 64, longFrom, narrowEnd},
+		{narrow, narrowEnd, 100, narrowEnd},
+		{wide, narrowEnd - 128, 100, narrowEnd - 128},
+		{wide, narrowEnd - 64, 100, wideEnd},
+		{wide, narrowEnd, longFrom - 1, wideEnd},
+		{wide, narrowEnd - 64, longFrom, narrowEnd - 64},
+		{wide, narrowEnd + 64, 100, narrowEnd + 64},
+		{wide, wideEnd - 64, 100, wideEnd},
+		{wide, wideEnd - 64, longFrom, wideEnd},
+	} {
+		if start, _ := c.size.place(c.last, c.length); start != c.start {
+			t.Errorf("%+v: it starts at %d", c, start)
+		}
 	}
 }
 
@@ -201,7 +228,7 @@ func FuzzRing(f *testing.F) {
 		l.memory.peerWrites = false // or Close would wait a second for a made-up write
 		a.OnFrame = func(_ transport.Header, payload []byte) bool {
 			offset := uintptr(unsafe.Pointer(unsafe.SliceData(payload))) - uintptr(unsafe.Pointer(l.in))
-			if cap(payload) > maxFrame || len(payload) > 0 && offset > uintptr(segmentSize-cap(payload)) {
+			if cap(payload) > maxFrame || len(payload) > 0 && offset > uintptr(wide.segment()-cap(payload)) {
 				t.Fatalf("a payload of %d bytes at offset %d", len(payload), offset)
 			}
 			copy(scratch, payload)

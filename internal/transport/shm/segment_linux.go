@@ -16,10 +16,24 @@ const (
 	slotCount   = 512
 	maxInline   = 40
 	ticketCount = 1024
-	dataSize    = 256 << 10
 	maxFrame    = 32 << 10
-	segmentSize = int(unsafe.Sizeof(segment{}))
+
+	// longFrom is the shortest payload that goes on into the far part of a wide ring.
+	longFrom = 8 << 10
 )
+
+// A dataSize is how many bytes a ring has for payloads.
+type dataSize uint32
+
+// A core reads faster from the cache that it shares with the writer than from the
+// writer's own, so a stream of long payloads needs a ring that outgrows the latter.
+const (
+	narrow dataSize = 256 << 10 // as in the first release
+	wide   dataSize = 1 << 20
+)
+
+// segment returns the size of a segment with such a ring.
+func (d dataSize) segment() int { return int(unsafe.Offsetof(segment{}.data)) + int(d) }
 
 // Each side makes one segment, and both map both. It holds the frames that its
 // maker sends and the tickets that its maker issues, in the host's byte order.
@@ -35,7 +49,7 @@ const (
 //	   424   list       peer      or the remote iovecs of its list, which may also read
 //	  4096   tickets    maker     1024 words: each a ticket that stands, or zero
 //	 32768   slots      maker     512 slots
-//	 65536   data       maker     256 KiB of payloads too long for a slot
+//	 65536   data       maker     payloads too long for a slot: 1 MiB, or 256 KiB if narrow
 //
 // Whoever rings clears the flag that asked for it. Pages count as memory only
 // once touched, and data starts on a page boundary for pages of up to 64 KiB.
@@ -53,7 +67,7 @@ type segment struct {
 	tickets  [ticketCount]uint64
 	_        [32768 - 4096 - 8*ticketCount]byte
 	slots    [slotCount]slot
-	data     [dataSize]byte
+	data     [wide]byte
 }
 
 // A remoteVector is an iovec that points into another process.
@@ -68,7 +82,7 @@ type remoteVector struct{ base, length uintptr }
 //	bits 0-7 op, 8-15 stamp, 16-31 aux, 32-63 length
 //
 // Storing word publishes the slot. A longer payload lies in data, where
-// placeData says.
+// dataSize.place says.
 type slot struct {
 	word, a, b uint64
 	inline     [maxInline]byte
@@ -78,33 +92,38 @@ type slot struct {
 // from fresh memory.
 func stamp(n uint32) uint8 { return uint8(n/slotCount + 1) }
 
-// placeData returns where a payload starts and ends, given where the last one
+// place returns where a payload starts and ends, given where the last one
 // ended. Positions count every byte since the start and wrap at 2^32. A payload
 // takes whole cache lines, and skips the end of the ring rather than straddle it.
-func placeData(last uint32, length int) (start, end uint32) {
+// Short ones also turn back where a narrow ring ends, so that they touch no more pages.
+func (d dataSize) place(last uint32, length int) (start, end uint32) {
 	size := (uint32(length) + cpu.CacheLine - 1) &^ (cpu.CacheLine - 1)
-	if left := dataSize - last%dataSize; size > left {
+	at := d.offset(last)
+	if left := uint32(d) - at; size > left || length < longFrom && size > uint32(narrow)-at {
 		last += left
 	}
 	return last, last + size
 }
 
+// offset returns where in data a position lies.
+func (d dataSize) offset(position uint32) uint32 { return position & uint32(d-1) }
+
 // sizeSeals keep the peer from shrinking a segment, which would crash this process.
 const sizeSeals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
 // createSegment returns a mapped segment and its descriptor.
-func createSegment() (*segment, int, error) {
+func createSegment(size dataSize) (*segment, int, error) {
 	fd, err := unix.MemfdCreate("weft-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, -1, os.NewSyscallError("memfd_create", err)
 	}
 	var s *segment
-	if err = os.NewSyscallError("ftruncate", unix.Ftruncate(fd, int64(segmentSize))); err == nil {
+	if err = os.NewSyscallError("ftruncate", unix.Ftruncate(fd, int64(size.segment()))); err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, sizeSeals)
 		err = os.NewSyscallError("sealing a memfd", err)
 	}
 	if err == nil {
-		s, err = mapSegment(fd)
+		s, err = mapSegment(fd, size)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
@@ -114,7 +133,7 @@ func createSegment() (*segment, int, error) {
 }
 
 // mapSegment maps fd, if no access to it can ever fault.
-func mapSegment(fd int) (*segment, error) {
+func mapSegment(fd int, size dataSize) (*segment, error) {
 	// The seals come first: only then is the size final.
 	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&sizeSeals != sizeSeals {
 		return nil, fmt.Errorf("%w: its ring is not a sealed memfd", transport.ErrProtocol)
@@ -123,25 +142,25 @@ func mapSegment(fd int) (*segment, error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return nil, os.NewSyscallError("fstat", err)
 	}
-	if stat.Size != int64(segmentSize) {
-		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, segmentSize)
+	if stat.Size != int64(size.segment()) {
+		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, size.segment())
 	}
-	p, err := unix.MmapPtr(fd, 0, nil, uintptr(segmentSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	p, err := unix.MmapPtr(fd, 0, nil, uintptr(size.segment()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	return (*segment)(p), os.NewSyscallError("mmap", err)
 }
 
-func (s *segment) unmap() {
+func (s *segment) unmap(size dataSize) {
 	if s != nil {
-		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(segmentSize))
+		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(size.segment()))
 	}
 }
 
 // Probe says why shared memory is unusable here, or returns nil.
 func Probe() error {
-	s, fd, err := createSegment()
+	s, fd, err := createSegment(wide)
 	if err != nil {
 		return err
 	}
-	s.unmap()
+	s.unmap(wide)
 	return unix.Close(fd)
 }

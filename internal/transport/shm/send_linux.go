@@ -20,7 +20,7 @@ const (
 )
 
 // A producer fills the ring of this side's segment.
-// Invariants: limit-sent <= slotCount and dataSent-dataFreed <= dataSize.
+// Invariants: limit-sent <= slotCount and dataSent-dataFreed <= the size of data.
 type producer struct {
 	out                 *segment
 	sent, limit         uint32 // frames so far, and how many are known to fit
@@ -90,8 +90,8 @@ func (l *link) Reserve(n int) []byte {
 	if n <= maxInline {
 		return l.out.slots[l.sent%slotCount].inline[:n:n]
 	}
-	start, _ := placeData(l.dataSent, n)
-	return l.out.data[start%dataSize:][:n:n]
+	start, _ := l.size.place(l.dataSent, n)
+	return l.out.data[l.size.offset(start):][:n:n]
 }
 
 func (l *link) Commit(h transport.Header) {
@@ -107,24 +107,25 @@ func (l *link) Commit(h transport.Header) {
 		return
 	}
 	before := l.dataSent
-	_, l.dataSent = placeData(before, n)
+	_, l.dataSent = l.size.place(before, n)
 	if l.read == l.readAtData {
 		if group := l.dataSent / dataGroup; n < streamFrom && group != before/dataGroup {
-			l.takeData((group+1)*dataGroup, (group+2)*dataGroup)
+			start, _ := l.size.place((group+1)*dataGroup, n)
+			l.takeData(start, start+dataGroup)
 		}
 		return
 	}
 	// In a conversation there is time to spare, and the next payload is likely to be as long.
 	l.readAtData, l.lastSent = l.read, n
 	if n < streamFrom || n <= maxTaken && !l.filler.streaming {
-		l.takeData(placeData(l.dataSent, n))
+		l.takeData(l.size.place(l.dataSent, n))
 	}
 }
 
 // takeData clears whole lines, since a long run of those is taken without being fetched.
 func (l *link) takeData(start, end uint32) {
-	if end-l.dataFreed <= dataSize {
-		clear(l.out.data[start%dataSize:][:end-start])
+	if end-l.dataFreed <= uint32(l.size) {
+		clear(l.out.data[l.size.offset(start):][:end-start])
 	}
 }
 
@@ -135,7 +136,7 @@ func (l *link) expectAnswer() {
 		l.out.slots[l.sent%slotCount].a = 0
 	}
 	if n := l.lastSent; n > 0 && n <= maxWatched {
-		l.takeData(placeData(l.dataSent, n))
+		l.takeData(l.size.place(l.dataSent, n))
 	}
 	l.lastSent = 0
 }
@@ -166,8 +167,8 @@ func (l *link) fits(n int) bool {
 	if n <= maxInline {
 		return l.sent != l.limit
 	}
-	_, end := placeData(l.dataSent, n)
-	return l.sent != l.limit && end-l.dataFreed <= dataSize
+	_, end := l.size.place(l.dataSent, n)
+	return l.sent != l.limit && end-l.dataFreed <= uint32(l.size)
 }
 
 // refresh learns how far the consumer has come, and reports whether the link is sound.
@@ -178,7 +179,7 @@ func (l *link) refresh() bool {
 	// Pairs with the store in tell: the consumer has finished with what it counts.
 	consumed := atomic.LoadUint64(&l.out.consumed)
 	slots, data := uint32(consumed), uint32(consumed>>32)
-	if l.sent-slots > slotCount || l.dataSent-data > dataSize {
+	if l.sent-slots > slotCount || l.dataSent-data > uint32(l.size) {
 		l.breakWith(fmt.Errorf("%w: shm: it claims to have read %d frames and %d bytes, of %d and %d",
 			transport.ErrProtocol, slots, data, l.sent, l.dataSent))
 		return false

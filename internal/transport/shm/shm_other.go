@@ -19,7 +19,7 @@ func Probe() error {
 }
 
 // Connect closes conn and fails.
-func Connect(_ context.Context, conn *net.UnixConn, _ bool, _ *slog.Logger) (transport.Link, error) {
+func Connect(_ context.Context, conn *net.UnixConn, _ bool, _ uint64, _ *slog.Logger) (transport.Link, error) {
 	_ = conn.Close()
 	return nil, Probe()
 }
