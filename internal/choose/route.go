@@ -31,6 +31,8 @@ type Route struct {
 	Prefer   Protocol
 	Caps     transport.Caps
 	Tables   *Tables
+
+	contested bool // see [Contests]
 }
 
 // PipelineFragment lets a receiver that shares memory copy one frame out while
@@ -55,6 +57,9 @@ func (c Chooser) Route(caps transport.Caps) *Route {
 		if p.Eager() {
 			r.Eager = max(line.Max, SmallSend)
 		}
+	}
+	if r.contested = caps.PeerMap && caps.PeerRead && c.Prefer == NoProtocol; r.contested {
+		r.Eager = max(r.Eager, maxRingEager)
 	}
 	return r
 }

@@ -57,6 +57,7 @@ type Path struct {
 	aiming      *Transfer // the put whose window the peer has
 	linkClosed  bool
 	choices     choose.Cache
+	contests    choose.Contests
 	releasing   list.List[*Transfer]
 	segments
 }
@@ -75,9 +76,20 @@ func (p *Path) LinkClosed() {
 
 // Choose returns the cheapest protocol for moving buf.
 func (p *Path) Choose(op choose.Operation, flags choose.Flags, buf layout.Buffer, local, remote choose.Memory) (choose.Protocol, error) {
-	key := choose.NewKey(op, flags, buf.Class(), buf.Pieces(), local, remote, local != choose.Heap && p.RDMA != nil)
-	protocol, err := p.choices.Pick(p.Lane.Route.Tables, key, buf.Len())
+	protocol, err := p.choices.Pick(p.Lane.Route.Tables, p.key(op, flags, buf, local, remote), buf.Len())
 	return choose.Protocol(protocol), err
+}
+
+// ChooseForMessage is Choose, corrected by how fast earlier messages went.
+func (p *Path) ChooseForMessage(op choose.Operation, flags choose.Flags, buf layout.Buffer, local choose.Memory) (choose.Protocol, choose.Entry, error) {
+	key := p.key(op, flags, buf, local, choose.Heap)
+	picked, err := p.choices.Pick(p.Lane.Route.Tables, key, buf.Len())
+	protocol, entry := p.contests.Enter(p.Lane.Route, key, buf.Len(), choose.Protocol(picked))
+	return protocol, entry, err
+}
+
+func (p *Path) key(op choose.Operation, flags choose.Flags, buf layout.Buffer, local, remote choose.Memory) choose.Key {
+	return choose.NewKey(op, flags, buf.Class(), buf.Pieces(), local, remote, local != choose.Heap && p.RDMA != nil)
 }
 
 // RegionOf returns the region that holds buf, or the first part of a vector, or nil.

@@ -32,6 +32,7 @@ type send struct {
 
 	frame    transport.Op // that it begins with if it goes eagerly
 	protocol choose.Protocol
+	entry    choose.Entry
 	flags    choose.Flags
 	aux      uint16 // of an answer
 	started  bool   // the peer has heard of it
@@ -109,7 +110,7 @@ func (s *send) choose(flags choose.Flags) bool {
 		local = s.attach().Hold(r)
 	}
 	if s.Len <= route.Unchosen && flags&choose.Sync == 0 {
-		s.protocol = route.OneFrame(s.Len)
+		s.protocol, s.entry = route.OneFrame(s.Len), choose.Entry{}
 		return true
 	}
 	operation := choose.Active
@@ -117,7 +118,7 @@ func (s *send) choose(flags choose.Flags) bool {
 		operation = choose.Send
 	}
 	var err error
-	if s.protocol, err = path.Choose(operation, flags, buf, local, choose.Heap); err != nil {
+	if s.protocol, s.entry, err = path.ChooseForMessage(operation, flags, buf, local); err != nil {
 		s.finish(err)
 	}
 	return err == nil
@@ -147,7 +148,11 @@ func (s *send) Move(budget int) int {
 	case askedForCredit:
 		return lane.Blocked
 	case mustOffer:
-		s.choose(s.flags | choose.Sync) // those protocols need no credit
+		if s.entry.Contested() {
+			s.protocol = choose.RndvPipeline // still through the ring
+		} else {
+			s.choose(s.flags | choose.Sync) // those protocols need no credit
+		}
 		return 0
 	}
 	return s.sendFrame(budget)
@@ -285,6 +290,9 @@ func (e *Messages) onFinish(h transport.Header) {
 
 func (s *send) succeed() {
 	s.e.lane.Counts.Sent(s.Len)
+	if s.entry.Contested() && s.entry.Sent(s.Len) {
+		s.entry.EndRound(s.e.loop.Now())
+	}
 	s.finish(nil)
 }
 

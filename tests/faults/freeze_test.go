@@ -124,6 +124,16 @@ func forEachShape(t *testing.T, f func(*testing.T, testbed.Transport, string)) {
 		for _, shape := range shapes {
 			t.Run(shape, func(t *testing.T) { f(t, tr, shape) })
 		}
+		if tr.Name != testbed.Shm.Name {
+			return
+		}
+		// A sender changes to these when it finds them faster.
+		for protocol, shape := range map[string]string{"rndv-pipeline": "heap", "eager-buffered": "medium", "eager-get": "medium"} {
+			t.Run(protocol, func(t *testing.T) {
+				t.Setenv("WEFT_PROTOCOL", protocol)
+				f(t, tr, shape)
+			})
+		}
 	})
 }
 
