@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/weft-hpc/weft"
@@ -22,6 +23,7 @@ const (
 	tagUnwanted // nothing ever receives it
 
 	echoID = 0x6368
+	callID = 0x6369
 
 	// The server's region has data, and then a word for flags and one for atomics.
 	dataSize   = 1 << 20
@@ -90,6 +92,14 @@ func (s *Server) Serve(ctx context.Context) {
 		if _, err := m.Recv(ctx, data); err == nil {
 			_ = from.SendActive(ctx, echoID, []byte(header), data) // the client reports a missing answer
 		}
+	})
+	s.w.Handle(callID, func(m *weft.Message) {
+		all := append(slices.Clone(m.Header), make([]byte, min(m.Len, dataSize))...)
+		if _, err := m.Recv(ctx, all[len(m.Header):]); err != nil {
+			m.Fail(err)
+			return
+		}
+		_ = m.Reply(ctx, all) // likewise
 	})
 	for {
 		e, err := s.l.Accept(ctx)

@@ -23,6 +23,7 @@ var steps = []step{
 	{"connection", (*client).connect},
 	{"messages", (*client).messages},
 	{"active messages", (*client).activeMessages},
+	{"calls", (*client).calls},
 	{"byte stream", (*client).stream},
 	{"puts", (*client).puts},
 	{"gets", (*client).gets},
@@ -123,6 +124,18 @@ func (c *client) activeMessages(ctx context.Context) (string, error) {
 		case <-ctx.Done():
 			return fmt.Errorf("no answer to an active message of %d bytes: %w", size, ctx.Err())
 		}
+	})
+}
+
+func (c *client) calls(ctx context.Context) (string, error) {
+	return forEachSize(func(size int) error {
+		const header = 24
+		want := c.fresh(header + size)
+		got, err := c.e.Call(ctx, callID, want[:header], want[header:], make([]byte, len(want)))
+		if err != nil {
+			return err
+		}
+		return compare("the answer to a call", got, want)
 	})
 }
 
