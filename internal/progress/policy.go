@@ -18,6 +18,7 @@ type policy struct {
 	parkedAt                time.Duration
 	threadHog, goroutineHog time.Duration // until when one is remembered
 	migration               migration
+	pace                    pace
 }
 
 const (
@@ -43,7 +44,7 @@ const (
 
 func newPolicy(setting time.Duration) policy {
 	return policy{
-		rounds: maxSpinRounds, setting: setting, doubtful: setting < 0,
+		rounds: maxSpinRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1},
 		answers:  payoff{within: answerSpin, score: maxScore},
 		arrivals: payoff{within: arrivalSpin, score: maxScore},
 	}
@@ -116,7 +117,43 @@ func (p *policy) park(style Style, idleSince time.Duration) {
 func (p *policy) resume(now time.Duration) {
 	if p.parked != nil {
 		p.note(p.parked, now-p.parkedAt)
-		p.parked = nil
+		p.parked, p.pace.resumedAt = nil, now
+	}
+}
+
+// awake notes that a sleeper runs again.
+func (p *policy) awake(now time.Duration) {
+	p.pace.note(now)
+	p.answers.within, p.arrivals.within = p.pace.factor*answerSpin, p.pace.factor*arrivalSpin
+}
+
+// The times above suit a machine that gets from the watchdog's work to its sleeper
+// within usualWake. On a slower one, such as an emulator, both ends of every exchange
+// would sleep, at ten times the latency. So they stretch with the fastest wake of
+// all, which neither load nor a cold cache lengthens.
+type pace struct {
+	factor    time.Duration
+	resumedAt time.Duration // zero unless a wake is being timed
+	fastest   time.Duration
+	wakes     int
+}
+
+const (
+	usualWake  = 25 * time.Microsecond
+	leastWakes = 16
+	maxPace    = 8
+)
+
+func (p *pace) note(now time.Duration) {
+	if p.resumedAt == 0 {
+		return
+	}
+	if took := now - p.resumedAt; p.wakes == 0 || took < p.fastest {
+		p.fastest = took
+	}
+	p.resumedAt = 0
+	if p.wakes++; p.wakes >= leastWakes {
+		p.factor = min(1+p.fastest/usualWake, maxPace)
 	}
 }
 
@@ -145,7 +182,7 @@ type plan struct {
 func (p *policy) plan(now time.Duration, s situation) plan {
 	r := plan{gosched: s.wanted, yieldThread: !s.worked, spinFor: p.payoffOf(s.style).within}
 	if p.heavy {
-		r.spinFor = heavySpin
+		r.spinFor = p.pace.factor * heavySpin
 	}
 	if now < p.threadHog {
 		r.spinFor, r.yieldThread = hogSpin, false
@@ -167,7 +204,7 @@ func (p *policy) learn(did plan, took, now time.Duration) (move bool) {
 	switch {
 	case !did.gosched && !did.yieldThread:
 		return false
-	case took <= sharedYield:
+	case took <= p.pace.factor*sharedYield:
 		p.rounds = min(2*p.rounds, maxSpinRounds)
 		return false
 	case took <= slowYield:

@@ -256,6 +256,7 @@ func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 	if !woken {
 		<-o.wake
 	}
+	l.policy.awake(l.Now())
 	if l.waking--; l.waking == 0 && l.yielders == 0 {
 		l.woke = false
 	}
