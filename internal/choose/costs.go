@@ -79,7 +79,9 @@ func (c costing) localPins() float64 {
 }
 
 // bounceByte is the cost of taking a byte through the link's registered buffers.
-const bounceByte = 2 * memoryByte
+func (c costing) bounceByte() float64 {
+	return 2*memoryByte + c.Frame/float64(max(c.caps.MaxBounce, 1))
+}
 
 func costEmpty(c costing) (Line, bool) {
 	return Line{Overhead: c.trip()}, c.unsynced()
@@ -105,7 +107,7 @@ func costEagerGet(c costing) (Line, bool) {
 		line = Line{Overhead: c.Direct + c.packing(), PerByte: c.DirectByte + memoryByte}
 	}
 	if c.caps.MaxTransfer > 0 && !c.key.Device() {
-		line.PerByte += c.localPins() * bounceByte // the receiver pins nothing so small
+		line.PerByte += c.localPins() * c.bounceByte() // the receiver pins nothing so small
 	}
 	line.Min, line.Max = 1, MaxEagerGet
 	line.Overhead += 2 * c.trip()
@@ -187,7 +189,7 @@ func (c costing) reachesDevice() bool {
 }
 
 func costRDMACopy(c costing) (Line, bool) {
-	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips(), PerByte: c.DirectByte + bounceByte}
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.trips(), PerByte: c.DirectByte + c.bounceByte()}
 	return line, c.reachesDevice() && c.caps.MaxBounce > 0
 }
 

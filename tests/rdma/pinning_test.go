@@ -131,8 +131,8 @@ func TestHeapIsPinnedOnlyWhereThatPays(t *testing.T) {
 		paging, fromRegion      bool
 		sourcePins, landingPins int
 	}{
-		{size: 512 << 10},
-		{size: 512 << 10, fromRegion: true, sourcePins: 1},
+		{size: 384 << 10},
+		{size: 384 << 10, fromRegion: true, sourcePins: 1},
 		{size: 4 << 20, sourcePins: 1, landingPins: 1},
 		{size: 4 << 20, paging: true, sourcePins: 1},
 	} {

@@ -5,7 +5,6 @@ package verbs
 /*
 #cgo nocallback weft_post_receives
 #cgo noescape weft_post_receives
-#cgo nocallback weft_poll
 #include <stdlib.h>
 #include "shim.h"
 */
@@ -101,6 +100,10 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 		Visible: d.opt.Ordered != No && d.port.software,
 		// Estimates for current adapters; only the rate is the port's own.
 		Latency: 1500, Post: 120, Byte: 8 / d.port.Gbits,
+	}
+	if d.port.software {
+		// A post is a system call, and the kernel checks and copies each byte twice.
+		d.limits.Latency, d.limits.Post, d.limits.Byte = 5000, 2000, 1
 	}
 	d.end = d.port.end(uint8(min(attr.max_qp_rd_atom, maxReads)))
 	d.initiates = uint8(min(attr.max_qp_init_rd_atom, maxReads))
@@ -211,7 +214,8 @@ func (d *Device) Poll(into []rc.Completion) (int, error) {
 	total := 0
 	for total < len(into) && d.err == nil {
 		want := min(len(into)-total, C.WEFT_BATCH)
-		n := int(C.weft_poll(d.handle, C.int(want)))
+		d.c.count = C.int(want)
+		n := int(pollCompletions(d.c))
 		if n < 0 {
 			d.err = fmt.Errorf("%s failed with code %d", d.port.Device, n)
 			break

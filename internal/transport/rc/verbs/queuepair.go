@@ -2,10 +2,7 @@
 
 package verbs
 
-/*
-#cgo nocallback weft_post_requests
-#include "shim.h"
-*/
+// #include "shim.h"
 import "C"
 
 import (
@@ -149,12 +146,12 @@ func (q *QueuePair) Post(r *rc.Request) {
 
 // Ring implements [rc.QueuePair].
 func (q *QueuePair) Ring() error {
-	n := q.d.staged
-	q.d.staged = 0
+	d := q.d
+	d.c.qp, d.c.count, d.staged = q.handle, C.int(d.staged), 0
 	if q.err != nil {
 		return q.err // what follows a lost request must not go either
 	}
-	return errno(C.weft_post_requests(q.d.handle, q.handle, C.int(n)))
+	return errno(postRequests(d.c))
 }
 
 // Break implements [rc.QueuePair].

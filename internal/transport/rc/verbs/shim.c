@@ -189,8 +189,8 @@ int weft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
 
 int weft_destroy_qp(struct ibv_qp *qp) { return failure(lib.ibv_destroy_qp(qp)); }
 
-int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
-	struct weft_device *d = (struct weft_device *)device;
+int weft_post_requests(struct weft_device *d) {
+	const int count = d->count;
 	struct ibv_send_wr wrs[WEFT_BATCH], *bad;
 	struct ibv_sge sges[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
@@ -213,7 +213,7 @@ int weft_post_requests(uintptr_t device, uintptr_t qp, int count) {
 			w->wr.rdma.rkey = r->remote_key;
 		}
 	}
-	return failure(ibv_post_send((struct ibv_qp *)qp, wrs, &bad));
+	return failure(ibv_post_send((struct ibv_qp *)d->qp, wrs, &bad));
 }
 
 int weft_post_receives(uintptr_t device, uintptr_t qp, const struct weft_receive *receives, int count) {
@@ -232,10 +232,7 @@ int weft_post_receives(uintptr_t device, uintptr_t qp, const struct weft_receive
 	return failure(qp ? ibv_post_recv((struct ibv_qp *)qp, wrs, &bad) : ibv_post_srq_recv(d->srq, wrs, &bad));
 }
 
-int weft_poll(uintptr_t device, int count) {
-	struct weft_device *d = (struct weft_device *)device;
-	return ibv_poll_cq(d->cq, count, d->completions);
-}
+int weft_poll(struct weft_device *d) { return ibv_poll_cq(d->cq, d->count, d->completions); }
 
 int weft_arm(uintptr_t device) { return failure(ibv_req_notify_cq(((struct weft_device *)device)->cq, 0)); }
 

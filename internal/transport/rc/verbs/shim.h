@@ -48,6 +48,10 @@ struct weft_device {
 	struct ibv_srq *srq; // if receives are shared
 	struct ibv_mr *paged; // all of the process's memory, for local use only
 
+	// The arguments of weft_post_requests and weft_poll.
+	uintptr_t qp;
+	int count;
+
 	struct weft_request requests[WEFT_BATCH];
 	uint8_t inline_data[WEFT_BATCH][WEFT_MAX_INLINE];
 	struct ibv_wc completions[WEFT_BATCH];
@@ -73,9 +77,10 @@ struct ibv_qp *weft_create_qp(struct weft_device *d, uint8_t port, uint16_t pkey
 int weft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 int weft_destroy_qp(struct ibv_qp *qp);
 
-// The fast path takes integers, for which cgo checks no pointers.
-int weft_post_requests(uintptr_t device, uintptr_t qp, int count);
+int weft_post_requests(struct weft_device *d);
+int weft_poll(struct weft_device *d);
+
+// These take integers, for which cgo checks no pointers.
 int weft_post_receives(uintptr_t device, uintptr_t qp, const struct weft_receive *receives, int count);
-int weft_poll(uintptr_t device, int count);
 int weft_arm(uintptr_t device);
 int weft_notices(uintptr_t device);
