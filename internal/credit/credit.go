@@ -14,7 +14,7 @@ const (
 	// Overhead is charged for a message on top of its length: what queueing it takes.
 	Overhead = 192
 
-	// maxWindow bounds the unused credit of one sender.
+	// maxWindow bounds the unused credit of one sender, unless its path holds more.
 	maxWindow = 8 << 20
 	// steadyWindow is how far a window grows although its sender has never lacked credit.
 	steadyWindow = 1 << 20
@@ -60,12 +60,14 @@ type Account struct {
 	pool   *Pool
 	open   int64 // granted and not yet used
 	window int64 // what open is topped up to
+	dueAt  int64 // once it has fallen to this
+	reach  int64 // what a long path holds, or zero
 	held   int64
 	loan   int64
 }
 
 // Open returns an account whose sender has Own credit.
-func (p *Pool) Open() Account { return Account{pool: p, open: Own, window: Own} }
+func (p *Pool) Open() Account { return Account{pool: p, open: Own, window: Own, dueAt: Own / 2} }
 
 // Spend charges a message that arrived, or credit that was given back. It
 // reports false if the sender did not have that much.
@@ -84,7 +86,7 @@ func (a *Account) Held() int64 { return a.held }
 func (a *Account) Borrowed() int64 { return a.loan }
 
 // Due reports whether the sender has used enough for a Grant.
-func (a *Account) Due() bool { return 2*a.open <= a.window }
+func (a *Account) Due() bool { return a.open <= a.dueAt }
 
 // Hold records memory taken by a message that was paid for.
 func (a *Account) Hold(n int64) {
@@ -113,14 +115,17 @@ func (a *Account) Release(n int64) {
 	}
 }
 
-// Crowded reports whether large messages should stay with the sender.
-func (a *Account) Crowded() bool { return a.held > min(crowdedAt, Own+a.pool.limit/4) }
+// Crowded reports whether large messages should stay with the sender. A long path
+// bunches them, so that some wait although the receiver keeps up.
+func (a *Account) Crowded() bool {
+	return a.held > min(max(crowdedAt, min(a.reach, a.window)/2), Own+a.pool.limit/4)
+}
 
 // TopUp is Grant for a sender that keeps sending. Each grant costs a frame, so
 // it widens the window a little while most of the pool is free.
 func (a *Account) TopUp() int64 {
 	if a.window < min(steadyWindow, a.pool.limit/64) && a.pool.Lent() < a.pool.limit/4 {
-		a.window *= 2
+		a.setWindow(2 * a.window)
 	}
 	return a.Grant()
 }
@@ -131,8 +136,8 @@ func (a *Account) Grant() int64 { return a.grant(minGrant) }
 // Ask widens the window for a sender that lacked need. It returns new credit,
 // and whether the sender has need with it.
 func (a *Account) Ask(need int64) (granted int64, enough bool) {
-	widest := max(Own, min(maxWindow, a.pool.limit/8))
-	a.window = min(widest, max(2*a.window, 4*min(need, widest)))
+	widest := max(Own, min(maxWindow, a.pool.limit/8), min(a.reach, a.pool.limit/2))
+	a.setWindow(min(widest, max(2*a.window, 4*min(need, widest))))
 	granted = a.grant(1)
 	return granted, a.open >= need
 }
@@ -152,14 +157,15 @@ func (a *Account) grant(least int64) int64 {
 // Narrow ends the borrowing of an idle sender, and reports whether it has
 // borrowed credit that it should give back.
 func (a *Account) Narrow() bool {
-	a.window = Own
+	a.setWindow(Own)
 	a.settle()
 	return a.open > Own
 }
 
 // Close returns the unused credit. What is held stays so until released.
 func (a *Account) Close() {
-	a.open, a.window = 0, 0
+	a.open = 0
+	a.setWindow(0)
 	a.settle()
 }
 

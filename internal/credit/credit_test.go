@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"testing"
+	"time"
 )
 
 // A peer is an account, and what its sender and its receiver each know.
@@ -68,6 +69,7 @@ func TestLimitsHoldAndEverythingReturns(t *testing.T) {
 		peers := make([]peer, 1+r.IntN(8))
 		for i := range peers {
 			peers[i] = peer{Account: pool.Open(), credit: Own}
+			peers[i].Lengthen(time.Duration(i%2) * 20 * time.Millisecond)
 		}
 		for step := range 2000 {
 			p := &peers[r.IntN(len(peers))]

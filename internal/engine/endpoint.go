@@ -77,7 +77,7 @@ func (e *Endpoint) start(link transport.Link) error {
 	}
 	l.Start(link, e.worker.routeFor(s, link.Caps()), e.peer.Timeout)
 	e.path.Start()
-	e.Start()
+	e.Start(e.peer.RoundTrip)
 	s.endpoints.Push(&e.member, e)
 	l.Counts[count.EndpointsOpened]++
 	s.Loop.StartWatchdog()

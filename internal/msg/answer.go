@@ -311,9 +311,7 @@ func (c *servedCall) queueAnswer(outcome uint16, buf layout.Buffer, flags choose
 	}
 	// The caller's buffer is waiting, so frames need no offer.
 	if s.protocol == choose.RndvPipeline && s.Len <= wire.MaxEager {
-		if s.protocol = choose.EagerBuffered; e.path.Gathers(buf, s.Len) {
-			s.protocol = choose.EagerInPlace
-		}
+		s.goEagerly()
 	}
 	if s.protocol.Eager() && s.Len > e.lane.Route.Fragment {
 		s.work.Queue = lane.Bulk

@@ -25,6 +25,9 @@ type flow struct {
 	denied  bool // the last one was refused, and nothing has been granted since
 	crowded bool // large messages should be offered
 
+	longPath    bool // large messages wait for credit too
+	refusedLast bool // unless the last Want was refused
+
 	holding     int // the peer's messages that take memory here
 	toldCrowded bool
 	refusedNeed bool // the peer waits to hear of room
@@ -69,7 +72,7 @@ const (
 )
 
 // afford decides about an eager message that has not started. A small one waits
-// for the receiver's answer; a large one is offered meanwhile.
+// for the receiver's answer; a large one is offered meanwhile, except on a long path.
 func (e *Messages) afford(s *send) verdict {
 	small := s.Len <= choose.SmallSend
 	switch {
@@ -83,7 +86,7 @@ func (e *Messages) afford(s *send) verdict {
 		e.asking = true
 		e.lane.Post(transport.Header{Op: wire.Want, A: uint64(s.cost())}, nil)
 	}
-	if small {
+	if small || e.longPath && !e.refusedLast {
 		return askedForCredit
 	}
 	return mustOffer
@@ -100,6 +103,7 @@ func (e *Messages) onGrant(h transport.Header) {
 		// Being refused room for a large message says nothing about small ones.
 		const largestSmall = choose.SmallSend + wire.CallHeaderSize + wire.MaxHeader + credit.Overhead
 		e.asking, e.denied = false, h.B != 0 && e.credit < largestSmall
+		e.refusedLast = h.B != 0
 	} else if h.A > 0 {
 		e.denied = false
 	}

@@ -11,6 +11,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/credit"
 	"github.com/weft-hpc/weft/internal/ids"
@@ -181,7 +182,10 @@ func (e *Messages) Init(shard *Shard, path *move.Path) {
 }
 
 // Start follows the start of the lane.
-func (e *Messages) Start() { e.credit, e.account, e.opened = credit.Own, e.shard.pool.Open(), true }
+func (e *Messages) Start(roundTrip time.Duration) {
+	e.credit, e.account, e.opened = credit.Own, e.shard.pool.Open(), true
+	e.fitPath(roundTrip)
+}
 
 // Gauges adds the endpoint's share of the figures of Stats.
 func (e *Messages) Gauges(gauges map[string]int64) {

@@ -120,6 +120,8 @@ func (s *send) choose(flags choose.Flags) bool {
 	var err error
 	if s.protocol, s.entry, err = path.ChooseForMessage(operation, flags, buf, local); err != nil {
 		s.finish(err)
+	} else if s.skipsOffer(flags) {
+		s.goEagerly()
 	}
 	return err == nil
 }

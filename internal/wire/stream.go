@@ -12,3 +12,6 @@ const (
 
 // MaxStreamSpan is the widest that a stream's window may become.
 const MaxStreamSpan = 1 << 30
+
+// MaxLongEager takes the place of MaxEager with FeatureLongPaths, except for answers.
+const MaxLongEager = 16 << 20

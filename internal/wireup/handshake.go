@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
 // The labels of what is derived from a handshake's key.
@@ -142,6 +143,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	}
 	h.earnest = true
 	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
+	h.peer.RoundTrip = tcp.RoundTrip(h.raw)
 	h.peer.Version, h.peer.Features = version, h.mine.features&h.theirs.features
 	return append(preamble[:], raw...), nil
 }

@@ -29,6 +29,7 @@ type Peer struct {
 	Local, Remote net.Addr // of the TCP connection that carried the handshake
 	TLS           *tls.ConnectionState
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
+	RoundTrip     time.Duration // of the path that the handshake took; zero if it is unknown
 	Version       uint16        // the wire version that both sides speak
 	Features      uint64        // those that both sides list; none with a peer of the first release
 }
