@@ -14,6 +14,8 @@ var counters = []metric{
 	{"calls_served", "transport", "Calls of peers that arrived."},
 	{"calls_abandoned", "transport", "Calls that were given up before their answer came."},
 	{"senders_stopped", "transport", "Times that a peer's sends had to wait because MaxBuffered was used up."},
+	{"gpu_staged_bytes", "transport", "Bytes copied to or from this side's GPUs through pinned host memory."},
+	{"gpu_peer_bytes", "transport", "Bytes copied straight between this side's GPUs and a peer's."},
 	{"puts", "transport", "Puts started, other than on mapped memory."},
 	{"put_bytes", "transport", "Bytes of puts started, other than on mapped memory."},
 	{"gets", "transport", "Gets started, other than on mapped memory."},

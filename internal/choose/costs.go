@@ -20,6 +20,8 @@ const (
 
 	// memoryByte is the cost of copying a byte that is in another processor's cache.
 	memoryByte = 0.04
+	// A copy between a GPU and the host takes about a driver's call and the bus.
+	stagingCall, stagingByte = 10_000, 0.04
 )
 
 // costing is what a protocol's cost depends on.
@@ -213,13 +215,16 @@ func costProcessCopy(c costing) (Line, bool) {
 func estimates(caps *transport.Caps, k Key, prefer Protocol) (lines []Line) {
 	message := k.Operation() == Send || k.Operation() == Active
 	for p := Empty; p < ProtocolCount; p++ {
-		if p.carriesMessages() != message {
+		if p.carriesMessages() != message || k.Local() == GPU && !p.takesGPU(k) {
 			continue
 		}
 		c := costing{caps.Costs, caps, k}
 		if line, able := protocols[p].cost(c); able {
-			if p != prefer {
+			if p != prefer && k.Local() != GPU {
 				line.Min = max(line.Min, c.contestFrom(p))
+			}
+			if k.Local() == GPU && p != RndvGet && p != RDMADirect {
+				line.Overhead, line.PerByte = line.Overhead+stagingCall, line.PerByte+stagingByte
 			}
 			line.Protocol = uint8(p)
 			lines = append(lines, line)

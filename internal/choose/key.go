@@ -53,9 +53,10 @@ const (
 	Heap       Memory = iota // in no region
 	Registered               // in a region made by Register
 	Shared                   // in a region made by Alloc
+	GPU                      // in a region of package cuda
 )
 
-func (m Memory) String() string { return name(uint8(m), "heap", "registered", "shared") }
+func (m Memory) String() string { return name(uint8(m), "heap", "registered", "shared", "gpu") }
 
 func name(i uint8, names ...string) string {
 	if int(i) < len(names) {
@@ -66,8 +67,8 @@ func name(i uint8, names ...string) string {
 
 // A Key is everything but the size that a choice depends on, a byte for each:
 //
-//	byte  6       5       4      3            2      1      0
-//	      device  remote  local  log2 pieces  class  flags  operation
+//	byte  7    6       5       4      3            2      1      0
+//	      GPU  device  remote  local  log2 pieces  class  flags  operation
 type Key uint64
 
 // NewKey packs a key. The number of pieces is rounded up to a power of two.
@@ -80,6 +81,9 @@ func NewKey(op Operation, flags Flags, class layout.Class, pieces int, local, re
 	}
 	return k
 }
+
+// OnGPU adds which GPU has the local memory.
+func (k Key) OnGPU(index int) Key { return k | Key(index)<<56 }
 
 // Operation returns the key's operation.
 func (k Key) Operation() Operation { return Operation(k) }
@@ -110,6 +114,9 @@ func (k Key) String() string {
 		s += " (" + k.Flags().String() + ")"
 	}
 	s += fmt.Sprintf(" of %v %v memory", k.Class(), k.Local())
+	if k.Local() == GPU {
+		s += fmt.Sprintf(" on GPU %d", k>>56)
+	}
 	if k.Class() != layout.Contiguous {
 		s += fmt.Sprintf(" in up to %d pieces", k.Pieces())
 	}

@@ -64,6 +64,11 @@ func (p Protocol) Direct() bool { return p == MappedAccess || p >= RDMACopy }
 
 func (p Protocol) carriesMessages() bool { return p <= RndvMapped }
 
+// takesGPU reports whether p works although the processor cannot touch the local memory.
+func (p Protocol) takesGPU(k Key) bool {
+	return p == RndvPipeline || p == PutBuffered || p == GetServed || k.Device() && (p == RndvGet || p == RDMADirect)
+}
+
 // ProtocolNames lists what WEFT_PROTOCOL accepts.
 func ProtocolNames() []string {
 	var names []string

@@ -32,6 +32,8 @@ const (
 	CallsServed
 	CallsAbandoned
 	SendersStopped
+	GPUStagedBytes
+	GPUPeerBytes
 	byTransport
 )
 
@@ -57,6 +59,8 @@ var names = [byTransport]string{
 	CallsServed:         "calls_served",
 	CallsAbandoned:      "calls_abandoned",
 	SendersStopped:      "senders_stopped",
+	GPUStagedBytes:      "gpu_staged_bytes",
+	GPUPeerBytes:        "gpu_peer_bytes",
 }
 
 // The outcomes of preparing data to be sent, and the other counters.

@@ -136,6 +136,15 @@ func (e *Endpoint) onBye(arrivals uint64) {
 	l.PostAlways(transport.Header{Op: wire.ByeAck}, nil)
 }
 
+// byeAfterWrites lets what the peer has sent reach the GPUs before either side learns of the close.
+func (e *Endpoint) byeAfterWrites(arrivals uint64) {
+	e.path.AfterWrites(func() {
+		if !e.lane.LinkFailed {
+			e.onBye(arrivals)
+		}
+	})
+}
+
 func (e *Endpoint) onByeAck() {
 	if e.lane.Err == nil {
 		e.lane.Broke("it acknowledged a close that was not sent")

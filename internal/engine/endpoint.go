@@ -89,6 +89,8 @@ func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 	l := &e.lane
 	switch l.Loop.Moved(len(payload)); {
 	case l.LinkFailed:
+	case h.Op == wire.Bye && l.Err == nil && e.path.Writing():
+		e.byeAfterWrites(h.A)
 	case h.Op == wire.Bye:
 		e.onBye(h.A)
 	case h.Op == wire.ByeAck:
@@ -97,9 +99,18 @@ func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload):
 	case e.Stream.Dispatch(h, payload):
 		e.weigh()
+	case e.path.DispatchGPU(h, payload, e):
 	default:
 		l.Broke(fmt.Sprintf("unknown frame %#x", h.Op))
 	}
+}
+
+// ToGPU implements [move.GPUReceiver].
+func (e *Endpoint) ToGPU(h transport.Header, data []byte) bool {
+	if h.Op == wire.Data {
+		return e.DataToGPU(h, data)
+	}
+	return e.OneSided.ToGPU(h, data)
 }
 
 // Place implements [transport.Receiver].
@@ -114,6 +125,9 @@ func (e *Endpoint) Place(h transport.Header, n int) []byte {
 	if h.Op == wire.StreamData {
 		return e.Stream.Place(h, n)
 	}
+	if h.Op == wire.Staged {
+		return e.path.PlaceStaged(n)
+	}
 	return e.PlaceData(h, n)
 }
 
@@ -125,6 +139,7 @@ func (e *Endpoint) Trim() {
 	e.Messages.Trim()
 	e.OneSided.Trim()
 	e.Stream.Trim()
+	e.path.Trim()
 }
 
 // Public returns what Hooks.Wrap returned.

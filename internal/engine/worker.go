@@ -29,7 +29,7 @@ import (
 )
 
 // features are those that this engine lists in its hello.
-const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wireup.FeatureLanes | shm.FeatureWideRing
+const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wire.FeatureGPU | wireup.FeatureLanes | shm.FeatureWideRing
 
 // defaultShards bounds the shards of a worker that leaves their number to weft.
 const defaultShards = 8

@@ -9,6 +9,9 @@ type Selection struct {
 	List
 	// Outer, unless it is nil, is the list in which the offsets of List are positions.
 	Outer *List
+	// GPU, unless it is nil, says that Memory only names a device's addresses. It
+	// is the region that has them, whose type this package cannot name.
+	GPU any
 }
 
 // Buffer describes the parts, one after another.
@@ -16,7 +19,7 @@ func (s *Selection) Buffer() Buffer {
 	switch {
 	case s.Count() == 0:
 		return Buffer{}
-	case s.Count() == 1 && s.Outer == nil:
+	case s.Count() == 1 && s.Outer == nil && s.GPU == nil:
 		return Bytes(s.Memory[s.runs[0].Off:][:s.Len()])
 	}
 	runs := s.Count()
@@ -30,6 +33,13 @@ func (s *Selection) Buffer() Buffer {
 func Refused(err error) Buffer { return Buffer{base: unsafe.Pointer(&err), stride: invalid} }
 
 func (b Buffer) selection() *Selection { return (*Selection)(b.base) }
+
+// OnGPU reports whether the processor must not touch the bytes. Such a Buffer is
+// never Plain, so no short path takes it, and packing or unpacking it is a fault.
+func (b Buffer) OnGPU() bool { return b.stride == selected && b.selection().GPU != nil }
+
+// GPU returns the [Selection.GPU] of a Buffer that is OnGPU.
+func (b Buffer) GPU() any { return b.selection().GPU }
 
 // Extent returns memory in which all of a valid layout lies, or the first part of a vector.
 func (b Buffer) Extent() []byte {

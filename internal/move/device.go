@@ -68,6 +68,8 @@ func (t *Transfer) register(data []byte, rights transport.Rights) (ended bool) {
 		r, data, t.registration, t.registered = nil, f.data, f.registration, f.registration != nil
 	} else if r != nil {
 		t.registration, t.registered = r.Pinned(fabric, purpose)
+	} else if t.OnGPU() {
+		t.registered = true // its region has closed
 	} else if purpose != region.ForOffers && t.path.Lane.Route.Caps.Paging {
 		t.registration, _ = fabric.Register(data, rights)
 		t.registered = true
@@ -151,7 +153,13 @@ func (t *Transfer) Device(target transport.Target, put, synced, inPlace bool) {
 func (t *Transfer) fetchByDevice(o *Offer) bool {
 	p := t.path
 	dst, ok := t.Buf.Buffer().Contiguous()
-	if o.Flags&wire.OfferDevice == 0 || p.RDMA == nil || !ok {
+	if o.Flags&wire.OfferDevice == 0 || p.RDMA == nil {
+		return false
+	}
+	if t.OnGPU() {
+		return t.fetchToGPU(o)
+	}
+	if !ok {
 		return false
 	}
 	t.step, t.at, t.fetches = (*Transfer).stepDevice, o.Source.Addr, true
@@ -245,10 +253,16 @@ func (t *Transfer) post(limit int) int {
 func (p *Path) deviceStep() int { return min(p.Lane.Route.Caps.MaxTransfer, maxDeviceStep) }
 
 func (t *Transfer) deviceDone(err error) {
-	if t.fetches {
+	if err == nil && !t.writes {
+		t.flushWrites()
+	}
+	switch {
+	case t.fetches:
 		t.continueFetch()
-	} else {
+	case err != nil:
 		t.sink.Moved(err)
+	default:
+		t.Finish()
 	}
 }
 

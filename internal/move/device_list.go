@@ -74,7 +74,7 @@ func (t *Transfer) stepChain(int) int {
 func (t *Transfer) nextChain(pieces []transport.Piece) (_ []transport.Piece, registration transport.Registration) {
 	p, registered := t.path, t.Buf.Buffer().Extent()
 	if r := t.hold.Region(); r != nil {
-		registered = r.Data
+		registered = r.Whole()
 	}
 	for off := t.off; off < t.end && off-t.off < maxDeviceStep && len(pieces) < maxChain; {
 		local, at := t.pieceAt(off, p.deviceStep())
@@ -84,7 +84,7 @@ func (t *Transfer) nextChain(pieces []transport.Piece) (_ []transport.Piece, reg
 			return pieces, registration
 		case inside:
 			registration = t.registration
-		case p.Lane.Route.Caps.MaxBounce == 0:
+		case p.Lane.Route.Caps.MaxBounce == 0, t.OnGPU():
 			return pieces, nil
 		default:
 			local = local[:min(len(local), p.Lane.Route.Caps.MaxBounce)]
@@ -106,7 +106,7 @@ func (t *Transfer) postedChain(weight int, inPlace bool) {
 	if t.touched = true; t.writes {
 		p.DeviceWrites++
 	}
-	if t.off == 0 {
+	if t.off == 0 && !t.fetches {
 		protocol := choose.RDMACopy
 		if inPlace {
 			protocol = choose.RDMADirect

@@ -36,6 +36,10 @@ func (p *Path) Stands(o *Offer) bool {
 // on the link tells a cancelled send from an endpoint that has ended.
 func (t *Transfer) Fetch(o Offer) {
 	t.offer, t.end, t.grant = o.ID, min(t.end, o.Source.Size), transport.Ticket(o.Source.Key)
+	if t.OnGPU() {
+		t.Hold(t.gpu.region)
+		o.Flags &^= wire.OfferMapped | wire.OfferRead // which take the processor
+	}
 	if t.end > 0 && (t.fetchMapped(&o) || t.fetchByRead(&o) || t.fetchByDevice(&o)) {
 		t.path.Lane.Enqueue(&t.Work, lane.Copies)
 	} else {
@@ -55,7 +59,7 @@ func (t *Transfer) continueFetch() {
 		t.pull(wire.Range{Offset: uint64(t.off), Length: uint64(t.end - t.off)})
 		t.off = t.end
 	default:
-		t.sink.Moved(nil)
+		t.Finish()
 	}
 }
 
@@ -63,7 +67,7 @@ func (t *Transfer) pull(r wire.Range) {
 	l := t.path.Lane
 	t.owed = Span{int(r.Offset), int(r.Offset + r.Length)}
 	l.Env.Scratch = r.Append(l.Env.Scratch[:0])
-	l.Post(transport.Header{Op: wire.Pull, A: t.offer}, l.Env.Scratch)
+	l.Post(transport.Header{Op: wire.Pull, Aux: t.Destination(), A: t.offer}, l.Env.Scratch)
 }
 
 // Data handles a frame of what was pulled. The transfer may be nil.

@@ -100,13 +100,33 @@ func (p *Path) PackAside(c *layout.Cursor, off, n int) []byte {
 // is at plus the offset. The caller queues its Work.
 func (t *Transfer) Frames(h transport.Header, at uint64, inPlace bool) {
 	t.step, t.frame, t.at, t.inPlace = (*Transfer).stepFrames, h, at, inPlace
+	if t.gpu != nil {
+		t.step = (*Transfer).stepGPU
+	}
+}
+
+// nextFrame returns the header that the transfer goes on with, and how many bytes
+// that may carry, or lane.Blocked. A put into a list aims at about window bytes at a time.
+func (t *Transfer) nextFrame(window int) (transport.Header, int) {
+	if t.far != nil {
+		return t.aim(window)
+	}
+	h := t.frame
+	h.B = t.at + uint64(t.off)
+	return h, t.end - t.off
+}
+
+// sentFrame records n bytes, and reports whether they were the last.
+func (t *Transfer) sentFrame(n int) bool {
+	if t.frame.Op == wire.Put {
+		t.path.Lane.Wrote(n)
+	}
+	return t.advance(n)
 }
 
 func (t *Transfer) stepFrames(budget int) int {
-	h, n := t.frame, t.end-t.off
-	if t.far == nil {
-		h.B = t.at + uint64(t.off)
-	} else if h, n = t.aim(); n == lane.Blocked {
+	h, n := t.nextFrame(lane.Turn)
+	if n == lane.Blocked {
 		return n
 	}
 	if !t.inPlace {
@@ -120,10 +140,7 @@ func (t *Transfer) stepFrames(budget int) int {
 	if n == lane.Blocked {
 		return n
 	}
-	if t.frame.Op == wire.Put {
-		t.path.Lane.Wrote(n)
-	}
-	if t.advance(n) {
+	if t.sentFrame(n) {
 		t.sink.Moved(nil)
 	}
 	return n + cost
@@ -141,7 +158,7 @@ func (s Span) Expects(off uint64, n int) bool { return off == uint64(s.Off) && n
 // Place returns where the link may read the next n bytes, which it says belong
 // at off, or nil if that is not worth it.
 func (s Span) Place(c *layout.Cursor, off uint64, n int) []byte {
-	if s.Expects(off, n) {
+	if s.Expects(off, n) && !c.Buffer().OnGPU() {
 		if p := c.Piece(s.Off, n); len(p) >= min(n, minPiece) {
 			return p
 		}
@@ -181,7 +198,9 @@ func (t *Transfer) Store(off uint64, data []byte) bool {
 	if t == nil || t.released {
 		return false
 	}
-	if !t.owed.Store(&t.Buf, off, data) {
+	if t.OnGPU() && t.owed.Expects(off, len(data)) {
+		t.write(data)
+	} else if !t.owed.Store(&t.Buf, off, data) {
 		t.path.Lane.Broke("it sent data that was not asked for")
 		return false
 	}

@@ -42,7 +42,7 @@ func (t *Transfer) affordable(n, budget int) (bytes, cost int) {
 
 // aim returns the header of the frame that a put into a list goes on with, and
 // how many bytes that may carry, or lane.Blocked.
-func (t *Transfer) aim() (h transport.Header, n int) {
+func (t *Transfer) aim(window int) (h transport.Header, n int) {
 	p, l := t.path, t.path.Lane
 	if l.Features&wire.FeatureLists == 0 {
 		at, n := t.far.Find(&t.farHint, t.off, t.end-t.off)
@@ -52,7 +52,7 @@ func (t *Transfer) aim() (h transport.Header, n int) {
 	// The peer keeps one window, so a put that gets its turn back must send its own again.
 	if p.aiming != t || t.off >= t.window.End {
 		var end int
-		l.Env.Scratch, end = wire.AppendWindow(l.Env.Scratch[:0], t.far, &t.farHint, t.off, lane.Turn)
+		l.Env.Scratch, end = wire.AppendWindow(l.Env.Scratch[:0], t.far, &t.farHint, t.off, window)
 		if !l.Send(transport.Header{Op: wire.PutSpans, A: t.frame.A, B: t.name}, l.Env.Scratch) {
 			return h, lane.Blocked
 		}

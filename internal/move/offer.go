@@ -50,6 +50,9 @@ func (t *Transfer) exposable() ([]byte, bool) {
 		return t.fragment.data[:buf.Len()], true
 	}
 	data, ok := buf.Contiguous()
+	if t.OnGPU() { // then its protocol is that of one piece, which an adapter reads
+		data, ok = t.Buf.Piece(0, buf.Len()), true
+	}
 	if ok && memory.Address(data)%uint64(max(1, t.path.Lane.Route.Caps.GetAlign)) == 0 {
 		return data, true
 	}
@@ -109,14 +112,17 @@ func (t *Transfer) Finished() {
 }
 
 // Pulled sends, or writes to the peer's memory, the range that it has asked for.
-func (t *Transfer) Pulled(payload []byte) {
+func (t *Transfer) Pulled(to wire.GPU, payload []byte) {
 	p := t.path
 	r, ok := wire.ParseRange(payload)
-	if !ok || r.Length == 0 || !wire.Within(r.Offset, r.Length, t.Buf.Buffer().Len()) || t.Work.Queued() {
+	if !ok || r.Length == 0 || !wire.Within(r.Offset, r.Length, t.Buf.Buffer().Len()) || t.Work.Queued() || t.gpu != nil && t.gpu.pulled {
 		p.Lane.Broke("it pulled a range that was not offered")
 		return
 	}
 	t.off, t.end = int(r.Offset), int(r.Offset+r.Length)
+	if t.ToGPU(to); t.gpu != nil {
+		t.gpu.pulled = true
+	}
 	if r.Ticket == 0 || t.protocol != choose.RndvSplit || p.cannotWrite {
 		t.sendPulled()
 		return

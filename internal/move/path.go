@@ -60,6 +60,7 @@ type Path struct {
 	contests    choose.Contests
 	releasing   list.List[*Transfer]
 	segments
+	gpu *gpuPath // nil until either side uses a GPU
 }
 
 // Start follows the start of the lane.
@@ -68,7 +69,9 @@ func (p *Path) Start() { p.Shared, p.RDMA = p.Lane.Link.PeerMemory(), p.Lane.Lin
 // LinkClosed follows the close of the lane, after which nothing reaches a buffer through it.
 func (p *Path) LinkClosed() {
 	p.linkClosed = true
-	p.dropSegments()
+	if p.dropSegments(); p.gpu != nil {
+		p.gpu.linkClosed()
+	}
 	for !p.releasing.Empty() {
 		p.releasing.Pop().settle()
 	}
@@ -89,10 +92,16 @@ func (p *Path) ChooseForMessage(op choose.Operation, flags choose.Flags, buf lay
 }
 
 func (p *Path) key(op choose.Operation, flags choose.Flags, buf layout.Buffer, local, remote choose.Memory) choose.Key {
+	if local == choose.GPU {
+		return p.keyOnGPU(op, flags, buf, remote)
+	}
 	return choose.NewKey(op, flags, buf.Class(), buf.Pieces(), local, remote, local != choose.Heap && p.RDMA != nil)
 }
 
 // RegionOf returns the region that holds buf, or the first part of a vector, or nil.
 func (p *Path) RegionOf(buf layout.Buffer) *region.Region {
+	if buf.OnGPU() {
+		return region.OfGPU(buf)
+	}
 	return p.Shard.Regions.Holding(buf.Extent())
 }

@@ -148,7 +148,7 @@ func (t *Transfer) endProcess() {
 // ServeCopies makes the copies of a CopySpans, to or from a region's bytes.
 func (p *Path) ServeCopies(region *layout.Cursor, payload []byte, out bool) wire.Result {
 	copies, ticket, ok := wire.ParseCopies(p.Shard.copies[:0], payload)
-	if p.Shard.copies = copies; !ok || p.Shared == nil {
+	if p.Shard.copies = copies; !ok || p.Shared == nil || region.Buffer().OnGPU() {
 		p.Lane.Broke("it asked for a copy that is malformed, or over a link that cannot")
 		return wire.Canceled
 	}

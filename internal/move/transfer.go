@@ -49,6 +49,7 @@ type Transfer struct {
 
 	listed
 	process
+	gpu *gpuTransfer // nil while both sides' memory is on the host
 
 	inPlace, writes, synced bool
 	touched                 bool
@@ -71,7 +72,9 @@ type Transfer struct {
 func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
 	t := p.Shard.transfers.Get()
 	t.path, t.sink, t.Work.Mover, t.end = p, sink, t, buf.Len()
-	t.Buf.Reset(buf)
+	if t.Buf.Reset(buf); buf.OnGPU() {
+		t.gpus().region = region.OfGPU(buf)
+	}
 	return t
 }
 
@@ -79,6 +82,9 @@ func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
 func (t *Transfer) Hold(r *region.Region) choose.Memory {
 	if r != nil && t.hold.Region() == nil {
 		t.hold.TakeLocal(r, t.path.Lane.Loop, t)
+	}
+	if t.OnGPU() {
+		return choose.GPU // even if the region has closed, which the first copy finds out
 	}
 	return t.hold.Region().Kind()
 }
@@ -123,7 +129,9 @@ func (t *Transfer) Release() {
 	if !t.released {
 		t.released = true
 		t.path.Lane.Withdraw(&t.Work)
-		t.abandonPin()
+		if t.abandonPin(); t.gpu != nil {
+			t.stopSending()
+		}
 		t.settle()
 	}
 }
@@ -133,7 +141,9 @@ func (t *Transfer) settle() {
 	p := t.path
 	loop := p.Lane.Loop
 	switch {
-	case t.inflight > 0, t.exposedToDevice && !p.linkClosed:
+	case t.gpu != nil && t.gpu.jobs > 0: // nothing can stop the driver, whose last copy settles again
+		return
+	case t.inflight > 0, !p.linkClosed && (t.exposedToDevice || t.gpu != nil && t.gpu.lendings > 0):
 		t.awaitDevice()
 		return
 	case t.ticket != 0 && !p.Shared.Revoke(t.ticket):

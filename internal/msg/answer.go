@@ -310,7 +310,7 @@ func (c *servedCall) queueAnswer(outcome uint16, buf layout.Buffer, flags choose
 		return s
 	}
 	// The caller's buffer is waiting, so frames need no offer.
-	if s.protocol == choose.RndvPipeline && s.Len <= wire.MaxEager {
+	if s.protocol == choose.RndvPipeline && s.Len <= wire.MaxEager && !buf.OnGPU() {
 		s.goEagerly()
 	}
 	if s.protocol.Eager() && s.Len > e.lane.Route.Fragment {

@@ -47,6 +47,9 @@ type call struct {
 	left     move.Span
 	offer    *offer // of an answer that is being fetched
 
+	onGPU     layout.Buffer // the reply, while an eager answer arrives elsewhere
+	uploading bool
+
 	decided, canceling bool
 	outcome            error
 }
@@ -199,6 +202,8 @@ func (e *Messages) onAnswer(h transport.Header, data []byte) {
 	default:
 		if c.answered, c.Len, c.left = true, int(h.B), (move.Span{End: int(h.B)}); c.needsMemory() {
 			c.useMemory(make([]byte, c.Len))
+		} else if c.reply.Buffer().OnGPU() {
+			c.gather()
 		}
 		c.store(0, data)
 	}
@@ -235,8 +240,11 @@ func (c *call) store(off uint64, data []byte) {
 	if !c.left.Store(&c.reply, off, data) {
 		c.e.lane.Broke("an answer's data is out of place")
 	} else if c.left.Len() == 0 {
-		c.e.lane.Counts.Received(c.Len)
-		c.filled()
+		if c.e.lane.Counts.Received(c.Len); c.onGPU.Len() > 0 && c.Len > 0 {
+			c.gathered()
+		} else {
+			c.filled()
+		}
 	}
 }
 
@@ -289,7 +297,7 @@ func (c *call) Name() string { return "call" }
 // of the call's data, and the Finish of its answer.
 func (c *call) Cancel(err error) {
 	l, id, s, f := c.e.lane, c.id, c.request, c.offer
-	if f != nil && f.fetched {
+	if f != nil && f.fetched || c.uploading {
 		id = 0 // the answer is here, and only its buffer is still to be released
 	} else if !c.decided {
 		c.decided, c.outcome = true, err
@@ -324,7 +332,7 @@ func (c *call) finish(err error) {
 
 // settle completes a call that is decided, once nothing can touch its buffers.
 func (c *call) settle() {
-	if !c.decided || c.request != nil || c.offer != nil || c.canceling {
+	if !c.decided || c.request != nil || c.offer != nil || c.canceling || c.uploading {
 		return
 	}
 	e, err := c.e, c.outcome
@@ -333,7 +341,7 @@ func (c *call) settle() {
 	}
 	c.member.Remove()
 	c.reply.Forget()
-	c.e, c.outcome = nil, nil
+	c.e, c.outcome, c.onGPU = nil, nil, layout.Buffer{}
 	c.Complete(err)
 	if done, _ := e.loop.Satisfied(); done && e.calls.Empty() {
 		e.loop.Halt()

@@ -139,7 +139,7 @@ func (e *Messages) onTag(tag, size uint64, data []byte) {
 	var r *receive
 	for r == nil {
 		found := s.posted.Find(tag, &e.asPosted)
-		if found == nil || found.Value.claims || n > found.Value.buf.Buffer().Len() {
+		if found == nil || found.Value.claims || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().OnGPU() {
 			e.buffer(e.bufferMessage(tag, 0, n), data)
 			return
 		}

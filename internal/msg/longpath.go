@@ -33,7 +33,7 @@ func (e *Messages) maxEager() uint64 {
 // skipsOffer reports whether a message that was to be offered should go eagerly.
 func (s *send) skipsOffer(flags choose.Flags) bool {
 	return s.e.longPath && s.protocol == choose.RndvPipeline && s.e.lane.Route.Prefer != s.protocol &&
-		flags&choose.Sync == 0 && s.frame != wire.Answer && s.Len <= wire.MaxLongEager
+		flags&choose.Sync == 0 && s.frame != wire.Answer && s.Len <= wire.MaxLongEager && !s.buf.Buffer().OnGPU()
 }
 
 // goEagerly replaces the protocol by the better of the eager ones.

@@ -40,8 +40,9 @@ const shortBytes = 16
 // A destination is what a message is read into: a receive or a call.
 type destination interface {
 	buffer() *layout.Cursor
-	// One of these follows readInto. The message is gone by then.
+	// One of these follows readInto. The message is gone by then, or right after.
 	filled()
+	upload(data []byte) // in place of filled, into a GPU; the data lasts only for the call
 	lost(cause error, touched bool)
 	Cancel(err error)
 }
@@ -127,8 +128,12 @@ func (m *message) readInto(to destination) {
 		m.offer.fetchInto(to)
 		return
 	}
+	if m.countRead(); to.buffer().Buffer().OnGPU() && m.size > 0 {
+		to.upload(m.body())
+		m.release()
+		return
+	}
 	to.buffer().Unpack(0, m.body())
-	m.countRead()
 	m.release()
 	to.filled()
 }

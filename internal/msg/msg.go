@@ -220,7 +220,7 @@ func (e *Messages) Dispatch(h transport.Header, payload []byte) bool {
 	case wire.Offer:
 		e.onOffer(h, payload)
 	case wire.Pull:
-		e.onPull(h.A, payload)
+		e.onPull(h, payload)
 	case wire.Data:
 		e.fetching(h.A).Data(h.B, payload)
 	case wire.Pushed:

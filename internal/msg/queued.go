@@ -109,7 +109,7 @@ func (s *send) choose(flags choose.Flags) bool {
 	if r := path.RegionOf(buf); r != nil {
 		local = s.attach().Hold(r)
 	}
-	if s.Len <= route.Unchosen && flags&choose.Sync == 0 {
+	if s.Len <= route.Unchosen && flags&choose.Sync == 0 && local != choose.GPU {
 		s.protocol, s.entry = route.OneFrame(s.Len), choose.Entry{}
 		return true
 	}
@@ -262,9 +262,9 @@ func (s *send) offer() int {
 	return 0
 }
 
-func (e *Messages) onPull(id uint64, payload []byte) {
-	if s := e.outgoing.Get(id); s != nil && !s.ending {
-		s.transfer.Pulled(payload)
+func (e *Messages) onPull(h transport.Header, payload []byte) {
+	if s := e.outgoing.Get(h.A); s != nil && !s.ending {
+		s.transfer.Pulled(wire.GPU(h.Aux), payload)
 	}
 }
 

@@ -374,6 +374,7 @@ func (r *receive) Cancel(err error) {
 	case r.e.partial.into == r:
 		r.e.detachPartial()
 		r.finish(err)
+	case r.message == nil: // see upload
 	default:
 		r.canceled = err
 		r.message.offer.lose(err)

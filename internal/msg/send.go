@@ -90,7 +90,7 @@ func (e *Messages) sendSoon(size int, try func() bool) bool {
 
 // oneRun returns the bytes of a message of any layout that is small enough for the short path.
 func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
-	if buf.Len() > e.lane.ShortSendLimit || flags&choose.Sync != 0 || buf.Err() != nil {
+	if buf.Len() > e.lane.ShortSendLimit || flags&choose.Sync != 0 || buf.Err() != nil || buf.OnGPU() {
 		return nil, false
 	}
 	if data, ok := buf.Contiguous(); ok {

@@ -43,10 +43,10 @@ func (h *Hold) Take(r *Region, loop *progress.Loop, holder Holder) bool {
 	return true
 }
 
-// TakeLocal is Take for a transfer. Memory that was only registered outlives its
-// region, so the transfer is then left to finish.
+// TakeLocal is Take for a transfer. Host memory that was only registered outlives
+// its region, so the transfer is then left to finish.
 func (h *Hold) TakeLocal(r *Region, loop *progress.Loop, holder Holder) bool {
-	if r.segment == nil {
+	if r.segment == nil && r.GPU == nil {
 		holder = nil
 	}
 	return h.Take(r, loop, holder)

@@ -99,6 +99,9 @@ func (r *Region) Pin(fabric transport.Fabric, purpose Purpose) (transport.Regist
 }
 
 func (r *Region) register(fabric transport.Fabric, rights transport.Rights) (transport.Registration, error) {
+	if r.GPU != nil {
+		return r.registerGPU(fabric, rights)
+	}
 	if r.segment != nil {
 		return fabric.Register(r.segment.Data, rights)
 	}

@@ -37,7 +37,7 @@ type Region struct {
 	ID     uint64
 	Data   []byte
 	Access Access
-	Leased *layout.Selection // the bytes of a lease, which has no Data
+	Leased *layout.Selection // the bytes of a lease or of a region on a GPU, which have no Data
 
 	table   *Table
 	secret  [16]byte
@@ -56,6 +56,7 @@ type Region struct {
 	freed bool
 
 	pins
+	onGPU
 }
 
 // Kind says what sort of memory a region is, which may be nil.
@@ -63,6 +64,8 @@ func (r *Region) Kind() choose.Memory {
 	switch {
 	case r == nil:
 		return choose.Heap
+	case r.GPU != nil:
+		return choose.GPU
 	case r.mappable() && r.Access&Read != 0:
 		return choose.Shared
 	}
@@ -129,5 +132,8 @@ func (r *Region) free() {
 	}
 	if r.segment != nil {
 		r.segment.Release()
+	}
+	if r.GPU != nil {
+		r.freeGPU()
 	}
 }

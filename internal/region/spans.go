@@ -30,6 +30,23 @@ func (r *Region) Memory() ([]byte, *layout.List) {
 	return r.Data, nil
 }
 
+// Whole returns the addresses of a region, which on a GPU must not be touched. A lease has none.
+func (r *Region) Whole() []byte {
+	if r.GPU != nil && r.parent == nil {
+		return r.GPU.Names
+	}
+	return r.Data
+}
+
+// Under makes the offsets of s those of the region.
+func (r *Region) Under(s *layout.Selection) {
+	if s.Memory, s.Outer = r.Memory(); r.GPU != nil {
+		if s.GPU = r.Leased.GPU; r.parent == nil {
+			s.Outer = nil
+		}
+	}
+}
+
 // Buffer describes the bytes that peers see.
 func (r *Region) Buffer() layout.Buffer {
 	if r.Leased != nil {
@@ -42,11 +59,11 @@ func (r *Region) pick(spans []layout.Span) (*layout.Selection, error) {
 	if r.closed.Load() {
 		return nil, errClosed
 	}
-	data, outer := r.Memory()
-	s := &layout.Selection{Memory: data}
+	s := new(layout.Selection)
+	r.Under(s)
 	err := s.Set(spans, r.Len())
-	if err == nil && outer != nil {
-		err = s.Through(outer)
+	if outer := s.Outer; err == nil && outer != nil {
+		s.Outer, err = nil, s.Through(outer)
 	}
 	return s, err
 }
@@ -64,7 +81,7 @@ func (r *Region) Spans(spans []layout.Span) layout.Buffer {
 func (r *Region) Lease(spans []layout.Span, access Access) (*Region, error) {
 	s, err := r.pick(spans)
 	lease := &Region{table: r.table, Leased: s, Access: access, parent: r}
-	switch {
+	switch lease.GPU = r.GPU; {
 	case err != nil:
 	case access&DeviceAtomics != 0:
 		err = errors.New("a lease cannot have DeviceAtomics")

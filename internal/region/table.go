@@ -24,6 +24,7 @@ type Table struct {
 	group        *progress.Group
 	atomicFabric func() (transport.Fabric, error)
 	count        atomic.Int64 // len(byID), so that a worker without regions takes no lock
+	gpus         sync.Map     // of gpu.Device, by index
 
 	mu                    sync.RWMutex
 	byID                  map[uint64]*Region
@@ -84,6 +85,9 @@ func (t *Table) Register(b []byte, access Access) (*Region, error) {
 func (t *Table) add(r *Region) error {
 	if r.Access&^knownAccess != 0 {
 		return fmt.Errorf("unknown access bits %#x", uint8(r.Access&^knownAccess))
+	}
+	if r.GPU != nil && r.Access&(Atomic|DeviceAtomics) != 0 {
+		return errGPUAtomics
 	}
 	if r.Access&DeviceAtomics != 0 {
 		fabric, err := t.atomicFabric()

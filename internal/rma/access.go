@@ -225,13 +225,17 @@ func (a *access) prepare() *lane.Work {
 			h.Aux = wire.PutQuiet
 		}
 		counts.Prepared(a.protocol, a.Len, a.protocol == choose.PutInPlace)
+		t.ToGPU(r.gpu)
 		t.Frames(h, a.at, a.protocol == choose.PutInPlace)
 	}
-	if t.Work.Queue = lane.Accesses; a.Len > maxShortAccess {
+	if t.Work.Queue = lane.Accesses; a.long() {
 		t.Work.Queue = lane.LongAccesses
 	}
 	return &t.Work
 }
+
+// long reports whether the access may let later ones pass.
+func (a *access) long() bool { return a.Len > maxShortAccess || a.transfer.OnGPU() }
 
 // Name implements [progress.Owner].
 func (a *access) Name() string {
@@ -247,7 +251,7 @@ func (a *access) Pass() bool {
 	if a.protocol.Direct() && !e.mayGoDirect() {
 		return false
 	}
-	if a.writes && a.Len > maxShortAccess {
+	if a.writes && a.long() {
 		e.lastLongPut++
 		a.serial = e.lastLongPut
 		e.longPuts.Push(&a.unsent, a)
@@ -265,7 +269,7 @@ func (a *access) Move(int) int {
 		return a.askWindow()
 	}
 	l.Env.Scratch = wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch[:0])
-	if a.ask(a, transport.Header{Op: wire.Get, B: id}, l.Env.Scratch) == lane.Blocked {
+	if a.ask(a, transport.Header{Op: wire.Get, Aux: a.transfer.Destination(), B: id}, l.Env.Scratch) == lane.Blocked {
 		return lane.Blocked
 	}
 	a.transfer.Expect()
@@ -331,6 +335,10 @@ func (a *access) gotRest(result wire.Result, data []byte) {
 		a.finish(refusal(result))
 	case len(data) != owed.Len():
 		a.e.lane.Broke("it answered a get with the wrong length")
+	case a.transfer.OnGPU():
+		if a.transfer.Store(uint64(owed.Off), data); a.parts.Empty() && !a.work.Queued() {
+			a.transfer.Finish()
+		}
 	default:
 		a.transfer.Buf.Unpack(owed.Off, data)
 		if err := a.transfer.Buf.Fault(); err != nil || a.parts.Empty() && !a.work.Queued() {

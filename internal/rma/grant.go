@@ -24,6 +24,7 @@ type grants struct {
 	servedWindows int // those of servedGets that are of spans
 	aim           aim
 	loans         int
+	waitingProbes int
 	pinning       int  // Opens that wait for the device
 	faulted       bool // a Fault has been sent since the last Probe
 	// Opened says that an Open has arrived.
@@ -37,8 +38,9 @@ type grant struct {
 	ticket       transport.Ticket // of its loan
 	hold         region.Hold
 	opens        int
-	device       bool // the peer's device may use it
-	pinned       bool // registration is final, though perhaps nil
+	failed       wire.Result // of a put into its GPU
+	device       bool        // the peer's device may use it
+	pinned       bool        // registration is final, though perhaps nil
 	registration transport.Registration
 	gets         list.List[*servedGet]
 	waiting      []uint64 // the ids of Opens that wait for the region to be pinned
@@ -83,7 +85,7 @@ func (e *OneSided) grantFor(r *region.Region) *grant {
 func (g *grant) open(id uint64) {
 	e, r := g.e, g.region
 	info := wire.RegionInfo{Region: r.ID, Size: g.size, Access: uint8(r.Access), Skew: uint8(memory.Address(g.bytesAt(0, 1)) % 8)}
-	if (e.path.RDMA != nil || r.Access&region.DeviceAtomics != 0) && len(r.Data) > 0 && !g.pinned {
+	if (e.path.RDMA != nil || r.Access&region.DeviceAtomics != 0) && len(r.Whole()) > 0 && !g.pinned {
 		if e.path.RDMA != nil {
 			g.registration, g.pinned = r.Pinned(e.path.RDMA.Fabric(), region.WithRights)
 		}
@@ -93,15 +95,15 @@ func (g *grant) open(id uint64) {
 		}
 	}
 	if g.registration != nil {
-		at := g.registration.Target(r.Data)
+		at := g.registration.Target(r.Whole())
 		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
 	}
 	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
-	env := e.lane.Env
+	env, onGPU := e.lane.Env, g.describeGPU(&info)
 	if env.Scratch = info.Append(env.Scratch[:0]); !info.Mapped {
 		env.Scratch = g.lend(env.Scratch)
 	}
-	e.reply(id, wire.OK, 0, env.Scratch)
+	e.reply(id, wire.OK, onGPU, env.Scratch)
 }
 
 // bytesAt returns as many of n bytes at off as lie together.

@@ -35,7 +35,7 @@ var selections = sync.Pool{New: func() any { return new(layout.Selection) }}
 
 func freeSelection(s *layout.Selection) {
 	if s != nil {
-		s.Memory, s.Outer = nil, nil
+		s.Memory, s.Outer, s.GPU = nil, nil, nil
 		selections.Put(s)
 	}
 }
@@ -150,7 +150,7 @@ func (a *access) askWindow() int {
 	}
 	var window move.Span
 	env.Scratch, window = encode(env.Scratch[:0])
-	p := a.askPart(transport.Header{Op: op}, env.Scratch)
+	p := a.askPart(transport.Header{Op: op, Aux: t.Destination()}, env.Scratch)
 	if p == nil {
 		return lane.Blocked
 	}

@@ -34,7 +34,7 @@ func (g *grant) lend(answer []byte) []byte {
 	e := g.e
 	data, lease := g.region.Memory()
 	if e.path.Shared == nil || e.lane.Features&wire.FeatureLists == 0 || !e.lane.Route.Caps.PeerWrite ||
-		len(data) == 0 || g.size < minLent || g.region.Access&(region.Read|region.Write) == 0 {
+		len(data) == 0 || g.region.GPU != nil || g.size < minLent || g.region.Access&(region.Read|region.Write) == 0 {
 		return answer
 	}
 	loan := wire.Loan{Addr: memory.Address(data)}
@@ -109,6 +109,8 @@ func (a *access) remoteKind(buf layout.Buffer) choose.Memory {
 		pieces = max(pieces, a.far.Count())
 	}
 	switch kind, forced := r.memoryKind(), route.Prefer.Direct(); {
+	case a.writes && r.gpu&wire.StagesPuts != 0:
+		return choose.GPU
 	case kind == choose.Registered && pieces > 1 && !a.writes && route.Caps.GetAlign > 1:
 		return choose.Heap
 	case kind == choose.Registered && pieces > fewPieces && a.Len/pieces < minDevicePiece && !forced:

@@ -62,7 +62,7 @@ func (f *fence) Pass() bool {
 
 // tryFence puts a fence in place, if what it must follow has left.
 func (e *OneSided) tryFence() bool {
-	if !e.lane.Empty(lane.Accesses) || !e.longPuts.Empty() || e.deviceAtomics > 0 {
+	if !e.lane.Empty(lane.Accesses) || !e.longPuts.Empty() || e.deviceAtomics > 0 || !e.path.PutsStored() {
 		return false
 	}
 	cpu.StoreFence()

@@ -114,6 +114,8 @@ func (q *query) replied(h transport.Header, payload []byte) {
 	if err == nil && q.frame == wire.Open {
 		if q.opened = q.e.opened(h.A, payload); q.opened == nil {
 			err = q.e.lane.Err
+		} else {
+			q.opened.gpu = wire.GPU(h.B)
 		}
 	}
 	q.payload = bytes.Clone(payload)

@@ -38,6 +38,7 @@ type Remote struct {
 	of                        *peerRegion
 	info                      wire.RegionInfo
 	loan                      *move.Loan
+	gpu                       wire.GPU
 
 	live   atomic.Pointer[atomic.Uint32] // the view's word, until Close makes it notLive
 	users  int                           // unfinished operations
@@ -165,6 +166,8 @@ func (r *Remote) memoryKind() choose.Memory {
 		return choose.Shared
 	case r.info.Device && r.e.path.RDMA != nil:
 		return choose.Registered
+	case r.gpu != 0:
+		return choose.GPU
 	}
 	return choose.Heap
 }

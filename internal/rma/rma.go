@@ -160,6 +160,7 @@ var refusals = [...]string{
 	wire.OutOfBounds: "the range is outside the region",
 	wire.Misaligned:  "the word is not aligned to its size",
 	wire.NoDevice:    "the region's atomics need an RDMA device that reaches its owner",
+	wire.NoCopy:      "the region's GPU could not copy",
 	wire.Faulted:     "the region's memory faults, as a read-only mapping or a truncated file does",
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/weft-hpc/weft/internal/count"
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/fault"
+	"github.com/weft-hpc/weft/internal/gpu"
 	"github.com/weft-hpc/weft/internal/lane"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
@@ -105,7 +106,7 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 		return
 	}
 	n, queue := int(want.Length), lane.Answers
-	if n <= transport.MinFrame && g.region.Leased == nil {
+	if n <= transport.MinFrame && g.region.Leased == nil && h.Aux == 0 {
 		if room := l.Reserve(n); room != nil {
 			if !fault.Load(room, g.region.Data[want.Offset:][:n]) {
 				clear(room)
@@ -119,7 +120,7 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 	if n > maxShortAccess {
 		queue = lane.Bulk
 	}
-	g.serveGet(h.A, g.region.Buffer(), int(want.Offset), n, queue)
+	g.serveGet(h, g.region.Buffer(), int(want.Offset), n, queue)
 }
 
 func (e *OneSided) mayServeGet(id uint64) bool {
@@ -127,13 +128,14 @@ func (e *OneSided) mayServeGet(id uint64) bool {
 }
 
 // serveGet queues the answer to a get of the n bytes at off of buf.
-func (g *grant) serveGet(id uint64, buf layout.Buffer, off, n int, queue lane.Queue) *servedGet {
-	e := g.e
+func (g *grant) serveGet(h transport.Header, buf layout.Buffer, off, n int, queue lane.Queue) *servedGet {
+	e, id := g.e, h.A
 	s := e.shard.servedGets.Get()
 	s.e, s.id, s.transfer = e, id, e.path.New(s, buf)
 	e.servedGets.Set(s.id, s)
 	g.gets.Push(&s.inGrant, s)
 	s.transfer.Only(off, n)
+	s.transfer.ToGPU(wire.GPU(h.Aux))
 	s.transfer.Frames(transport.Header{Op: wire.GetData, A: id}, -uint64(off), e.path.Gathers(buf, n))
 	e.lane.Enqueue(&s.transfer.Work, queue)
 	return s
@@ -151,7 +153,9 @@ type servedGet struct {
 func (s *servedGet) end(result wire.Result) {
 	e := s.e
 	e.servedGets.Remove(s.id)
-	s.inGrant.Remove()
+	if s.inGrant.Remove(); s.window != nil {
+		e.servedWindows--
+	}
 	e.reply(s.id, result, 0, nil)
 	s.transfer.Release()
 }
@@ -161,9 +165,13 @@ func (s *servedGet) Moved(error) { s.end(wire.OK) }
 
 // Cancel implements [move.Sink].
 func (s *servedGet) Cancel(err error) {
-	if errors.Is(err, fault.Err) {
+	switch {
+	case errors.Is(err, fault.Err):
 		s.end(s.e.tally(wire.Faulted))
-	} else {
+	case errors.Is(err, gpu.ErrCopy):
+		s.e.lane.Debug("a get was not served from the GPU", err)
+		s.end(s.e.tally(wire.NoCopy))
+	default:
 		s.end(wire.NoRegion)
 	}
 }
@@ -171,10 +179,7 @@ func (s *servedGet) Cancel(err error) {
 // Released implements [move.Sink].
 func (s *servedGet) Released(bool) {
 	shard := s.e.shard
-	if s.window != nil {
-		s.e.servedWindows--
-		freeSelection(s.window)
-	}
+	freeSelection(s.window)
 	s.e, s.transfer, s.window = nil, nil, nil
 	shard.servedGets.Put(s)
 }
@@ -226,9 +231,20 @@ func serveAtomic(at []byte, width int, op cpu.Op, args wire.Operands) (old uint6
 }
 
 func (e *OneSided) onProbe(id, regionID uint64) {
+	if e.path.Writing() {
+		e.probeLater(id, regionID)
+	} else {
+		e.answerProbe(id, regionID)
+	}
+}
+
+func (e *OneSided) answerProbe(id, regionID uint64) {
 	result := wire.OK
 	if regionID != 0 {
-		_, result = e.reach(regionID, 0, 0, 0)
+		var g *grant
+		if g, result = e.reach(regionID, 0, 0, 0); g != nil {
+			result = g.failed
+		}
 	}
 	e.faulted = false
 	e.reply(id, result, 0, nil)

@@ -40,7 +40,7 @@ func (e *OneSided) openWindow(id uint64, right region.Access, payload []byte) (*
 		freeSelection(window)
 		return nil, nil, wire.OutOfBounds
 	}
-	window.Memory, window.Outer = g.region.Memory()
+	g.region.Under(window)
 	return g, window, wire.OK
 }
 
@@ -111,7 +111,7 @@ func (e *OneSided) onGetSpans(h transport.Header, payload []byte) {
 		queue = lane.Answers
 	}
 	e.servedWindows++
-	g.serveGet(h.A, window.Buffer(), 0, window.Len(), queue).window = window
+	g.serveGet(h, window.Buffer(), 0, window.Len(), queue).window = window
 }
 
 func (e *OneSided) onCopySpans(h transport.Header, payload []byte) {

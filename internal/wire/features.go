@@ -7,4 +7,5 @@ const (
 	FeatureLists uint64 = 1 << 1
 	// FeatureLongPaths is windows that grow with the path.
 	FeatureLongPaths uint64 = 1 << 3
+	FeatureGPU       uint64 = 1 << 4
 )

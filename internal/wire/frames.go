@@ -121,4 +121,5 @@ const (
 	Misaligned
 	NoDevice
 	Faulted
+	NoCopy
 )

@@ -1,0 +1,215 @@
+//go:build cuda && linux
+
+package gpu
+
+// Which way the bytes take.
+
+import (
+	"os"
+	"testing"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/cuda"
+	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
+)
+
+const medium = 3 << 20
+
+// threeWays moves the leader's memory to the follower's by a message, a put and the follower's get.
+func (s *side) threeWays(m store) {
+	s.Send(tagKey, m.Key())
+	remote := s.Open(s.Recv(tagKey))
+	defer remote.Close()
+	for way := range 3 {
+		if s.leads {
+			m.write(data(m.size, way))
+		}
+		switch s.meet(); {
+		case way == 0 && s.leads:
+			s.Wait(s.E.StartSend(tagData, m.all()))
+		case way == 0:
+			s.Wait(s.startRecv(m.all()))
+		case way == 1 && s.leads:
+			s.Wait(remote.StartPut(0, m.all(), weft.Sync))
+		case way == 2 && !s.leads:
+			s.Wait(remote.StartGet(0, m.all()))
+		}
+		s.meet()
+		m.expect(data(m.size, way))
+	}
+	s.meet()
+}
+
+// expectWays plays threeWays, and checks how many of them were staged, and how many went from GPU to GPU.
+func (s *side) expectWays(staged, peer int) {
+	s.T.Helper()
+	stagedBefore, peerBefore := s.counter("gpu_staged_bytes"), s.counter("gpu_peer_bytes")
+	s.threeWays(s.store(medium, readWrite))
+	if a, b := s.counter("gpu_staged_bytes")-stagedBefore, s.counter("gpu_peer_bytes")-peerBefore; a != staged*medium || b != peer*medium {
+		s.T.Fatalf("%d bytes were staged and %d went from GPU to GPU, want %d and %d", a, b, staged*medium, peer*medium)
+	}
+}
+
+var (
+	byHandle   = scene("by-handle", func(s *side) { s.expectWays(0, 3) })
+	byPipeline = scene("by-pipeline", func(s *side) { s.expectWays(3, 0) })
+)
+
+func TestGPUsOfOneHostCopyDirectly(t *testing.T) {
+	playAll(t, across[:1], byHandle, [][2]place{{gpu0, gpu0}, {part, gpu0}, {gpu0, virtual}})
+}
+
+func TestPipelineWithoutAHandle(t *testing.T) {
+	playAll(t, across[:1], byPipeline, [][2]place{{virtual, gpu0}})
+	playAll(t, across[1:], byPipeline, [][2]place{{gpu0, gpu0}})
+	needStandIn(t)
+	playAll(t, across[:1], byPipeline, [][2]place{{gpu2, gpu0}})
+}
+
+// The driver does not open a process's own handles.
+func TestTwoWorkersOfOneProcess(t *testing.T) {
+	testbed.ForEach(t, across[:1], func(t *testing.T, tr testbed.Transport) {
+		a, b := testbed.Pair(t, tr)
+		from, to := (&side{Side: a, place: gpu0}).store(medium, readWrite), (&side{Side: b, place: gpu0}).store(medium, readWrite)
+		from.write(data(medium, 0))
+		a.Wait(a.Open(to.Key()).StartPut(0, from.all(), weft.Sync))
+		to.expect(data(medium, 0))
+	})
+}
+
+// Two regions lie in one allocation. Each round frees it, and gets its address again.
+var reusedAddress = scene("reused-address", func(s *side) {
+	const rounds = 3
+	if !s.leads {
+		m, before := s.store(medium, 0), opens.get()
+		for i := range 4 * rounds {
+			s.Wait(s.startRecv(m.all()))
+			m.expect(noise[i/4+i%2*medium:][:medium])
+		}
+		if n := opens.get() - before; n != rounds {
+			s.T.Fatalf("%d allocations were opened %d times", rounds, n)
+		}
+		s.meet()
+		if n := imports.get(); n != 0 {
+			s.T.Fatalf("%d are still open", n)
+		}
+		return
+	}
+	before, addresses := freedWhileImported.get(), map[uintptr]bool{}
+	for round := range rounds {
+		addr, free := foreignAlloc(s.T, 0, 2*medium)
+		addresses[addr] = true
+		var halves [2]store
+		for i := range halves {
+			r, err := cuda.Register(s.W, addr+uintptr(i*medium), medium, readWrite)
+			testbed.Check(s.T, err)
+			halves[i] = store{Region: r, t: s.T, size: medium}
+			halves[i].write(noise[round+i*medium:][:medium])
+		}
+		for i := range 4 {
+			s.Wait(s.E.StartSend(tagData, halves[i%2].all()))
+		}
+		for _, half := range halves {
+			testbed.Check(s.T, half.Close())
+		}
+		free()
+	}
+	if len(addresses) != 1 || freedWhileImported.get() != before {
+		s.T.Fatalf("at %d addresses, %d allocations were freed while the peer had them open", len(addresses), freedWhileImported.get()-before)
+	}
+	s.meet()
+})
+
+func TestHandleIsOpenedOncePerAllocation(t *testing.T) {
+	needStandIn(t)
+	playAll(t, across[:1], reusedAddress, [][2]place{{gpu0, gpu0}})
+}
+
+var noRights = scene("no-rights", func(s *side) {
+	if m := s.store(medium, weft.RemoteRead); !s.leads {
+		s.Wait(s.startRecv(m.all()))
+		m.expect(data(medium, 0))
+	} else {
+		m.write(data(medium, 0))
+		s.Wait(s.E.StartSend(tagData, m.all()))
+	}
+	if n := s.counter("gpu_peer_bytes"); n != 0 {
+		s.T.Fatalf("%d bytes went through a handle", n)
+	}
+})
+
+// A handle would let the peer write, which neither the region nor the system allows it.
+func TestNoHandleBeyondRights(t *testing.T) {
+	testbed.ForEach(t, across[:1], func(t *testing.T, tr testbed.Transport) {
+		s, child := testbed.Listen(t, tr).Spawn(follower, rig.Options{Deny: []string{"process_vm_readv", "process_vm_writev"}})
+		pair{s, child}.play(t, noRights, gpu0, gpu0)
+	})
+}
+
+var smallPages = scene("small-pages", func(s *side) {
+	const count, size = 2000, 1000
+	m, spans := s.store(2*count*size, readWrite), pages(count, size, 1)
+	if s.leads {
+		m.write(data(m.size, 0))
+	} else {
+		m.poisoned(m.size)
+	}
+	before := copyCalls.get()
+	if s.leads {
+		s.Wait(s.E.StartSend(tagData, m.Spans(spans...)))
+	} else {
+		s.Wait(s.startRecv(m.Spans(spans...)))
+		m.expect(scattered(m.size, gathered(data(m.size, 0), spans), spans))
+	}
+	// At worst each frame is a batch.
+	if n := copyCalls.get() - before; n > count/6 && os.Getenv("STANDIN_VERSION") == "" {
+		s.T.Fatalf("%d pages took %d calls", count, n)
+	}
+})
+
+func TestSmallPagesAreCopiedInBatches(t *testing.T) {
+	needStandIn(t)
+	playAll(t, across, smallPages, directions)
+}
+
+func TestOldDriver(t *testing.T) {
+	needStandIn(t)
+	testbed.ForEach(t, across, func(t *testing.T, tr testbed.Transport) {
+		p := connect(t, tr, "STANDIN_VERSION=11020")
+		p.play(t, smallPages, gpu0, gpu0)
+		p.play(t, lists, gpu0, gpu0)
+	})
+}
+
+// Over RDMA only a put into a GPU that needs a flush is staged, and all that a GPU without dma-buf does.
+var byAdapter = scene("by-adapter", func(s *side) {
+	to, staged := s.other, 0
+	if !s.leads {
+		to = s.place
+	}
+	switch {
+	case !s.place.onGPU():
+	case s.place == gpu2:
+		staged = 3
+	case to == gpu1:
+		staged = 1
+	}
+	before := flushes.get()
+	s.expectWays(staged, 0)
+	if n, want := flushes.get()-before, map[place]int{gpu1: 2}[to]; n != want {
+		s.T.Fatalf("%d flushes, want %d", n, want)
+	}
+})
+
+func TestAdapterReachesTheGPU(t *testing.T) {
+	needStandIn(t)
+	playAll(t, []testbed.Transport{testbed.SimNIC}, byAdapter,
+		[][2]place{{gpu0, gpu0}, {heap, gpu0}, {gpu1, heap}, {part, part}, {gpu0, gpu1}, {gpu2, gpu2}})
+}
+
+func TestAdapterWithoutDMABuf(t *testing.T) {
+	testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), NoDMABuf: true})
+	connect(t, testbed.SimNIC).play(t, byPipeline, gpu0, gpu0)
+}
