@@ -78,7 +78,7 @@ func (r *Region) registerGPU(fabric transport.Fabric, rights transport.Rights) (
 		fd, offset, err := m.DMABuf()
 		if err == nil {
 			defer memory.CloseFD(fd)
-			registration, err = fabric.RegisterDMABuf(m.Names, fd, offset, rights)
+			registration, err = fabric.RegisterDMABuf(m.Names, fd, offset, rights, m.Info.BusID)
 		}
 		return err
 	})

@@ -25,8 +25,9 @@ type Fabric interface {
 	// offset in the dma-buf fd. The caller keeps fd. Here and in transfers, b only
 	// names addresses, and is never read or written; it starts as far into its
 	// page as offset does. If the system cannot do it, the error matches
-	// [errors.ErrUnsupported].
-	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights) (Registration, error)
+	// [errors.ErrUnsupported]. A fabric of several ports prefers those nearest to
+	// the device, whose PCI address may be empty.
+	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights, device string) (Registration, error)
 
 	// PreparePath makes one end of a connection. It and the methods of its result
 	// are called without the lock. Connections with different paths take different

@@ -5,14 +5,18 @@ package gpu
 // Which way the bytes take.
 
 import (
+	"io/fs"
 	"os"
 	"testing"
+	"testing/fstest"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/cuda"
+	"github.com/weft-hpc/weft/internal/pci"
 	"github.com/weft-hpc/weft/internal/testbed"
 	"github.com/weft-hpc/weft/internal/testbed/rig"
 	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
+	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 const medium = 3 << 20
@@ -212,4 +216,47 @@ func TestAdapterReachesTheGPU(t *testing.T) {
 func TestAdapterWithoutDMABuf(t *testing.T) {
 	testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), NoDMABuf: true})
 	connect(t, testbed.SimNIC).play(t, byPipeline, gpu0, gpu0)
+}
+
+var byNearestPort = scene("by-nearest-port", func(s *side) {
+	const size = 4 << 20
+	m := s.store(size, readWrite)
+	if s.leads {
+		m.write(data(size, 0))
+		s.Wait(s.E.StartSend(tagData, m.all()))
+		return
+	}
+	moved := func(port string) (n uint64) {
+		for _, l := range s.E.Lanes() {
+			if l.Local == port {
+				n += l.Received
+			}
+		}
+		return n
+	}
+	far, near := moved("sim0:1"), moved("sim1:1")
+	s.Wait(s.startRecv(m.all()))
+	m.expect(data(size, 0))
+	if far, near = moved("sim0:1")-far, moved("sim1:1")-near; far > size/100 || near < size {
+		s.T.Fatalf("%d bytes took the far port and %d the near one", far, near)
+	}
+})
+
+func TestNearestPortIsPreferred(t *testing.T) {
+	needStandIn(t)
+	devices, err := cuda.Devices()
+	testbed.Check(t, err)
+	link := func(to string) *fstest.MapFile { return &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(to)} }
+	defer func(was fs.FS) { pci.Devices = was }(pci.Devices)
+	pci.Devices = fstest.MapFS{
+		"0000:01:00.0":   link("devices/pci0000:00/far-switch/adapter"),
+		"0000:02:00.0":   link("devices/pci0000:00/switch/adapter"),
+		devices[0].BusID: link("devices/pci0000:00/switch/gpu"),
+	}
+	network := simnic.New(simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), OnViolation: func(err error) { t.Error(err) }})
+	t.Cleanup(wireup.ReplacePorts(2, network.OpenPort))
+	p := connect(t, testbed.SimNIC)
+	for _, two := range [][2]place{{gpu0, heap}, {heap, gpu0}, {gpu0, gpu0}} {
+		p.play(t, byNearestPort, two[0], two[1])
+	}
 }

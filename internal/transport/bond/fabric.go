@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft-hpc/weft/internal/pci"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -50,19 +51,19 @@ func (f *Fabric) Close() {}
 
 // Register implements [transport.Fabric]. It fails only if every port does.
 func (f *Fabric) Register(b []byte, rights transport.Rights) (transport.Registration, error) {
-	return f.register(b, rights, 0, func(port transport.Fabric) (transport.Registration, error) {
+	return f.register(b, rights, 0, "", func(port transport.Fabric) (transport.Registration, error) {
 		return port.Register(b, rights)
 	})
 }
 
 // RegisterDMABuf implements [transport.Fabric].
-func (f *Fabric) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (transport.Registration, error) {
-	return f.register(b, rights, deviceOnly, func(port transport.Fabric) (transport.Registration, error) {
-		return port.RegisterDMABuf(b, fd, offset, rights)
+func (f *Fabric) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights, device string) (transport.Registration, error) {
+	return f.register(b, rights, deviceOnly, device, func(port transport.Fabric) (transport.Registration, error) {
+		return port.RegisterDMABuf(b, fd, offset, rights, device)
 	})
 }
 
-func (f *Fabric) register(b []byte, rights transport.Rights, flag uint32,
+func (f *Fabric) register(b []byte, rights transport.Rights, flag uint32, device string,
 	with func(transport.Fabric) (transport.Registration, error),
 ) (transport.Registration, error) {
 	f.mu.RLock()
@@ -73,7 +74,11 @@ func (f *Fabric) register(b []byte, rights transport.Rights, flag uint32,
 	for _, port := range ports {
 		inner, err := with(port)
 		if refusal = cmp.Or(refusal, err); err == nil {
-			r.ports = append(r.ports, portRegistration{port, inner})
+			p := portRegistration{port: port, Registration: inner}
+			if device != "" {
+				p.nearness = uint8(pci.Nearness(device, port.Port().PCI))
+			}
+			r.ports = append(r.ports, p)
 		}
 	}
 	if r.ports == nil {
@@ -127,6 +132,7 @@ type registration struct {
 type portRegistration struct {
 	port transport.Fabric
 	transport.Registration
+	nearness uint8 // of the port to the device that has the memory
 }
 
 // on returns the registration with a port, or nil if that refused or came later.
@@ -137,6 +143,16 @@ func (r *registration) on(port transport.Fabric) transport.Registration {
 		}
 	}
 	return nil
+}
+
+// nearness is zero for the host's memory, and for a nil r.
+func (r *registration) nearness(port transport.Fabric) uint8 {
+	for i := 0; r != nil && i < len(r.ports); i++ {
+		if r.ports[i].port == port {
+			return r.ports[i].nearness
+		}
+	}
+	return 0
 }
 
 func (r *registration) Target(b []byte) transport.Target {

@@ -16,7 +16,7 @@ const (
 
 // remoteKeys is what a key of the peer's Fabric stands for. On the wire it is
 //
-//	| base (8) | size (8) | rights | and for each lane: slot | atomics | key (4) | generation (8) |
+//	| base (8) | size (8) | rights | and for each lane: slot | atomics | key (4) | generation (8) | nearness |
 type remoteKeys struct {
 	grant
 	lanes []laneKey
@@ -28,9 +28,10 @@ type laneKey struct {
 	atomics    bool
 	key        uint32
 	generation uint64
+	nearness   uint8
 }
 
-const grantSize, laneKeySize = 17, 14
+const grantSize, laneKeySize = 17, 15
 
 func (k *remoteKeys) on(l *lane) *laneKey {
 	for i := range k.lanes {
@@ -48,7 +49,7 @@ func parseKeys(b []byte) (*remoteKeys, error) {
 	le := binary.LittleEndian
 	k := &remoteKeys{grant: grant{le.Uint64(b), le.Uint64(b[8:]), transport.Rights(b[16])}}
 	for l := range slices.Chunk(b[grantSize:], laneKeySize) {
-		k.lanes = append(k.lanes, laneKey{int(l[0]), l[1] != 0, le.Uint32(l[2:]), le.Uint64(l[6:])})
+		k.lanes = append(k.lanes, laneKey{int(l[0]), l[1] != 0, le.Uint32(l[2:]), le.Uint64(l[6:]), l[14]})
 	}
 	return k, nil
 }
@@ -76,6 +77,7 @@ func (d *device) describe(key uint32) []byte {
 				atomics = 1
 			}
 			b = le.AppendUint64(le.AppendUint32(append(b, byte(l.Slot), atomics), inner.Target(r.bytes).Key), l.Generation)
+			b = append(b, r.nearness(port))
 		}
 	}
 	return b

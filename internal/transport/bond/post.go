@@ -86,11 +86,7 @@ func (d *device) route(t *task) bool {
 			d.bond.fail(errNoAccess)
 			return false
 		}
-		for _, l := range d.bond.carriers {
-			if t.fits(l, keys) {
-				d.eligible = append(d.eligible, l)
-			}
-		}
+		d.eligible = t.nearestLanes(d.eligible, keys)
 	}
 	switch {
 	case len(d.eligible) > 0:
@@ -134,6 +130,24 @@ func (t *task) allowedBy(g grant) bool {
 		}
 		return !g.allows(p.Remote.Addr, n, t.op.right)
 	})
+}
+
+// nearestLanes fills an empty list with the lanes that can do the task. Where its memory
+// is a GPU's, those are only the ones whose adapters are nearest to that.
+func (t *task) nearestLanes(lanes []*lane, keys *remoteKeys) []*lane {
+	best := 0
+	for _, l := range t.device.bond.carriers {
+		if !t.fits(l, keys) {
+			continue
+		}
+		switch nearness := int(keys.on(l).nearness) + int(t.op.local.nearness(l.rdma.Fabric())); {
+		case nearness > best:
+			best, lanes = nearness, append(lanes[:0], l)
+		case nearness == best:
+			lanes = append(lanes, l)
+		}
+	}
+	return lanes
 }
 
 // fits reports whether both ends of a lane know the task's memory, and its devices can do the task.
