@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/perf"
 	"github.com/weft-hpc/weft/internal/perf/report"
 )
 
@@ -40,7 +41,7 @@ func newInfoCommand() *cobra.Command {
 		Use:   "info",
 		Short: "List transports, settings and the protocol for each size",
 		Long: `Info lists the transports with their devices and lanes, says why any is unusable
-and how to fix that, and shows the settings in force.
+and how to fix that, and shows the GPUs and the settings in force.
 
 For each usable transport it shows which protocol carries each range of sizes,
 and the estimated cost that the choice rests on. The table covers contiguous heap
@@ -102,14 +103,14 @@ func (o *infoOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if o.json {
-		return writeJSON(out, o.filter(info))
+		return writeJSON(out, withGPUs(o.filter(info)))
 	}
 	for _, f := range []*namesFlag{o.layouts, o.memory, o.opFlags} {
 		if f.chosen == nil {
 			f.chosen = f.known[:1]
 		}
 	}
-	return printInfo(out, o.filter(info))
+	return printInfo(out, withGPUs(o.filter(info)))
 }
 
 func (o *infoOptions) filter(info weft.Info) weft.Info {
@@ -124,11 +125,33 @@ func (o *infoOptions) filter(info weft.Info) weft.Info {
 	return info
 }
 
-func printInfo(out io.Writer, info weft.Info) error {
+// infoReport is what "weft info --json" prints: add to it, but change nothing.
+type infoReport struct {
+	weft.Info
+	GPUs   []perf.GPU `json:"gpus,omitempty"`
+	NoGPUs string     `json:"no_gpus,omitempty"` // why there are none
+}
+
+func withGPUs(info weft.Info) infoReport {
+	gpus, err := perf.GPUs()
+	if err != nil {
+		return infoReport{Info: info, NoGPUs: err.Error()}
+	}
+	return infoReport{Info: info, GPUs: gpus}
+}
+
+func printInfo(out io.Writer, info infoReport) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "weft %s, wire version %d\n\nTransports\n", info.Version, info.WireVersion)
 	for _, t := range info.Transports {
 		printTransport(w, t)
+	}
+	fmt.Fprintln(w, "\nGPUs")
+	for _, g := range info.GPUs {
+		fmt.Fprintf(w, "  %d  %s, %s, at %s\n", g.Index, g.Name, report.Bytes(float64(g.Memory)), g.BusID)
+	}
+	if info.NoGPUs != "" {
+		fmt.Fprintln(w, "  none:", info.NoGPUs)
 	}
 	fmt.Fprintln(w, "\nSettings")
 	printSorted(w, info.Settings)

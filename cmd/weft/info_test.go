@@ -32,7 +32,7 @@ func TestInfo(t *testing.T) {
 	const secret = "correct horse"
 	out := succeed(t, []string{"WEFT_TRANSPORTS= TCP ,", "WEFT_MAX_BUFFERED=2 MB", "WEFT_SECRET=" + secret}, "info")
 	wantMatches(t, out,
-		`^  tcp +usable`, `^  shm +unusable +\S.*\n +fix: \S`, `^  mlx5 +unusable`,
+		`^  tcp +usable`, `^  shm +unusable +\S.*\n +fix: \S`, `^  mlx5 +unusable`, `^GPUs\n  (none: \S|0  )`,
 		`^  WEFT_MAX_BUFFERED +2MiB$`, `^  WEFT_TRANSPORTS +tcp$`,
 		`^Protocols on tcp$`, `^  send +contiguous +heap +none +0 `, `^  get +contiguous`, `\d+ and up +\S+ +[\d.]+ .?s \+ size at [\d.]+ .B/s$`)
 	for _, hidden := range []string{secret, "Protocols on shm", "strided", "\x1b"} {

@@ -35,7 +35,7 @@ type perfOptions struct {
 }
 
 func newPerfCommand() *cobra.Command {
-	o := &perfOptions{transports: transportsFlag(), protocol: protocolFlag(), memory: oneOf("heap", "registered", "shared")}
+	o := &perfOptions{transports: transportsFlag(), protocol: protocolFlag(), memory: oneOf("heap", "registered", "shared", "cuda")}
 	var tests strings.Builder
 	var completions []cobra.Completion
 	for _, t := range perf.Tests() {
@@ -57,6 +57,7 @@ Tests:` + tests.String(),
   weft perf bandwidth --memory shared --fresh --verify
   weft perf call --goroutines 64 --size 100,1MiB
   weft perf pages --pages 10000 --size 4KiB --lease
+  weft perf --memory cuda --size 64MiB
   weft perf --plot sizes.svg
   WEFT_SECRET_FILE=key weft perf --listen :7000           on one host
   WEFT_SECRET_FILE=key weft perf --connect first:7000     on the other`,
@@ -111,6 +112,11 @@ func (o *perfOptions) run(cmd *cobra.Command, args []string) error {
 	}
 	if err := o.checkPlot(specs); err != nil {
 		return err
+	}
+	if specs[0].Memory == perf.CUDA {
+		if _, err := perf.GPUs(); err != nil {
+			return fmt.Errorf("--memory cuda: %w", err)
+		}
 	}
 	transports, err := o.chooseTransports()
 	if err != nil {
@@ -183,6 +189,8 @@ func (o *perfOptions) tests(args []string) (tests []perf.Test, err error) {
 		return tests, err
 	case o.spec.Pages > 0 || o.spec.Get || o.spec.Lease:
 		return []perf.Test{perf.Pages}, nil
+	case o.memory.String() == string(perf.CUDA):
+		return perf.GPUTests(), nil
 	case o.pause > 0:
 		return []perf.Test{perf.Latency}, nil
 	case !o.spec.Inline && (o.sizes != nil || o.plot != ""):

@@ -56,6 +56,11 @@ func perfLine(r perf.Result) string {
 	if r.BulkBytesPerSecond > 0 {
 		line += ", beside " + report.Bandwidth(r.BulkBytesPerSecond)
 	}
+	if r.PinnedBytesPerSecond > 0 {
+		line += fmt.Sprintf("\n%10s%.2f of a pinned copy (%s), %.2f of a copy within the GPU (%s)", "",
+			r.BytesPerSecond/r.PinnedBytesPerSecond, report.Bandwidth(r.PinnedBytesPerSecond),
+			r.BytesPerSecond/r.DeviceBytesPerSecond, report.Bandwidth(r.DeviceBytesPerSecond))
+	}
 	return line + laneLines(r)
 }
 

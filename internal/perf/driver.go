@@ -84,6 +84,9 @@ func (d *driver) run(result *Result) error {
 	default:
 		err = d.measureWork(ready.Key, result)
 	}
+	if err == nil && d.spec.Memory == CUDA {
+		result.PinnedBytesPerSecond, result.DeviceBytesPerSecond, err = plainCopies(d.spec.Size*max(d.spec.Pages, 1), d.spec.Duration)
+	}
 	if err != nil {
 		return err
 	}
@@ -123,7 +126,7 @@ func (d *driver) measureWork(key []byte, result *Result) error {
 
 // timeUnderLoad adds the idle endpoints and the bulk transfer, if the run has any.
 func (d *driver) timeUnderLoad(result *Result) error {
-	work := d.spec.Test.workload()
+	work := d.spec.workload()
 	if err := d.openIdle(); err != nil {
 		return err
 	}

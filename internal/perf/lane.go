@@ -24,6 +24,7 @@ type lane struct {
 
 	remote *weft.Remote
 	pager  *pager
+	onGPU  weft.Buffer // in place of src and dst
 
 	rewrite, verify    bool
 	read               bool // consume has something to do

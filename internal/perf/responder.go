@@ -109,7 +109,7 @@ func (r responder) exposeTarget() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.spec.Test == GetBandwidth {
+	if r.spec.Test == GetBandwidth && r.spec.Memory != CUDA {
 		for i := range r.spec.Goroutines {
 			l := lane{tag: laneTag(i)}
 			fillPattern(target[i*r.spec.stride():][:r.spec.Size], l.seed(0))
@@ -143,7 +143,7 @@ func (r responder) round(n int) error {
 	if err := r.reply(reply{}); err != nil {
 		return err
 	}
-	if work := r.spec.Test.workload().respond; work != nil {
+	if work := r.spec.workload().respond; work != nil {
 		if err := r.runLanes(work, n); err != nil {
 			return err
 		}

@@ -53,7 +53,7 @@ func (s *side) close(err error) error {
 	return nil
 }
 
-// allocate returns memory of a kind, and its region unless it is plain heap.
+// allocate returns memory of a kind unless it is a GPU's, and its region unless it is plain heap.
 func (s *side) allocate(kind Memory, size int) ([]byte, *weft.Region, error) {
 	var r *weft.Region
 	var err error
@@ -68,6 +68,8 @@ func (s *side) allocate(kind Memory, size int) ([]byte, *weft.Region, error) {
 		r, err = s.worker.Register(make([]byte, size), access)
 	case Shared:
 		r, err = s.worker.Alloc(size, access)
+	case CUDA:
+		r, err = allocOnGPU(s.worker, size)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -85,7 +87,7 @@ func (s *side) arenaSize() int {
 // makeLanes gives each goroutine its buffers. Only the directions asked for get
 // memory of their own.
 func (s *side) makeLanes(sends, receives bool) error {
-	src, _, err := s.allocate(s.spec.Memory, s.arenaSize())
+	src, region, err := s.allocate(s.spec.Memory, s.arenaSize())
 	dst := src
 	if err == nil && sends && receives {
 		dst, _, err = s.allocate(s.spec.Memory, s.arenaSize())
@@ -108,6 +110,10 @@ func (s *side) makeLanes(sends, receives bool) error {
 		for slot := range max(operations, buffers) {
 			off := (i*buffers + slot%buffers) * s.spec.stride()
 			l.offsets = append(l.offsets, off)
+			if s.spec.Memory == CUDA {
+				l.onGPU = region.Spans(weft.Span{Off: off, Len: s.spec.Size})
+				continue
+			}
 			l.src = append(l.src, src[off:off+s.spec.Size])
 			l.dst = append(l.dst, dst[off:off+s.spec.Size])
 		}

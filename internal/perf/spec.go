@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-
 	"github.com/weft-hpc/weft/internal/config"
 )
 
@@ -41,11 +40,12 @@ const (
 type Memory string
 
 // The kinds of memory. The target of a one-sided test comes from Alloc unless
-// the kind is Registered.
+// the kind is Registered or CUDA.
 const (
 	Heap       Memory = "heap"
 	Registered Memory = "registered" // heap memory passed to Register
 	Shared     Memory = "shared"     // from Alloc
+	CUDA       Memory = "cuda"       // on a GPU
 )
 
 // The values of what a Spec leaves out.
@@ -132,6 +132,10 @@ type Result struct {
 
 	BulkBytesPerSecond float64 `json:"bulk_bytes_per_second,omitempty"`
 
+	// CUDA memory gives these, for the driver's own copies of as many bytes.
+	PinnedBytesPerSecond float64 `json:"pinned_bytes_per_second,omitempty"` // to or from pinned memory, whichever is slower
+	DeviceBytesPerSecond float64 `json:"device_bytes_per_second,omitempty"` // within the GPU
+
 	// An endpoint with several lanes or Reconnect gives these, warm-up included.
 	Lanes        []weft.Lane `json:"lanes,omitempty"`
 	LaneFailures uint64      `json:"lane_failures,omitempty"`
@@ -168,7 +172,7 @@ func ParseTest(name string) (Test, error) {
 
 // ParseMemory finds a kind of memory by its name, in any letter case.
 func ParseMemory(name string) (Memory, error) {
-	return parseName(name, "a kind of memory", []Memory{Heap, Registered, Shared})
+	return parseName(name, "a kind of memory", []Memory{Heap, Registered, Shared, CUDA})
 }
 
 func parseName[T ~string](name, what string, known []T) (T, error) {
@@ -262,14 +266,16 @@ func (s Spec) resolve() (Spec, error) {
 		return s, errors.New("only latency with one goroutine takes a pause, which must be positive")
 	case s.Bulk > 0 && s.Test == Idle:
 		return s, errors.New("idle cannot run beside a bulk transfer")
+	case s.Memory == CUDA:
+		return s, s.checkGPU()
 	}
 	return s, nil
 }
 
 // targetMemory is the kind that one-sided operations reach.
 func (s Spec) targetMemory() Memory {
-	if s.Memory == Registered {
-		return Registered
+	if s.Memory == Registered || s.Memory == CUDA {
+		return s.Memory
 	}
 	return Shared
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -373,11 +372,10 @@ func TestKilledPeer(t *testing.T) {
 				defer close(killed)
 				rig.Eventually(testbed.Patience, func() bool { return s.counter("gets") > 0 })
 				testbed.Pause(pause)
-				_ = syscall.Kill(p.child.PID(), syscall.SIGKILL) // Child.Kill is for the test's goroutine.
+				p.child.Kill()
 			}()
 			scenes[busy](s)
 			<-killed
-			p.child.Kill()
 			testbed.Want(t, s.E.Err(), weft.ErrPeerLost)
 			if s.close(); onStandIn {
 				queued.await(t, none)
