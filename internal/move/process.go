@@ -78,7 +78,7 @@ func (t *Transfer) nextCopies(limit int, add func(local []byte, offset, addr uin
 func (t *Transfer) stepProcess(budget int) int {
 	p, limit := t.path, min(budget, processStep)
 	cpu.RaceRelease()
-	for t.share(limit) { //nolint:revive // The condition is the work.
+	for t.share(limit) { // The condition is the work.
 	}
 	pieces := p.Shard.pieces[:0]
 	n, cost := t.nextCopies(limit, func(local []byte, _, addr uint64) {

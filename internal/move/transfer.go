@@ -169,16 +169,16 @@ func (t *Transfer) settle() {
 // awaitDevice gives a device a while to stop, and then gives up its link.
 func (t *Transfer) awaitDevice() {
 	l := t.path.Lane
-	now := l.Loop.Now()
+	now, patience := l.Loop.Now(), lane.AckTimeout+l.Route.Caps.Failover
 	if t.deadline == 0 {
-		t.deadline = now + lane.AckTimeout
+		t.deadline = now + patience
 	}
 	if now < t.deadline {
 		t.settleAfter(t.deadline - now)
 		return
 	}
 	t.settleAfter(lane.AckTimeout)
-	l.Owner.Fail(fmt.Errorf("%w: it did not acknowledge a cancellation within %v", transport.ErrPeerLost, lane.AckTimeout))
+	l.Owner.Fail(fmt.Errorf("%w: it did not acknowledge a cancellation within %v", transport.ErrPeerLost, patience))
 }
 
 func (t *Transfer) settleAfter(d time.Duration) {

@@ -7,8 +7,8 @@ import (
 	"github.com/weft-hpc/weft/internal/progress"
 )
 
-// A Confirmation returns once a peer has stopped using a region, by force if ctx
-// ends first. It is called without a lock.
+// A Confirmation returns once a peer has stopped using a region, by force once
+// ctx's deadline has passed. It is called without a lock.
 type Confirmation func(ctx context.Context)
 
 // A Holder uses a region: a peer that has opened it, or a transfer whose buffer it holds.

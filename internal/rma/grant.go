@@ -206,8 +206,12 @@ func (r *revocation) await(ctx context.Context) {
 	loop := r.e.loop
 	loop.Lock()
 	defer loop.Unlock()
+	failover := r.e.lane.Route.Caps.Failover
+	deadline, _ := ctx.Deadline()
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(failover))
+	defer cancel()
 	if loop.Await(ctx, &r.Op); r.Err() != nil {
-		r.e.lane.Owner.AwaitLinkClosed(ctx, "stop using a region", region.ConfirmTimeout)
+		r.e.lane.Owner.AwaitLinkClosed(ctx, "stop using a region", region.ConfirmTimeout+failover)
 	}
 }
 

@@ -120,7 +120,7 @@ func TestConfirmationsOutlastAFailover(t *testing.T) {
 			stall()
 			ctx, cancel := context.WithTimeout(d.a.Ctx, 50*time.Millisecond)
 			defer cancel()
-			testbed.Want(d.a.T, remote.Get(ctx, 0, into), context.DeadlineExceeded)
+			testbed.Want(d.a.T, remote.Get(ctx, 0, into), nil, context.DeadlineExceeded)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
