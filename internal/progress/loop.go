@@ -25,8 +25,9 @@ type Task interface {
 type Flusher interface{ Flush() }
 
 const (
-	// A step moves at most LongStep bytes, and ShortStep while others want the loop too.
-	LongStep  = 512 << 10
+	// LongStep is the most bytes that a step moves.
+	LongStep = 512 << 10
+	// ShortStep takes its place while others want the loop too.
 	ShortStep = 64 << 10
 	// RecordCost is what dealing with one record counts for in a budget.
 	RecordCost = 1 << 10
