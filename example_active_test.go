@@ -27,6 +27,23 @@ func ExampleWorker_Handle() {
 	// Output: HELLO
 }
 
+func ExampleEndpoint_Call() {
+	ctx := context.Background()
+	client, server, closeBoth := connected()
+	defer closeBoth()
+
+	const shout = 1
+	server.worker.Handle(shout, func(m *weft.Message) {
+		text := make([]byte, m.Len)
+		must(m.Recv(m.Context(), text))
+		check(m.Reply(m.Context(), bytes.ToUpper(text)))
+	})
+
+	answer := must(client.endpoint.Call(ctx, shout, nil, []byte("hello"), nil))
+	fmt.Printf("%s\n", answer)
+	// Output: HELLO
+}
+
 func ExampleMessage_Keep() {
 	ctx := context.Background()
 	client, server, closeBoth := connected()
