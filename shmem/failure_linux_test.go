@@ -135,13 +135,14 @@ func TestFrozenPEIsLostAfterThePeerTimeout(t *testing.T) {
 	}
 }
 
-// cramped limits the size of rank 1's files, and so of its regions.
+// cramped leaves rank 1 too little address space for a large array.
 var cramped = declare("cramped", func(pe *shmem.PE) {
 	if pe.Rank() == 1 {
-		must(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 32 << 20, Max: 32 << 20}))
+		limit := uint64(rig.Measure().Virtual + 1<<30)
+		must(unix.Setrlimit(unix.RLIMIT_AS, &unix.Rlimit{Cur: limit, Max: limit}))
 	}
-	err := errorOf(shmem.Alloc[byte](pe, 64<<20))
-	fails(err, nil, "file too large")
+	err := errorOf(shmem.Alloc[byte](pe, 2<<30))
+	fails(err, nil, "cannot allocate memory")
 	if pe.Rank() != 1 {
 		fails(err, nil, "failed on rank 1")
 	}
@@ -155,7 +156,7 @@ func TestAllocThatFailsOnOnePEFailsOnAll(t *testing.T) {
 	}
 }
 
-// withoutArea leaves rank 0 unable to make regions once its connections are up.
+// withoutArea leaves rank 0 unable to make shared regions once its connections are up.
 var withoutArea = declare("withoutArea", func(pe *shmem.PE) {
 	signals(pe)
 	if pe.Rank() == 0 {

@@ -76,7 +76,7 @@ func TestRunPromptsAndLeavesOtherKeys(t *testing.T) {
 func TestRunLeavesKeysThatNoRankReads(t *testing.T) {
 	c := newConsole(t, `trap '' TTIN; $WEFT run -n 2 sh -c "$RANK"; read next; echo "shell got $next"`,
 		`grep SigIgn /proc/self/status; sleep 0.3`)
-	c.await(`SigIgn:\s+0+\s.*SigIgn:\s+0+(\s|$)`)
+	c.await(`SigIgn:\s+0+[0-9a-f]\s.*SigIgn:\s+0+[0-9a-f](\s|$)`) // Under nohup, SIGHUP stays ignored.
 	c.press("ls\n")
 	c.await(`shell got ls`)
 }

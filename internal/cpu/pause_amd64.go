@@ -5,7 +5,7 @@ import "time"
 // slowPause has Pause wait with fences. On many Intel processors the PAUSE
 // instruction takes as long as a cache line needs to cross, so a waiter that
 // used it would see each message that much later.
-var slowPause bool
+var slowPause bool //nolint:unused // Pause reads it, in assembly.
 
 func init() {
 	const pauses, longest = 32, 32 * time.Nanosecond

@@ -7,12 +7,14 @@ import (
 	"net"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/msg"
 	"github.com/weft-hpc/weft/internal/poll"
 	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/testbed/rig"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 	"github.com/weft-hpc/weft/internal/wireup"
@@ -242,8 +244,13 @@ func (b *bench) close() {
 		p.inPoll(func() { p.Fail(transport.ErrPeerLost) }) // one that said Bye lingers
 	}
 	b.group.AwaitOffloaded()
-	_, gauges := b.Stats()
-	if held, lent := gauges["buffered_bytes"], gauges["lent_bytes"]; held != 0 || lent != 0 {
+	var held, lent int64
+	// A handler that is still running on its own goroutine holds its message.
+	if !rig.Eventually(10*time.Second, func() bool {
+		_, gauges := b.Stats()
+		held, lent = gauges["buffered_bytes"], gauges["lent_bytes"]
+		return held == 0 && lent == 0
+	}) {
 		b.t.Errorf("%d bytes are still held and %d lent", held, lent)
 	}
 	b.shards[0].Loop.Watch()

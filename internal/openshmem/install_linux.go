@@ -36,7 +36,7 @@ func Cached(ctx context.Context, version string, log io.Writer) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	defer unlock()
+	defer unlock() //nolint:errcheck // It closes a file that was never written.
 	if _, err := os.Stat(prefix); err == nil {
 		return prefix, nil
 	}

@@ -103,7 +103,7 @@ func (s *splitter) acceptAll() {
 		case <-s.ctx.Done():
 			return
 		}
-		switch conn, err := s.Listener.Accept(); {
+		switch conn, err := s.Accept(); {
 		case err == nil:
 			go s.route(conn)
 		case errors.Is(err, net.ErrClosed):

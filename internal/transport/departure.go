@@ -10,12 +10,12 @@ const (
 	Departed                   // this process can do no more for them
 )
 
-// A Departer is a [Link] that can tell without the help of the peer's library.
-type Departer interface{ Departure() Departure }
+// A DepartureTeller is a [Link] that can tell without the help of the peer's library.
+type DepartureTeller interface{ Departure() Departure }
 
 // DepartureOf returns how far the link's frames are known to have come.
 func DepartureOf(l Link) Departure {
-	if d, ok := l.(Departer); ok {
+	if d, ok := l.(DepartureTeller); ok {
 		return d.Departure()
 	}
 	return InProcess

@@ -35,8 +35,8 @@ type openedFabric struct {
 // find returns a fabric of set that works, on the port of that name or on any that is up.
 func (d *device) find(port string, set *poll.Set) *openedFabric {
 	for i, o := range d.fabrics {
-		f, real := o.Fabric.(*rc.Fabric)
-		if o.set == set && (!real || f.Err() == nil && (f.Port().Name == port || port == "" && !f.Down())) {
+		f, isRC := o.Fabric.(*rc.Fabric)
+		if o.set == set && (!isRC || f.Err() == nil && (f.Port().Name == port || port == "" && !f.Down())) {
 			return &d.fabrics[i]
 		}
 	}

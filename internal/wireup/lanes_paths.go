@@ -110,7 +110,7 @@ func planPaths(local, remote reach, first Peer, localNamed, remoteNamed bool) []
 		for _, l := range local {
 			for _, r := range remote {
 				newLocal, newRemote := !usedLocal[l.iface], !usedRemote[r.iface]
-				if l.at.Addr().Is4() != r.at.Addr().Is4() || !(localNamed && newLocal || remoteNamed && newRemote) {
+				if wanted := localNamed && newLocal || remoteNamed && newRemote; !wanted || l.at.Addr().Is4() != r.at.Addr().Is4() {
 					continue
 				}
 				near := netip.PrefixFrom(l.at.Addr(), l.bits).Contains(r.at.Addr())

@@ -66,7 +66,7 @@ func callAndCheck(s side, id uint16, out, back, seed int, reply []byte) {
 }
 
 func TestCallsOfEverySize(t *testing.T) {
-	forEachPath(t, func(t *testing.T, _ transport, start starter) {
+	forEachPath(t, func(_ *testing.T, _ transport, start starter) {
 		s, _ := start(callServer)
 		reply := make([]byte, 0, 100*kib)
 		for i, out := range sizeClasses {

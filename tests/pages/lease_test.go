@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -76,11 +77,11 @@ const leasePages = 96
 func pagesOf(turn int) []weft.Span { return spaced(leasePages, page, turn*page, 3*page) }
 
 // write fills a lease over and over until it is refused. Some of its puts are given up.
-func write(s side, remote *weft.Remote, spans []weft.Span) {
+func write(s side, remote *weft.Remote, spans []weft.Span, round int) {
 	data := weft.Bytes(testbed.Pattern(total(spans), 1))
 	for {
 		_, _ = put(remote, spans, data, nil).Wait(ended)
-		if err := result(s, put(remote, spans, data, notice("written"))); err != nil {
+		if err := result(s, put(remote, spans, data, notice(strconv.Itoa(round)))); err != nil {
 			want(s.T, err, weft.ErrAccess)
 			return
 		}
@@ -93,8 +94,8 @@ var writer = testbed.NewRole("writer", func(p *testbed.Peer) {
 	for round := range p.Int(0) {
 		remote := p.Open(p.Recv(tagControl))
 		var wg sync.WaitGroup
-		wg.Go(func() { write(p.Side, remote, spaced(leasePages/2, page, 0, 2*page)) })
-		wg.Go(func() { write(p.Side, remote, spaced(leasePages/2, 100, page, 2*page)) })
+		wg.Go(func() { write(p.Side, remote, spaced(leasePages/2, page, 0, 2*page), round) })
+		wg.Go(func() { write(p.Side, remote, spaced(leasePages/2, 100, page, 2*page), round) })
 		data := weft.Bytes(testbed.Pattern(leasePages*page, round))
 		check(p.T, weft.WaitAll(p.Ctx, staying.StartPut(0, data, weft.Sync), put(pool, pagesOf(2), data, nil)))
 		wg.Wait()
@@ -119,11 +120,15 @@ func startWriter(t *testing.T, tr transport, memory testbed.Memory, rounds int) 
 }
 
 // closeLease calls disturb and closes a lease while it is being written, and then poisons its pages.
-func (u underFire) closeLease(pause time.Duration, disturb func()) {
+func (u underFire) closeLease(round int, pause time.Duration, disturb func()) {
 	leased := lease(u.side, u.pool, pagesOf(0), weft.RemoteWrite)
 	written := make(chan struct{})
 	signal := sync.OnceFunc(func() { close(written) })
-	u.W.Handle(noticeID, func(*weft.Message) { signal() })
+	u.W.Handle(noticeID, func(m *weft.Message) {
+		if string(m.Header) == strconv.Itoa(round) { // Those of the last round may still be coming.
+			signal()
+		}
+	})
 	u.Send(tagControl, leased.Key())
 	u.Await(written)
 	testbed.Pause(pause)
@@ -147,7 +152,7 @@ func TestLeaseClosesUnderARunningWriter(t *testing.T) {
 		rounds, rng := max(tr.Scale(30), 3), testbed.Rand(2)
 		u := startWriter(t, tr, memory, rounds)
 		for round := range rounds {
-			u.closeLease(testbed.Spread(rng, time.Millisecond), func() {})
+			u.closeLease(round, testbed.Spread(rng, time.Millisecond), func() {})
 			u.checkRound(round)
 		}
 		u.Send(tagControl, nil)
@@ -161,7 +166,7 @@ func TestLeaseClosesUnderAStoppedWriter(t *testing.T) {
 			rounds, rng := max(tr.Scale(20), 3), testbed.Rand(3)
 			u := startWriter(t, tr, memory, rounds)
 			for round := range rounds {
-				u.closeLease(testbed.Spread(rng, time.Millisecond), u.child.Freeze)
+				u.closeLease(round, testbed.Spread(rng, time.Millisecond), u.child.Freeze)
 				u.child.Resume()
 				u.checkRound(round)
 			}
@@ -177,7 +182,7 @@ func TestLeaseClosesUnderAKilledWriter(t *testing.T) {
 			rng := testbed.Rand(4)
 			for range max(tr.Scale(3), 1) {
 				u := startWriter(t, tr, memory, 1)
-				u.closeLease(testbed.Spread(rng, time.Millisecond), u.child.Kill)
+				u.closeLease(0, testbed.Spread(rng, time.Millisecond), u.child.Kill)
 				u.Await(u.E.Done())
 				testbed.CheckPoison(t, gather(u.pool.Bytes(), pagesOf(0)))
 			}

@@ -11,7 +11,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// Departure implements [transport.Departer].
+// Departure implements [transport.DepartureTeller].
 func (l *link) Departure() transport.Departure {
 	if len(l.out) > 0 || l.writeErr != nil {
 		return transport.InProcess
