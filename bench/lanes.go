@@ -88,8 +88,9 @@ func ucxOnCables(s ucxSetting, size int, duration time.Duration) contender {
 			return nil, err
 		}
 		launch := func(enter []string, cpu int, prelude, server string) (*program, error) {
-			script := fmt.Sprintf(`%sexec "$0" -p %d -b /dev/stdin -f -v %s`, prelude, port, server)
-			cmd := exec.Command(enter[0], slices.Concat(enter[1:], []string{"sh", "-c", script, l.tool("ucx_perftest")})...)
+			// UCX looks for interfaces in sysfs, which shows those of the namespace that mounted it.
+			script := fmt.Sprintf(`mount -t sysfs sysfs /sys || exit; %sexec "$0" -p %d -b /dev/stdin -f -v %s`, prelude, port, server)
+			cmd := exec.Command(enter[0], slices.Concat(enter[1:], []string{"unshare", "--mount", "sh", "-c", script, l.tool("ucx_perftest")})...)
 			cmd.Env = append(os.Environ(), strings.Fields(s.env+" UCX_MAX_RNDV_RAILS=2 UCX_NET_DEVICES="+cableNames())...)
 			return l.startProgram(cmd, cpu)
 		}

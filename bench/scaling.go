@@ -44,8 +44,8 @@ func costRows(transport string) []row {
 	latency := at(perf.Latency, 8).on(transport)
 	long := at(perf.Idle, 0).on(transport).unpin()
 	brief := long
-	// The longer run takes in a round of keepalives.
-	long.Duration, brief.Duration = config.DefaultPeerTimeout/4+time.Second/2, time.Millisecond
+	// The longer run takes in two rounds of keepalives.
+	long.Duration, brief.Duration = config.DefaultPeerTimeout/8+time.Second/4, time.Millisecond
 	return []row{
 		{
 			name: transport + "/idle/100-endpoints/cpu", unit: coreShare, target: 0.005, runs: 1,

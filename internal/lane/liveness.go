@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// A lane is checked, and may send a keepalive, this often in a timeout. Silence
-	// is counted from the last keepalive, so the rarer they are, the shorter the
-	// outage that loses a peer.
 	checksInTimeout = 8
-	minPeriod       = 2 * time.Millisecond
+	// Where the checks allow it, a keepalive leaves this often in a timeout. Silence is
+	// counted from the last, so the rarer they are, the shorter the outage that loses a peer.
+	keepalivesInTimeout = 16
+	minPeriod           = 2 * time.Millisecond
 	// TrimPeriod is how often idle memory is given back, and the longest time between checks.
 	TrimPeriod = time.Second
 )
@@ -56,7 +56,7 @@ func (l *Lane) check() {
 		return
 	}
 	// A peer that has frames to read needs no keepalive behind them.
-	if l.peerTimeout > 0 && now-l.spokeAt+l.period/2 >= l.peerTimeout/checksInTimeout && l.control.empty() {
+	if l.peerTimeout > 0 && now-l.spokeAt+l.period/2 >= l.peerTimeout/keepalivesInTimeout && l.control.empty() {
 		l.spokeAt = now
 		l.Post(transport.Header{Op: wire.Keepalive}, nil)
 	}

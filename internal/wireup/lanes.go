@@ -282,9 +282,8 @@ func (h *handshake) finishBond(b *bond.Bond) (transport.Link, error) {
 // giveTo makes the detached connection a lane, or closes it.
 func (h *handshake) giveTo(b *bond.Bond, slot int, generation uint64) error {
 	_ = h.raw.SetDeadline(time.Time{})
-	link, err := tcp.New(h.conn)
+	link, err := h.tcpLink()
 	if err != nil {
-		h.close()
 		return err
 	}
 	return h.node.join(b, bond.Lane{

@@ -245,12 +245,7 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 	_ = h.raw.SetDeadline(time.Time{})
 	switch h.peer.Transport {
 	case nameTCP:
-		link, err := tcp.New(h.conn)
-		if err != nil {
-			h.close()
-			return nil, err
-		}
-		return link, nil
+		return h.tcpLink()
 	case nameSHM:
 		h.close()
 	default:
@@ -259,4 +254,20 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 		}
 	}
 	return link, nil
+}
+
+// tcpLink makes a link of the connection, or closes it.
+func (h *handshake) tcpLink() (transport.Link, error) {
+	shorter := h.mine.timeout
+	if theirs := h.theirs.timeout; shorter <= 0 || theirs > 0 && theirs < shorter {
+		shorter = theirs
+	}
+	if shorter > 0 {
+		tcp.LimitBackoff(h.conn, shorter)
+	}
+	link, err := tcp.New(h.conn)
+	if err != nil {
+		h.close()
+	}
+	return link, err
 }

@@ -77,7 +77,11 @@ func TestMaxBufferedHolds(t *testing.T) {
 			t.Errorf("%d bytes are buffered, over the limit of %d", got, limit)
 		}
 		// Links and the descriptions of what waits at the senders take memory too.
-		if grown := rig.Measure().Heap - before; grown > 6*mib {
+		grown := rig.Measure().Heap - before
+		if tr.Name == testbed.RC.Name {
+			grown -= (senders - 1) * 4 * mib // the device's receive buffers for each further endpoint
+		}
+		if grown > 6*mib {
 			t.Errorf("the heap grew by %d bytes", grown)
 		}
 

@@ -46,9 +46,10 @@ func TestDeniedSystemCalls(t *testing.T) {
 				d.checkLogged(t, c.logged)
 			})
 			t.Run(name+" later", func(t *testing.T) {
-				rng := testbed.Rand(4)
+				rng, direct := testbed.Rand(4), free
+				direct.Env = []string{"WEFT_PROTOCOL=rndv-split"} // A sender that found the ring faster would meet no denial.
 				for range form(1, 50) {
-					d := startPlayers(t, anyPort, "rendezvous", free, free)
+					d := startPlayers(t, anyPort, "rendezvous", direct, direct)
 					d.advance(1 + rng.IntN(4))
 					d[c.victim].Say("deny", c.calls)
 					d[c.victim].Expect("ok")

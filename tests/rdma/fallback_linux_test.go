@@ -154,9 +154,10 @@ func TestTransfersBeyondTheLockedMemoryLimit(t *testing.T) {
 	})
 }
 
+// The mapping is private, since Linux 6.1 pins no shared one that is read-only.
 func TestReadOnlyMappingOnADevice(t *testing.T) {
 	onRealDevice(t, func(t *testing.T, tr testbed.Transport) {
-		memory, err := unix.Mmap(-1, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANON)
+		memory, err := unix.Mmap(-1, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 		testbed.Check(t, err)
 		t.Cleanup(func() { testbed.Check(t, unix.Munmap(memory)) })
 		testbed.Check(t, unix.Mprotect(testbed.Fill(memory, 1), unix.PROT_READ))

@@ -1,6 +1,7 @@
 package scale
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -49,8 +50,12 @@ var idleHost = testbed.NewBareRole("idle host", func(p *testbed.Peer) {
 // outage is resent long after its end. Here the resends come after 3 and 6.2 s. In
 // an outage of 20 s under the default timeout, they come after 12.6 and 25.4 s.
 func TestOutageShorterThanTimeout(t *testing.T) {
-	const peers, timeout, outage = 16, 6800 * time.Millisecond, 4 * time.Second
+	const peers, timeout = 16, 6800 * time.Millisecond
 	comparesTimes(t)
+	outage := 4 * time.Second
+	if _, err := os.Stat("/proc/sys/net/ipv4/tcp_rto_max_ms"); err != nil {
+		outage = timeout / 3 // all that is promised where the doubling cannot be limited
+	}
 	tr := testbed.TCP
 	tr.Secret, tr.PeerTimeout = "known to both hosts", timeout
 	here, there := testbed.Args(peers), testbed.Args(peers)

@@ -20,7 +20,7 @@ func TestMutations(t *testing.T) {
 		t.Skip("needs -rc.mutate, since it compiles the package for each case")
 	}
 	for _, m := range []struct{ name, file, rule, broken, symptom string }{
-		{"no pure grant", "window.go", "w.oweGrant, w.owePure = false, true", "w.oweGrant = true", "deadlock"},
+		{"no pure grant", "window.go", "w.oweGrant, w.owePure = false, true", "w.oweGrant = false", "deadlock"},
 		{"pure grant waits in line", "post.go", "case l.window.owePure:", "case l.window.owePure && l.pending.n == 0:", "deadlock"},
 		{"window overdrawn", "window.go", "w.size == 0 || w.left() > 0", "true", "window"},
 		{"no forced signal", "post.go", "needed || due || forced {", "_ = forced; needed || due {", "deadlock"},

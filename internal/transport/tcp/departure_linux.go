@@ -12,7 +12,12 @@ func (s *socket) departure() transport.Departure { return socketDeparture(s.fd) 
 // path has swallowed, as for any socket. No reset comes over such a path.
 func socketDeparture(fd int) transport.Departure {
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	if err == nil && (info.Unacked == 0 && info.Notsent_bytes == 0 || info.Retransmits > 0 && info.Notsent_bytes < smallBuffer) {
+	switch {
+	case err != nil:
+	case info.Unacked == 0 && info.Notsent_bytes == 0:
+		return transport.Departed
+	case info.Retransmits > 0 && info.Notsent_bytes < smallBuffer:
+		setBackoff(fd, maxBackoff) // A socket without a process is dropped once its wait reaches the limit.
 		return transport.Departed
 	}
 	return transport.InSystem
