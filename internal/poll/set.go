@@ -42,8 +42,10 @@ const (
 	// Beyond this many sockets, one call to the system beats one for each.
 	maxHotSyscall = 2
 	// Cold sources are checked once in this many rounds while hot ones are busy.
-	// A round with a system call in it counts as syscallRounds.
+	// A round with a system call in it counts as syscallRounds. After a check
+	// that found work, the interval starts again from checkSoon and doubles.
 	checkEvery    = 2048
+	checkSoon     = 3 * syscallRounds
 	syscallRounds = 32
 	// A source goes cold after this many rounds without work, if others are hot too.
 	coolAfter = 1 << 14
@@ -65,6 +67,7 @@ type Set struct {
 	next     int    // where in hot the next round starts
 	round    uint64 // rounds so far
 	due      int    // rounds until cold sources are checked
+	interval int    // what due was after the last check
 	syscalls int    // hot sources that cost a system call
 	stop     bool
 	armed    bool
@@ -169,6 +172,12 @@ func (h *Handle) heat() {
 	if h.cost == Syscall {
 		s.syscalls++
 	}
+}
+
+// Watched reports whether a source that has used up its input should wait for
+// Notify, and not ask its descriptor: it is going cold, or many others are hot.
+func (h *Handle) Watched() bool {
+	return h.streak < unwatchAfter && (!h.hot || h.set.syscalls > maxHotSyscall)
 }
 
 // WantWrite says whether room to write also makes the descriptor ready.
@@ -280,7 +289,7 @@ func (s *Set) cool(h *Handle) bool {
 
 // Check heats the sources whose descriptors are ready or that were woken.
 func (s *Set) Check() {
-	s.due = checkEvery
+	s.interval = min(max(2*s.interval, checkSoon), checkEvery)
 	if s.anyWoken.Load() {
 		s.wokenMu.Lock()
 		for _, h := range s.woken {
@@ -296,8 +305,10 @@ func (s *Set) Check() {
 		if h := s.handles[eventID(ev)]; h != nil {
 			h.heat()
 			h.src.Notify()
+			s.interval = checkSoon
 		}
 	}
+	s.due = s.interval
 }
 
 // Costly reports whether an idle Poll makes a system call.

@@ -31,7 +31,7 @@ const (
 	// Spinning pays if work comes within about the time that sleeping and waking
 	// take. An answer is sure to come, and may have to wake the peer first; and
 	// beside large transfers a longer spin is a small share of the work.
-	arrivalSpin = 50 * time.Microsecond
+	arrivalSpin = 30 * time.Microsecond
 	answerSpin  = 150 * time.Microsecond
 	heavySpin   = 300 * time.Microsecond
 

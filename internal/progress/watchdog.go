@@ -5,6 +5,10 @@ import "time"
 // tick is how often the watchdog looks while other goroutines use the loop.
 const tick = time.Millisecond
 
+// Of a crowd of goroutines that were woken together, one is about to poll. Arming
+// the links meanwhile would cost system calls on both sides for each of them.
+const crowd = 3
+
 // Watch starts the watchdog: the goroutine that polls when nobody else does. It
 // runs no handler that may block, so nothing that a user does can stop it. The
 // caller holds no lock.
@@ -78,7 +82,7 @@ func (l *Loop) takeOver() (armed bool) {
 			} else if l.served {
 				l.policy.park(runsHandlers, now)
 			}
-			if l.served = false; l.starting && spins {
+			if l.served = false; l.starting && spins || l.waking >= crowd {
 				return false
 			}
 			if l.arm() {

@@ -62,6 +62,7 @@ func (s *scripted) costs() transport.Costs       { return transport.Costs{} }
 func (s *scripted) cork(on bool)                 { s.corked = on }
 func (s *scripted) writable() bool               { return true }
 func (s *scripted) arm(bool)                     {}
+func (s *scripted) notify()                      {}
 func (*scripted) departure() transport.Departure { return transport.Departed }
 func (s *scripted) trim()                        {}
 func (s *scripted) close()                       {}

@@ -37,6 +37,8 @@ type stream interface {
 	writable() bool
 	// arm asks for a wake-up on input and, if write is set, on room for output.
 	arm(write bool)
+	// notify says that the wake-up has come.
+	notify()
 
 	// departure says how far the written bytes have come.
 	departure() transport.Departure
@@ -114,7 +116,7 @@ func (l *link) Poll() bool {
 func (l *link) Arm() { l.stream.arm(l.stuck) }
 
 // Notify implements [poll.Source]. The Poll that follows clears the cause.
-func (l *link) Notify() {}
+func (l *link) Notify() { l.stream.notify() }
 
 func (l *link) heat() {
 	if l.handle != nil {

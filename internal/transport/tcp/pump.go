@@ -217,3 +217,5 @@ func (p *pump) close() {
 	}
 	p.in, p.out, p.spare = bytes.Buffer{}, nil, nil
 }
+
+func (p *pump) notify() {}

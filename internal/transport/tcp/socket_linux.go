@@ -22,7 +22,7 @@ const maxUnsent = 256 << 10
 // thread. Its calls never block and copy a bounded amount, so they are raw.
 type socket struct {
 	fd      int
-	drained bool // the last read found less than it had room for
+	drained bool // the last read found less than it had room for, and no event has come since
 	handle  *poll.Handle
 	message unix.Msghdr
 	vectors [maxParts + 2]unix.Iovec
@@ -72,6 +72,9 @@ func (s *socket) start(set *poll.Set, src poll.Source) (_ *poll.Handle, err erro
 }
 
 func (s *socket) read(first, second []byte) (int, error) {
+	if s.drained && s.handle.Watched() {
+		return 0, nil
+	}
 	// A read holds the socket's lock even if it finds nothing, and packets that arrive
 	// meanwhile are acknowledged late. In a long transfer, that misleads the sender's pacing.
 	if s.drained && len(second) > 0 && !rawfd.Ready(s.fd, unix.POLLIN) {
@@ -153,6 +156,7 @@ func (s *socket) writable() bool {
 }
 
 func (s *socket) arm(write bool) { s.handle.WantWrite(write) }
+func (s *socket) notify()        { s.drained = false }
 func (s *socket) trim()          {}
 
 func (s *socket) close() {
