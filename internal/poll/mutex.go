@@ -122,3 +122,6 @@ func (m *Mutex) contend() {
 
 // Wanted reports whether another goroutine waits for the lock.
 func (m *Mutex) Wanted() bool { return m.wanted.Load() != 0 }
+
+// Contenders returns how many do.
+func (m *Mutex) Contenders() int32 { return m.wanted.Load() }

@@ -8,6 +8,7 @@
 package progress
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/list"
@@ -27,8 +28,9 @@ type Flusher interface{ Flush() }
 const (
 	// LongStep is the most bytes that a step moves.
 	LongStep = 512 << 10
-	// ShortStep takes its place while others want the loop too.
-	ShortStep = 64 << 10
+	// ShortStep takes its place while others want the loop too. With its headers it
+	// fits two of TCP's largest packets, where a power of two would need a third.
+	ShortStep = 124 << 10
 	// RecordCost is what dealing with one record counts for in a budget.
 	RecordCost = 1 << 10
 
@@ -82,6 +84,7 @@ type Loop struct {
 	assistedTurn uint64
 	watchdogAt   time.Duration // when it will wake at the latest
 	watchdogDone chan struct{}
+	knocking     atomic.Int32 // 1 while it waits for the lock
 }
 
 // Lock takes the lock.

@@ -55,7 +55,9 @@ func (l *Loop) watch() {
 		l.watchdogAt = now + sleep
 		l.UnlockOnly()
 		l.Set.Wait(sleep)
+		l.knocking.Store(1)
 		l.Lock()
+		l.knocking.Store(0)
 		l.Set.Woke()
 	}
 	stopped = true

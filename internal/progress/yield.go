@@ -63,7 +63,7 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 // yield lets go of the lock for a moment, and reports whether the waiter has been
 // idle long enough to sleep.
 func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
-	if l.Set.Mu.Wanted() && l.policy.heavy {
+	if l.policy.heavy && l.Set.Mu.Contenders() > l.knocking.Load() {
 		l.shared = true
 	}
 	if w.rounds < l.policy.rounds {

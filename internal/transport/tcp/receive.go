@@ -14,6 +14,10 @@ const (
 	// placeFrom is the least remainder of a Bulk frame that is read straight to
 	// its place. Below it, a second copy is cheaper than more system calls.
 	placeFrom = 8 << 10
+	// A Bulk frame of longBulk bytes is likely to be followed by another, so a
+	// read looks only far enough past it to find where that belongs.
+	longBulk     = 32 << 10
+	pastLongBulk = 256
 )
 
 type input struct {
@@ -27,6 +31,7 @@ type input struct {
 
 	bulk     transport.Header // the next piece of the Bulk frame under way
 	bulkLeft int
+	longBulk bool
 	staged   bool // its place has faulted, which the receiver finds out by copying
 }
 
@@ -43,8 +48,11 @@ func (l *link) receive() bool {
 		place = l.to.Place(l.bulk, l.bulkLeft)
 	}
 	room := l.tail + l.window
-	if len(place) == 0 {
+	switch {
+	case len(place) == 0:
 		room += l.missing + min(l.bulkLeft, maxFrame)
+	case len(place) == l.bulkLeft && l.longBulk:
+		room, l.window = l.tail+pastLongBulk, smallBuffer/4
 	}
 	if room > len(l.in) {
 		grown := make([]byte, bufferSize(room))
@@ -120,7 +128,7 @@ func (l *link) deliver() bool {
 			break
 		} else if start <= len(staged) {
 			l.head += start
-			l.bulk, l.bulkLeft, l.staged = h, length, false
+			l.bulk, l.bulkLeft, l.longBulk, l.staged = h, length, length >= longBulk, false
 		} else {
 			break
 		}
