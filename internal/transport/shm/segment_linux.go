@@ -19,7 +19,7 @@ const (
 	maxFrame    = 32 << 10
 
 	// longFrom is the shortest payload that goes on into the far part of a wide ring.
-	longFrom = 8 << 10
+	longFrom = 512
 )
 
 // A dataSize is how many bytes a ring has for payloads.

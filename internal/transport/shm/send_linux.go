@@ -109,7 +109,7 @@ func (l *link) Commit(h transport.Header) {
 	before := l.dataSent
 	_, l.dataSent = l.size.place(before, n)
 	if l.read == l.readAtData {
-		if group := l.dataSent / dataGroup; n < streamFrom && group != before/dataGroup {
+		if group := l.dataSent / dataGroup; n < longFrom && group != before/dataGroup {
 			start, _ := l.size.place((group+1)*dataGroup, n)
 			l.takeData(start, start+dataGroup)
 		}
