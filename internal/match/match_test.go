@@ -193,7 +193,8 @@ func TestExactTagsTakeConstantTime(t *testing.T) {
 			posted.Add(&items[n+i].entry, tag(i), 0, &from[i%4])
 			unexpected.Add(&items[2*n+i].entry, tag(i), &from[4+i%4])
 		}
-		if unexpected.Find(tag(n-1), 0, nil) != &items[3*n-1].entry || posted.Find(tag(n-1), &from[0]) != &items[n-1].entry {
+		if unexpected.Find(tag(n-1), 0, nil) != &items[3*n-1].entry || unexpected.Find(tag(n-1), 0, &from[7]) != &items[3*n-1].entry ||
+			posted.Find(tag(n-1), &from[0]) != &items[n-1].entry {
 			t.Errorf("%s: the last is not found", name)
 		}
 		for table, steps := range map[string]float64{

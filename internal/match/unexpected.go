@@ -6,11 +6,16 @@ package match
 // receive has had to look further.
 type Unexpected[T any] struct {
 	all      list[T]
-	exact    table[T]
-	directed table[T]
+	exact    index[T]
+	directed index[T]
 	seq      uint64
-	hashed   uint64 // messages up to this one are in the tables
 	byMask   []*maskIndex[T]
+}
+
+// An index is a table of the messages up to the one numbered hashed.
+type index[T any] struct {
+	table[T]
+	hashed uint64
 }
 
 // Empty reports whether no message waits.
@@ -28,8 +33,10 @@ func (u *Unexpected[T]) Add(e *Entry[T], tag uint64, from *Source[T]) {
 func (u *Unexpected[T]) Remove(e *Entry[T]) {
 	u.all.remove(byArrival, e)
 	e.from.list.remove(bySource, e)
-	if e.seq <= u.hashed {
+	if e.seq <= u.exact.hashed {
 		u.exact.remove(byTag, e)
+	}
+	if e.seq <= u.directed.hashed {
 		u.directed.remove(byTagAndSource, e)
 	}
 	if len(u.byMask) > 0 {
@@ -56,19 +63,19 @@ func (u *Unexpected[T]) Find(tag, ignore uint64, from *Source[T]) *Entry[T] {
 	if e == nil || e.Tag == tag {
 		return e
 	}
-	u.hash()
 	if from != nil {
+		u.hash(&u.directed, byTagAndSource)
 		return u.directed.withKey(tag, 0, from)
 	}
+	u.hash(&u.exact, byTag)
 	return u.exact.anySource(tag)
 }
 
-func (u *Unexpected[T]) hash() {
-	for e := u.after(u.hashed); e != nil; e = e.links[byArrival].next {
-		u.exact.add(byTag, e)
-		u.directed.add(byTagAndSource, e)
+func (u *Unexpected[T]) hash(x *index[T], c chain) {
+	for e := u.after(x.hashed); e != nil; e = e.links[byArrival].next {
+		x.add(c, e)
 	}
-	u.hashed = u.seq
+	x.hashed = u.seq
 }
 
 // after returns the oldest message that arrived after the one with this number.
