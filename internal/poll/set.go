@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/cpu"
 )
 
 // A Source is a link, or a device that serves several.
@@ -96,6 +98,8 @@ type Handle struct {
 	write   bool
 	removed bool
 	woken   bool // guarded by set.wokenMu
+
+	_ [2 * cpu.CacheLine]byte // Each poll writes worked, and the next handle in memory may be another core's.
 }
 
 // Open readies a zero Set.
