@@ -20,6 +20,7 @@ import (
 // stops or hangs up, which its client reports.
 var protocols = map[string]protocol{
 	"conn":      {acceptConns(serveConn), dialConns(fetchOverConn)},
+	"dials":     {acceptConns(serveConn), dialEachTime},
 	"pipelined": {acceptConns(servePipelined), dialPipelined},
 	"grpc":      {listenGRPC, dialGRPC},
 	"calls":     {acceptEndpoint(answerCalls), dialEndpoint(calls)},
@@ -71,6 +72,19 @@ func dialConns(over func(net.Conn) caller) func(context.Context, end) (func() (c
 			return over(conn), err
 		}, nil
 	}
+}
+
+// dialEachTime gives each value a connection of its own.
+func dialEachTime(ctx context.Context, e end) (func() (caller, error), error) {
+	fetch := func(value []byte, last bool) error {
+		conn, err := e.dialConn(ctx, e.Address)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return fetchOverConn(conn)(value, last)
+	}
+	return func() (caller, error) { return fetch, nil }, nil
 }
 
 func serveConn(conn net.Conn, value []byte) {

@@ -59,7 +59,7 @@ type rivalry struct {
 	shm, tcp     float64 // targets
 }
 
-var plainNames = map[string]string{"conn": "plain", "upload": "plain", "pipelined": "pipelined", "grpc": "grpc-go"}
+var plainNames = map[string]string{"conn": "plain", "dials": "plain", "upload": "plain", "pipelined": "pipelined", "grpc": "grpc-go"}
 
 func (v rivalry) row(transport string, target float64, on route) row {
 	ours := service{Protocol: v.ours, Transport: transport, load: v.load}
@@ -92,6 +92,7 @@ func serviceRows() []row {
 		{"streams/100B/64-callers", "conn", "conn", small, byRate, 3, 0.9},
 		{"streams/1MiB/64-callers", "conn", "conn", large, byBandwidth, 2, 0.9},
 		{"streams/100B/1-caller/p50", "conn", "conn", lone, byP50, 0, 0},
+		{"streams/100B/new-connection/p50", "dials", "dials", lone, byP50, 0, 0},
 		{"grpc/100B/64-callers", "grpc", "grpc", small, byRate, 1.1, 0.95},
 	}
 	var rows []row
