@@ -31,7 +31,7 @@ const (
 	// Spinning pays if work comes within about the time that sleeping and waking
 	// take. An answer is sure to come, and may have to wake the peer first; and
 	// beside large transfers a longer spin is a small share of the work.
-	arrivalSpin = 30 * time.Microsecond
+	arrivalSpin = 50 * time.Microsecond
 	answerSpin  = 150 * time.Microsecond
 	heavySpin   = 300 * time.Microsecond
 
@@ -139,9 +139,9 @@ type pace struct {
 }
 
 const (
-	usualWake  = 25 * time.Microsecond
+	usualWake  = 15 * time.Microsecond
 	leastWakes = 16
-	maxPace    = 8
+	maxPace    = 16
 )
 
 func (p *pace) note(now time.Duration) {
@@ -185,12 +185,12 @@ func (p *policy) plan(now time.Duration, s situation) plan {
 		r.spinFor = p.pace.factor * heavySpin
 	}
 	if now < p.threadHog {
-		r.spinFor, r.yieldThread = hogSpin, false
+		r.spinFor, r.yieldThread = p.pace.factor*hogSpin, false
 	}
 	if s.runnable {
 		// A busy poller always yields, or it would be the hog.
 		if r.gosched = s.worked || s.style&YieldsFirst != 0 || s.yielders || now >= p.goroutineHog; !r.gosched {
-			r.spinFor = hogSpin
+			r.spinFor = p.pace.factor * hogSpin
 		}
 	}
 	if p.setting != 0 {
@@ -207,7 +207,7 @@ func (p *policy) learn(did plan, took, now time.Duration) (move bool) {
 	case took <= p.pace.factor*sharedYield:
 		p.rounds = min(2*p.rounds, maxSpinRounds)
 		return false
-	case took <= slowYield:
+	case took <= p.pace.factor*slowYield:
 		move = !did.gosched && p.migration.oversubscribed(now)
 	case did.gosched:
 		p.goroutineHog = now + hogMemory

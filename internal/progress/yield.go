@@ -52,7 +52,9 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 	case l.woke, w.yieldsNow():
 		w.rounds = maxSpinRounds
 	case l.Set.Costly():
-		w.rounds += syscallRounds
+		if w.rounds += syscallRounds; w.idleSince == 0 {
+			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
+		}
 	default:
 		w.rounds += max(1, w.burst)
 		cpu.Pause()
