@@ -43,7 +43,7 @@ func oshmemOn(transport string) []library {
 	}
 	return []library{
 		openMPI("OSHMEM "+transport, "oshcc", "oshmem.c", flags),
-		openMPI("OSHMEM "+transport+", MPI's collectives", "oshcc", "oshmem.c", flags+" --mca scoll_mpi_enable 1 --mca scoll_mpi_priority 100"),
+		openMPI("OSHMEM "+transport+", MPI's collectives", "oshcc", "oshmem.c", flags+" --mca scoll_mpi_enable 1 --mca scoll_mpi_priority 100"), //nolint:misspell // Open MPI's name
 	}
 }
 
