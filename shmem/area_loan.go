@@ -15,12 +15,6 @@ import (
 // minLoan is the length of a block from which the copy saved repays a system call and a step.
 const minLoan = 48 << 10
 
-// A process is a PID, and the namespace in which that means it.
-type process struct {
-	namespace uint64
-	id        int64
-}
-
 // A loan is the payload of the first step.
 type loan struct {
 	lender  process

@@ -8,6 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A process is a PID, and the namespace in which that means it.
+type process struct {
+	namespace uint64
+	id        int64
+}
+
 // usableCores returns a bit for each core that this process may run on, or none if that is unknown.
 func usableCores() []uint64 {
 	var set unix.CPUSet

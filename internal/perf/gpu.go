@@ -10,9 +10,6 @@ import (
 	"github.com/weft-hpc/weft"
 )
 
-// gpuIndex is the GPU that both sides use. CUDA_VISIBLE_DEVICES says which one that is.
-const gpuIndex = 0
-
 // A GPU describes one. Its JSON is part of the command's output.
 type GPU struct {
 	Index  int    `json:"index"`

@@ -12,6 +12,9 @@ import (
 	"github.com/weft-hpc/weft/internal/memory"
 )
 
+// gpuIndex is the GPU that both sides use. CUDA_VISIBLE_DEVICES says which one that is.
+const gpuIndex = 0
+
 // GPUs lists those that this process may use, or says why there are none.
 func GPUs() (gpus []GPU, _ error) {
 	devices, err := cuda.Devices()

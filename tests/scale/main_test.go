@@ -96,9 +96,7 @@ func gather(t *testing.T, server *testbed.Server, tr testbed.Transport, count in
 	return endpoints, child
 }
 
-// echo returns every message, until its endpoint ends.
-var echo = testbed.NewRole("echo", func(p *testbed.Peer) { echoOn(p.Side) })
-
+// echoOn returns every message, until its endpoint ends.
 func echoOn(s testbed.Side) {
 	buf := make([]byte, 8)
 	for {

@@ -17,6 +17,8 @@ import (
 	"github.com/weft-hpc/weft/internal/wireup"
 )
 
+var echo = testbed.NewRole("echo", func(p *testbed.Peer) { echoOn(p.Side) })
+
 // The kernel takes long to free a large region. No peer waits for that.
 func TestClosingLargeRegionStallsNobody(t *testing.T) {
 	comparesTimes(t)
