@@ -232,7 +232,7 @@ func (s *Set) Stop() { s.stop = true }
 func (s *Set) Poll() bool {
 	s.round++
 	s.due--
-	if s.syscalls > 0 && s.syscalls == len(s.handles) {
+	if s.syscalls > 0 && s.syscalls == len(s.handles) && !s.Blind() {
 		s.due = checkEvery // each source is asked directly, and tells of its own end
 	} else if s.syscalls > 0 {
 		s.due -= syscallRounds
@@ -319,7 +319,7 @@ func (s *Set) Check() {
 func (s *Set) Costly() bool { return s.syscalls > 0 || len(s.hot) == 0 }
 
 // Blind reports whether Poll can miss work that only Check finds.
-func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) }
+func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) || s.syscalls > maxHotSyscall }
 
 // Arm makes every source cold, so that the next work ends a Wait. It reports
 // false if it met work instead, or has more sources to go.

@@ -37,7 +37,7 @@ type stream interface {
 	writable() bool
 	// arm asks for a wake-up on input and, if write is set, on room for output.
 	arm(write bool)
-	// notify says that the wake-up has come.
+	// notify says that input may have come.
 	notify()
 
 	// departure says how far the written bytes have come.

@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"testing"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
@@ -47,5 +48,33 @@ func TestIdleLinkGivesBuffersBack(t *testing.T) {
 	}
 	if busy < maxFrame || held() > 2*smallBuffer {
 		t.Errorf("%d bytes when busy and %d when idle", busy, held())
+	}
+}
+
+// Among many hot sockets, one that was drained waits for an event before it reads again.
+func TestLastFrameComesBeforeAFailedWrite(t *testing.T) {
+	a, b, pass := connected(t)
+	pass([][]byte{{1}})
+	for range 3 {
+		idle, far := loopback(t)
+		defer far.Close()
+		link := end(t, idle).Link
+		defer link.Close()
+		must(t, link.Start(b.Set, nil))
+		_, err := far.Write([]byte{0}) // which keeps it hot for a round
+		must(t, err)
+	}
+	if !b.Set.Blind() {
+		t.Error("the set claims that a poll would find all input")
+	}
+	must(t, a.Send(transport.Header{}, []byte{2}))
+	a.Link.Close()
+	for deadline := time.Now().Add(time.Minute); b.Link.Send(transport.Header{}, nil) && time.Now().Before(deadline); {
+		b.Link.Flush()
+	}
+	arrived := false
+	b.OnFrame = func(transport.Header, []byte) bool { arrived = true; return true }
+	if err := b.Await(func() bool { return arrived }); err != nil {
+		t.Errorf("the last frame was lost: %v", err)
 	}
 }

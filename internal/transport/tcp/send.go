@@ -127,6 +127,7 @@ func (l *link) write(parts [][]byte) int {
 	n, err := l.stream.write(parts)
 	if err != nil {
 		l.breakOutput(err)
+		l.stream.notify() // what the peer sent before it went must be read first
 		l.heat()
 		return 0
 	}
