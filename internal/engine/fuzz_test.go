@@ -88,6 +88,8 @@ func (s *script) number() (n uint64) {
 	case 2, 3, 4, 5:
 		return uint64(s.size())
 	case 6, 7, 8, 9:
+		s.peer.lane.Loop.Lock() // Offloaded work sends frames too.
+		defer s.peer.lane.Loop.Unlock()
 		if named := s.peer.fake.named; len(named) > 0 {
 			return oneOf(s, named[max(0, len(named)-3):]...)
 		}
