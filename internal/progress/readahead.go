@@ -21,7 +21,7 @@ func (l *Loop) NoteUnexpected() {
 	}
 	l.unexpected = true
 	l.ahead++
-	if l.ahead == maxReadAhead || l.ahead == 1 && (l.yielders > 0 || l.waking > 0 || l.woke || l.awaited != nil && l.awaited.done) {
+	if l.ahead%maxReadAhead == 0 || l.ahead == 1 && (l.yielders > 0 || l.waking > 0 || l.woke || l.awaited != nil && l.awaited.done) {
 		l.Halt()
 	}
 }

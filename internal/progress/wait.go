@@ -145,7 +145,11 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		o.observed = true // so that whoever ends it meanwhile makes room for this goroutine
 		shouldPark := l.yield(&w, worked)
 		if l.poller != turn {
-			return displaced
+			if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
+				return displaced
+			}
+			l.turn++
+			turn, l.poller, l.awaited = l.turn, l.turn, o
 		}
 		if o.done || l.stopped || ctx.Err() != nil {
 			break
@@ -175,6 +179,11 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		l.handOver()
 	}
 	return left
+}
+
+// needsPoller reports whether the goroutine that took the role has left already, and no other is due.
+func (l *Loop) needsPoller() bool {
+	return l.poller == 0 && l.waking == 0 && !l.Set.Armed() && l.leftToReceiver != l.turn
 }
 
 // spareSpin deals with the waits that should poll little or not at all.
@@ -224,8 +233,7 @@ func (l *Loop) handOver() {
 
 // sleep returns when o is done, ctx ends or, for a standby poller, the role is free.
 func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
-	if l.poller == 0 && l.waking == 0 && !l.Set.Armed() && l.leftToReceiver != l.turn {
-		// The goroutine that took the role has left already.
+	if l.needsPoller() {
 		if l.handToWatchdog(); o.done {
 			return
 		}
