@@ -64,7 +64,7 @@ type Loop struct {
 	sliceOver  bool
 	stopped    bool
 
-	waking        int // sleepers that have been woken and have not run yet
+	waking        int // waiters that have been woken and have not run yet
 	instantSerial uint64
 	tasks         list.List[Task]
 	corked        list.List[Flusher]

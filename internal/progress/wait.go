@@ -142,8 +142,7 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		if l.spinOn(&w, worked) {
 			continue
 		}
-		o.observed = true // so that whoever ends it meanwhile makes room for this goroutine
-		shouldPark := l.yield(&w, worked)
+		shouldPark := l.yieldFor(o, &w, worked)
 		if l.poller != turn {
 			if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
 				return displaced
@@ -179,6 +178,20 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		l.handOver()
 	}
 	return left
+}
+
+// yieldFor is yield for the waiter of o. Whoever ends o meanwhile treats that
+// goroutine like a sleeper that it has woken: it makes room, and output waits for it.
+func (l *Loop) yieldFor(o *Op, w *waiter, worked bool) (shouldPark bool) {
+	o.observed, o.yielding = true, true
+	shouldPark = l.yield(w, worked)
+	if o.yielding = false; o.resuming {
+		o.resuming = false
+		if l.waking--; l.waking == 0 {
+			l.afterLastResumed()
+		}
+	}
+	return shouldPark
 }
 
 // needsPoller reports whether the goroutine that took the role has left already, and no other is due.
@@ -241,7 +254,7 @@ func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 	if o.wake == nil {
 		o.wake = make(chan struct{}, 1)
 	}
-	o.asleep, o.observed = true, true
+	o.asleep, o.observed, l.taken = true, true, false // It may be the one that was taking messages.
 	l.sleepers++
 	if standby {
 		l.standbyPollers.Push(&o.standby, o)
