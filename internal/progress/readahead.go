@@ -39,3 +39,10 @@ func (l *Loop) tooFarAhead() bool {
 	l.ahead, l.taken = 1, false
 	return busy
 }
+
+// stillTaking yields once more, for the waiter of o. Had that goroutine just taken
+// its last message, leaving the links to it would leave them until the next tick.
+func (l *Loop) stillTaking(o *Op) bool {
+	l.yieldFor(o, &waiter{rounds: maxSpinRounds}, true)
+	return l.taken || l.waking > 0
+}

@@ -143,6 +143,7 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 			continue
 		}
 		shouldPark := l.yieldFor(o, &w, worked)
+		leavesToReceiver := l.poller == turn && !o.done && l.tooFarAhead() && l.stillTaking(o)
 		if l.poller != turn {
 			if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
 				return displaced
@@ -156,8 +157,8 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		if o.observed = o.doneChan != nil || len(o.bells) > 0; l.waking == 0 {
 			l.Uncork()
 		}
-		if l.tooFarAhead() {
-			l.poller, l.awaited, l.leftToReceiver = 0, nil, l.turn
+		if leavesToReceiver {
+			l.poller, l.awaited, l.leftToReceiver, l.handedTurn = 0, nil, l.turn, l.turn
 			l.StartWatchdog()
 			return displaced
 		}
@@ -202,8 +203,9 @@ func (l *Loop) needsPoller() bool {
 // spareSpin deals with the waits that should poll little or not at all.
 func (l *Loop) spareSpin(w *waiter) (end spinEnd, over bool) {
 	switch {
-	case l.waking > 0 && w.style&runsHandlers == 0:
+	case l.waking > 0 && w.style&runsHandlers == 0 && (l.waking >= crowd || l.Set.Costly()):
 		// Those goroutines need this processor, and the last of them finds a poller.
+		// For a few, sleeping would take longer than an answer through memory.
 		l.StartWatchdog()
 		return displaced, true
 	case l.policy.spins(w.style):
