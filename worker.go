@@ -56,7 +56,8 @@ func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
 // Peer returns this worker's live endpoint to addr, and dials only if there is
 // none. Concurrent callers share one dial. After one has failed, the next waits
 // for a pause that grows from 10 ms to a second. Peer closes the ended endpoint
-// that it replaces, and knows only of those that it has made itself.
+// that it replaces, once its handlers have had the messages that arrived. It
+// knows only of endpoints that it has made itself.
 func (w *Worker) Peer(ctx context.Context, addr string) (*Endpoint, error) {
 	e, err := w.w.Peer(ctx, addr)
 	return public(e), err

@@ -70,6 +70,24 @@ func (e *Endpoint) Abort() {
 	e.awaitEnding()
 }
 
+// closeWhenHandled closes an endpoint that has ended, but not before its handlers
+// have had what arrived. It does not wait for them, since one may be the caller.
+func (e *Endpoint) closeWhenHandled() {
+	loop, pause := e.lane.Loop, time.Millisecond
+	t := new(progress.Timer)
+	t.Fire = func() {
+		if pause = min(2*pause, time.Second); e.Handling() {
+			loop.After(t, pause)
+		} else {
+			e.endHere()
+		}
+	}
+	loop.Lock()
+	defer loop.Unlock()
+	t.Fire()
+	e.awaitEnding()
+}
+
 // awaitEnding lends this goroutine to the task that fails the endpoint's operations.
 func (e *Endpoint) awaitEnding() {
 	for loop := e.lane.Loop; e.ending.Listed() && !loop.Delivering(); loop.Lock() {

@@ -89,7 +89,7 @@ func (w *Worker) dialFor(addr string) *sharedDial {
 	go func() {
 		defer close(d.done)
 		if last.endpoint != nil {
-			_ = last.endpoint.Close() // its Err has said why it ended
+			last.endpoint.closeWhenHandled()
 		}
 		select {
 		case <-time.After(time.Until(last.retryAt)):

@@ -168,6 +168,9 @@ func (e *Messages) enqueueActive(m *message) {
 	e.schedule()
 }
 
+// Handling reports whether one of the endpoint's handlers is running or about to.
+func (e *Messages) Handling() bool { return e.scheduled }
+
 // schedule has somebody run the endpoint's next handler.
 func (e *Messages) schedule() {
 	if !e.scheduled {

@@ -2,6 +2,8 @@ package api_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"testing"
@@ -53,6 +55,50 @@ func TestPeerFindsAServerThatComesBack(t *testing.T) {
 		callAndCheck(s, idAnswers, 8, 8, 0, nil)
 		check(t, s.W.Close())
 		want(t, errOf(s.W.Peer(s.Ctx, addr)), weft.ErrClosed)
+	})
+}
+
+const lastMessages = 5
+
+var dyingSender = testbed.NewBareRole("dying-sender", func(p *testbed.Peer) {
+	l, err := p.W.Listen(p.Addr)
+	check(p.T, err)
+	p.Say(l.Addr())
+	e, err := l.Accept(p.Ctx)
+	check(p.T, err)
+	for i := range byte(lastMessages) {
+		check(p.T, e.SendActive(p.Ctx, 1, nil, []byte{i}))
+	}
+	check(p.T, e.Flush(p.Ctx))
+	p.Say("flushed")
+	p.Hear()
+})
+
+func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
+	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
+		server := dyingSender.Launch(t, tr, "127.0.0.1:0", rig.Options{})
+		addr, s := server.Hear(), testbed.NewSide(t, tr.Config())
+		handled := make(chan string, lastMessages)
+		s.W.Handle(1, func(m *weft.Message) {
+			<-m.From.Done()
+			_, _ = s.W.Peer(s.Ctx, addr) // The server stays away.
+			data := make([]byte, 1)
+			_, err := m.Recv(s.Ctx, data)
+			handled <- fmt.Sprint(data, err)
+		})
+		e, err := s.W.Peer(s.Ctx, addr)
+		check(t, err)
+		server.Hear()
+		server.Kill()
+		for i := range lastMessages {
+			select {
+			case got := <-handled:
+				equal(t, "message", got, fmt.Sprint([]int{i}, nil))
+			case <-s.Ctx.Done():
+				t.Fatalf("only %d messages were handled", i)
+			}
+		}
+		eventually(t, "the replaced endpoint is closed", func() bool { return errors.Is(e.Send(s.Ctx, 1, nil), weft.ErrClosed) })
 	})
 }
 
