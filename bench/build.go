@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -34,6 +35,18 @@ func (l *lab) source(ctx context.Context) (string, error) {
 		}
 		return root, nil
 	})
+}
+
+// downloadModules gets what the rows' builds will need, since no network reaches them.
+func (l *lab) downloadModules(ctx context.Context, rows []row) error {
+	if !slices.ContainsFunc(rows, func(r row) bool { return slices.Contains(r.needs(), "go") }) {
+		return nil
+	}
+	root, err := l.source(ctx)
+	if err == nil {
+		_, err = output(exec.CommandContext(ctx, "go", "-C", root, "mod", "download"))
+	}
+	return err
 }
 
 // buildGo builds a command of the module in that folder of weft's source, once.

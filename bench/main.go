@@ -149,6 +149,9 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	}
 	defer l.close()
 	if os.Getenv(envIsolated) == "" {
+		if err := l.downloadModules(ctx, rows); err != nil {
+			return err
+		}
 		return runIsolated(ctx, o.args, out)
 	}
 	if err := setUpLoopback(ctx); err != nil {
