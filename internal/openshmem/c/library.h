@@ -122,10 +122,12 @@ void *as_registered(const void *address, size_t bytes);
 
 // segment_of returns the segment that holds all of a range, or NULL.
 static inline struct segment *segment_of(const void *address, size_t bytes) {
-	size_t size;
-	for (struct segment *s = segments; (size = load_acquire(&s->size)); s++) {
-		size_t off = (uintptr_t)address - (uintptr_t)s->base;
+	// Unrolled, the usual two or three segments cost one taken branch instead of one each.
+#pragma GCC unroll 3
+	for (struct segment *s = segments; s < segments + sizeof segments / sizeof *s; s++) {
+		size_t size = load_acquire(&s->size), off = (uintptr_t)address - (uintptr_t)s->base;
 		if (off < size) return likely(bytes <= size - off) ? s : NULL;
+		if (unlikely(!size)) break;
 	}
 	return NULL;
 }
