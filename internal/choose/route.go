@@ -25,6 +25,7 @@ func (c Chooser) table(caps *transport.Caps, k Key) Table {
 // A Route is the choices for one kind of link. The endpoints of a shard share it.
 type Route struct {
 	Unchosen int // the longest message that goes in one frame without a look at the tables, or -1
+	Copied   int // the longest tagged one from the heap for which the tables, whatever its flags, choose the same
 	Short    int // the longest that counts as Short
 	Eager    int // about the longest that goes eagerly
 	Fragment int // the payload of a buffered frame
@@ -41,16 +42,15 @@ const PipelineFragment = 16 << 10
 
 // Route returns the route of links with these limits and costs.
 func (c Chooser) Route(caps transport.Caps) *Route {
-	r := &Route{Unchosen: -1, Eager: SmallSend, Fragment: caps.MaxFrame, Prefer: c.Prefer, Caps: caps}
+	r := &Route{Eager: SmallSend, Fragment: caps.MaxFrame, Prefer: c.Prefer, Caps: caps}
 	if caps.PeerMap {
 		r.Fragment = min(r.Fragment, PipelineFragment)
 	}
 	r.Tables = NewTables(func(k Key) Table { return c.table(&r.Caps, k) })
-	for _, line := range r.Tables.Table(NewKey(Send, 0, layout.Contiguous, 1, Heap, Heap, false)) {
+	usual := NewKey(Send, 0, layout.Contiguous, 1, Heap, Heap, false)
+	r.Unchosen = min(r.longestCopied(usual), SmallSend)
+	for _, line := range r.Tables.Table(usual) {
 		p := Protocol(line.Protocol)
-		if p <= EagerBuffered && line.Min == r.Unchosen+1 {
-			r.Unchosen = min(line.Max, SmallSend)
-		}
 		if p == Short {
 			r.Short = line.Max
 		}
@@ -58,13 +58,28 @@ func (c Chooser) Route(caps transport.Caps) *Route {
 			r.Eager = max(line.Max, SmallSend)
 		}
 	}
+	r.Copied = r.Fragment
+	for _, flags := range []Flags{0, More, FreeSoon, More | FreeSoon} {
+		r.Copied = min(r.Copied, r.longestCopied(NewKey(Send, flags, layout.Contiguous, 1, Heap, Heap, false)))
+	}
 	if r.contested = caps.PeerMap && caps.PeerRead && c.Prefer == NoProtocol; r.contested {
 		r.Eager = max(r.Eager, maxRingEager)
 	}
 	return r
 }
 
-// OneFrame returns the protocol of a message that has at most r.Unchosen bytes.
+// longestCopied returns up to which size k's table only copies into the link's buffers, or -1.
+func (r *Route) longestCopied(k Key) int {
+	longest := -1
+	for _, line := range r.Tables.Table(k) {
+		if Protocol(line.Protocol) <= EagerBuffered && line.Min == longest+1 {
+			longest = line.Max
+		}
+	}
+	return longest
+}
+
+// OneFrame returns the protocol of a message that has at most r.Unchosen or r.Copied bytes.
 func (r *Route) OneFrame(size int) Protocol {
 	switch {
 	case size > r.Short:

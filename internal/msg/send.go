@@ -8,6 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/credit"
+	"github.com/weft-hpc/weft/internal/fault"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/progress"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -28,7 +29,7 @@ func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 		e.loop.UnlockOnly()
 		return nil
 	}
-	if e.sendSoon(n, func() bool { return e.sendNow(tag, data, 0) }) {
+	if e.sendCopied(tag, layout.Bytes(data), 0) || e.sendSoon(n, func() bool { return e.sendNow(tag, data, 0) }) {
 		e.loop.Unlock()
 		return nil
 	}
@@ -64,7 +65,7 @@ func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choos
 		data, ok := e.oneRun(buf, flags)
 		return ok && e.sendNow(tag, data, flags)
 	}
-	if try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
+	if try() || e.sendCopied(tag, buf, flags) || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
 		r = e.lane.Instant.Request(e.loop, tag, buf.Len())
 	} else {
 		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
@@ -103,8 +104,25 @@ func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) 
 }
 
 func (e *Messages) sendNow(tag uint64, data []byte, flags choose.Flags) bool {
+	return e.affordsNow(len(data)) && e.sendFrame(tag, data, flags)
+}
+
+// sendCopied is sendNow for a message that is not small, but still one frame. A
+// record and a choice would take longer than its copy.
+func (e *Messages) sendCopied(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
+	l, n := e.lane, buf.Len()
+	if n <= choose.SmallSend || n > l.Route.Copied || !buf.Plain() || flags&choose.Sync != 0 {
+		return false
+	}
+	if l.ShortSendLimit < 0 || e.crowded || int64(n+credit.Overhead) > e.credit {
+		return false
+	}
+	return fault.Immune(buf.Run()) && e.path.RegionOf(buf) == nil && e.sendFrame(tag, buf.Run(), flags)
+}
+
+func (e *Messages) sendFrame(tag uint64, data []byte, flags choose.Flags) bool {
 	n := len(data)
-	if cpu.RaceRelease(); !e.affordsNow(n) || !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+	if cpu.RaceRelease(); !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
 		return false
 	}
 	if e.sentNow(n, n); e.lane.Batches {
