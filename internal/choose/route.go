@@ -25,7 +25,7 @@ func (c Chooser) table(caps *transport.Caps, k Key) Table {
 // A Route is the choices for one kind of link. The endpoints of a shard share it.
 type Route struct {
 	Unchosen int // the longest message that goes in one frame without a look at the tables, or -1
-	Copied   int // the longest tagged one from the heap for which the tables, whatever its flags, choose the same
+	Copied   int // the longest frame that the tables fill by copying, for any message from the heap without Sync
 	Short    int // the longest that counts as Short
 	Eager    int // about the longest that goes eagerly
 	Fragment int // the payload of a buffered frame
@@ -60,7 +60,9 @@ func (c Chooser) Route(caps transport.Caps) *Route {
 	}
 	r.Copied = r.Fragment
 	for _, flags := range []Flags{0, More, FreeSoon, More | FreeSoon} {
-		r.Copied = min(r.Copied, r.longestCopied(NewKey(Send, flags, layout.Contiguous, 1, Heap, Heap, false)))
+		for _, op := range []Operation{Send, Active} {
+			r.Copied = min(r.Copied, r.longestCopied(NewKey(op, flags, layout.Contiguous, 1, Heap, Heap, false)))
+		}
 	}
 	if r.contested = caps.PeerMap && caps.PeerRead && c.Prefer == NoProtocol; r.contested {
 		r.Eager = max(r.Eager, maxRingEager)

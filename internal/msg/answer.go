@@ -287,7 +287,7 @@ func (c *Claimed) answer(outcome uint16, buf layout.Buffer, flags choose.Flags) 
 		flags |= choose.More // with the answers of the handlers that run next
 	}
 	h := transport.Header{Op: wire.Answer, Aux: outcome, A: call.id, B: uint64(buf.Len())}
-	if n := buf.Len(); buf.Plain() && n <= choose.SmallSend && l.Unfenced() && l.Send(h, buf.Run()) {
+	if n := buf.Len(); buf.Plain() && (n <= choose.SmallSend || e.isMedium(0, buf.Run())) && l.Unfenced() && l.Send(h, buf.Run()) {
 		l.Issued++
 		l.Counts.SentOneFrame(l.Route.OneFrame(n), n)
 		if call.end(); l.Batches {

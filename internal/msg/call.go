@@ -127,12 +127,12 @@ func (c *call) start(id uint16, header []byte, data layout.Buffer, flags choose.
 	s.submit()
 }
 
-// sendNow is the short path, for data that is within the lane's limit.
+// sendNow is the short path, for data that oneRun has given.
 func (c *call) sendNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	e, l := c.e, c.e.lane
 	prefixed := wire.CallHeaderSize + len(header)
 	n := prefixed + len(data)
-	if len(header) > wire.MaxHeader || n > transport.MinFrame || int64(n+credit.Overhead) > e.credit || e.callIDs.Len() >= wire.MaxCalls {
+	if len(header) > wire.MaxHeader || n > l.Route.Fragment || int64(n+credit.Overhead) > e.credit || e.callIDs.Len() >= wire.MaxCalls {
 		return false
 	}
 	room := l.Reserve(n)

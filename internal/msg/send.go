@@ -29,7 +29,8 @@ func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 		e.loop.UnlockOnly()
 		return nil
 	}
-	if e.sendCopied(tag, layout.Bytes(data), 0) || e.sendSoon(n, func() bool { return e.sendNow(tag, data, 0) }) {
+	try := func() bool { return e.sendNow(tag, layout.Bytes(data), 0) }
+	if try() || e.sendSoon(n, try) {
 		e.loop.Unlock()
 		return nil
 	}
@@ -61,11 +62,8 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 }
 
 func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
-	try := func() bool {
-		data, ok := e.oneRun(buf, flags)
-		return ok && e.sendNow(tag, data, flags)
-	}
-	if try() || e.sendCopied(tag, buf, flags) || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
+	try := func() bool { return e.sendNow(tag, buf, flags) }
+	if try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
 		r = e.lane.Instant.Request(e.loop, tag, buf.Len())
 	} else {
 		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
@@ -89,10 +87,16 @@ func (e *Messages) sendSoon(size int, try func() bool) bool {
 	return false
 }
 
-// oneRun returns the bytes of a message of any layout that is small enough for the short path.
+// oneRun returns the bytes of a message that is medium, or of any layout and small.
 func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
-	if buf.Len() > e.lane.ShortSendLimit || flags&choose.Sync != 0 || buf.Err() != nil || buf.OnGPU() {
+	if flags&choose.Sync != 0 || buf.Err() != nil || buf.OnGPU() {
 		return nil, false
+	}
+	if buf.Len() > e.lane.ShortSendLimit {
+		if !buf.Plain() || !e.isMedium(0, buf.Run()) {
+			return nil, false
+		}
+		return buf.Run(), true
 	}
 	if data, ok := buf.Contiguous(); ok {
 		return data, true
@@ -103,25 +107,20 @@ func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) 
 	return data, c.Fault() == nil
 }
 
-func (e *Messages) sendNow(tag uint64, data []byte, flags choose.Flags) bool {
-	return e.affordsNow(len(data)) && e.sendFrame(tag, data, flags)
+// isMedium reports whether data that is not small can still leave at once, in one
+// frame with its header. A record and a choice would take longer than its copy.
+func (e *Messages) isMedium(header int, data []byte) bool {
+	l := e.lane
+	return len(data) > choose.SmallSend && l.ShortSendLimit >= 0 && header+len(data) <= l.Route.Copied && !e.crowded &&
+		fault.Immune(data) && e.path.RegionOf(layout.Bytes(data)) == nil
 }
 
-// sendCopied is sendNow for a message that is not small, but still one frame. A
-// record and a choice would take longer than its copy.
-func (e *Messages) sendCopied(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
-	l, n := e.lane, buf.Len()
-	if n <= choose.SmallSend || n > l.Route.Copied || !buf.Plain() || flags&choose.Sync != 0 {
-		return false
-	}
-	if l.ShortSendLimit < 0 || e.crowded || int64(n+credit.Overhead) > e.credit {
-		return false
-	}
-	return fault.Immune(buf.Run()) && e.path.RegionOf(buf) == nil && e.sendFrame(tag, buf.Run(), flags)
-}
-
-func (e *Messages) sendFrame(tag uint64, data []byte, flags choose.Flags) bool {
+func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
+	data, ok := e.oneRun(buf, flags)
 	n := len(data)
+	if !ok || int64(n+credit.Overhead) > e.credit {
+		return false
+	}
 	if cpu.RaceRelease(); !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
 		return false
 	}
@@ -172,7 +171,7 @@ func (e *Messages) StartActive(id uint16, header []byte, buf layout.Buffer, flag
 
 func (e *Messages) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	l, n := e.lane, len(header)+len(data)
-	if len(data) > l.ShortSendLimit || len(header) > wire.MaxHeader || int64(n+credit.Overhead) > e.credit {
+	if len(data) > l.ShortSendLimit && !e.isMedium(len(header), data) || len(header) > wire.MaxHeader || int64(n+credit.Overhead) > e.credit {
 		return false
 	}
 	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}

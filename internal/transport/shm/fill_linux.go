@@ -8,7 +8,7 @@ import (
 
 const (
 	// streamFrom is the shortest payload for which streaming stores can pay.
-	streamFrom = 4 << 10
+	streamFrom = 1 << 10
 	// Of this many such payloads, one is timed with each kind of store.
 	trialEvery = 256
 )
