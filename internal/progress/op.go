@@ -80,8 +80,8 @@ type state struct {
 // observers are those who learn of an op's completion without polling.
 type observers struct {
 	asleep   bool
-	yielding bool // its waiter has let go of the lock in the middle of a spin
-	resuming bool // and counts as waking, since the op has ended meanwhile
+	yielding bool          // its waiter has let go of the lock in the middle of a spin
+	resuming bool          // and counts as waking, since the op has ended meanwhile
 	wake     chan struct{} // holds one token; stays with the pooled op
 	standby  list.Node[*Op]
 	doneChan chan struct{}

@@ -84,7 +84,7 @@ func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
 			_, _ = s.W.Peer(s.Ctx, addr) // The server stays away.
 			data := make([]byte, 1)
 			_, err := m.Recv(s.Ctx, data)
-			handled <- fmt.Sprint(data, err)
+			handled <- fmt.Sprint(data[0], err)
 		})
 		e, err := s.W.Peer(s.Ctx, addr)
 		check(t, err)
@@ -93,7 +93,7 @@ func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
 		for i := range lastMessages {
 			select {
 			case got := <-handled:
-				equal(t, "message", got, fmt.Sprint([]int{i}, nil))
+				equal(t, "message", got, fmt.Sprint(i, nil))
 			case <-s.Ctx.Done():
 				t.Fatalf("only %d messages were handled", i)
 			}
