@@ -11,7 +11,6 @@ import (
 
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/credit"
 	"github.com/weft-hpc/weft/internal/ids"
 	"github.com/weft-hpc/weft/internal/layout"
 	"github.com/weft-hpc/weft/internal/list"
@@ -132,7 +131,7 @@ func (c *call) sendNow(id uint16, header, data []byte, flags choose.Flags) bool 
 	e, l := c.e, c.e.lane
 	prefixed := wire.CallHeaderSize + len(header)
 	n := prefixed + len(data)
-	if len(header) > wire.MaxHeader || n > l.Route.Fragment || int64(n+credit.Overhead) > e.credit || e.callIDs.Len() >= wire.MaxCalls {
+	if len(header) > wire.MaxHeader || n > l.Route.Fragment || !e.hasCreditFor(n) || e.callIDs.Len() >= wire.MaxCalls {
 		return false
 	}
 	room := l.Reserve(n)

@@ -55,10 +55,13 @@ type lending struct {
 	toldOfRoom, toldOfNeed atomic.Bool
 }
 
+// hasCreditFor reports whether an eager message of n bytes, with its header, may be sent.
+func (e *Messages) hasCreditFor(n int) bool { return int64(n+credit.Overhead) <= e.credit }
+
 // pollForCredit polls once if that might bring the credit that a message lacks.
 func (e *Messages) pollForCredit(header, size int) {
 	l := e.lane
-	if int64(header+size+credit.Overhead) > e.credit && l.Link != nil && l.Err == nil && size <= l.Route.Eager && !e.denied && l.Empty(lane.Messages) {
+	if !e.hasCreditFor(header+size) && l.Link != nil && l.Err == nil && size <= l.Route.Eager && !e.denied && l.Empty(lane.Messages) {
 		e.loop.PollOnce()
 	}
 }

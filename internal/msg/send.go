@@ -15,7 +15,7 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Send sends a tagged message. Its own code is sendNow, without the call.
+// Send sends a tagged message. Its own code is sendNow for a small one, without the call.
 func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.lane.Describe("send", err)
@@ -29,8 +29,7 @@ func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 		e.loop.UnlockOnly()
 		return nil
 	}
-	try := func() bool { return e.sendNow(tag, layout.Bytes(data), 0) }
-	if try() || e.sendSoon(n, try) {
+	if e.sendWithoutRecord(tag, layout.Bytes(data), 0) {
 		e.loop.Unlock()
 		return nil
 	}
@@ -38,7 +37,7 @@ func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	return err
 }
 
-// StartSend is Send without waiting. Its own code is sendNow, without the call.
+// StartSend is Send without waiting, and has the same short path.
 func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) progress.Request {
 	if !e.loop.TryLock() {
 		e.loop.Lock()
@@ -62,14 +61,18 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 }
 
 func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
-	try := func() bool { return e.sendNow(tag, buf, flags) }
-	if try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try) {
+	if e.sendWithoutRecord(tag, buf, flags) {
 		r = e.lane.Instant.Request(e.loop, tag, buf.Len())
 	} else {
 		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
 	}
 	e.loop.Unlock()
 	return r
+}
+
+func (e *Messages) sendWithoutRecord(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
+	try := func() bool { return e.sendNow(tag, buf, flags) }
+	return try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try)
 }
 
 // sendSoon is for a small message that the link has no room for. While the peer
@@ -118,7 +121,7 @@ func (e *Messages) isMedium(header int, data []byte) bool {
 func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
 	data, ok := e.oneRun(buf, flags)
 	n := len(data)
-	if !ok || int64(n+credit.Overhead) > e.credit {
+	if !ok || !e.hasCreditFor(n) {
 		return false
 	}
 	if cpu.RaceRelease(); !e.lane.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
@@ -131,7 +134,7 @@ func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bo
 }
 
 func (e *Messages) affordsNow(n int) bool {
-	return n <= e.lane.ShortSendLimit && int64(n+credit.Overhead) <= e.credit
+	return n <= e.lane.ShortSendLimit && e.hasCreditFor(n)
 }
 
 // sentNow accounts for a frame of n bytes, of which size are the message's data.
@@ -171,7 +174,7 @@ func (e *Messages) StartActive(id uint16, header []byte, buf layout.Buffer, flag
 
 func (e *Messages) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	l, n := e.lane, len(header)+len(data)
-	if len(data) > l.ShortSendLimit && !e.isMedium(len(header), data) || len(header) > wire.MaxHeader || int64(n+credit.Overhead) > e.credit {
+	if len(data) > l.ShortSendLimit && !e.isMedium(len(header), data) || len(header) > wire.MaxHeader || !e.hasCreditFor(n) {
 		return false
 	}
 	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
