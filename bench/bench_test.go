@@ -96,11 +96,18 @@ func TestRowShowsItsMedianPair(t *testing.T) {
 
 func TestPeerIsTheBestOverAllPairs(t *testing.T) {
 	r := row{unit: rate, weft: scripted("", 10, 10, 10, 10, 10), peers: []contender{
-		scripted("hopeless", 1, 1), // It must drop out.
+		scripted("hopeless", 1, 1, 1, 1, 1),
 		scripted("early", 11, 11, 5, 5, 5),
 		scripted("steady", 10, 10, 20, 20, 20),
 	}}
 	wantText(t, show(t, r, 5), `steady +\| +0.50 `)
+
+	// A setting that is poor while the cores are distant may be the best once they have moved.
+	r = row{unit: rate, weft: scripted("", 10, 10, 10, 10, 10), peers: []contender{
+		scripted("steady", 8, 8, 8, 8, 8),
+		scripted("late", 1, 1, 40, 40, 40),
+	}}
+	wantText(t, show(t, r, 5), `late +\| +0.25 `)
 }
 
 func TestLateRowMakesFewerPairs(t *testing.T) {

@@ -58,11 +58,6 @@ const (
 	// settleTime lets one run's processes stop spinning before the next starts.
 	settleTime = 2 * time.Millisecond
 
-	// After trialPairs, a peer drops out if another was clearly better each time, or if two were better.
-	trialPairs = 2
-	clearLead  = 1.25
-	finalists  = 2
-
 	// fewestPairs are made even by a row that has had its time.
 	fewestPairs = 3
 	// These end what hangs. A row may first have to build its programs.
@@ -109,9 +104,7 @@ func (l *lab) measure(ctx context.Context, r row, pairs int) (result, error) {
 		for i, p := range round {
 			rivals[i].Pairs = append(rivals[i].Pairs, p)
 		}
-		if done++; done == trialPairs {
-			rivals = shortlist(rivals)
-		}
+		done++
 	}
 	return slices.MinFunc(rivals, byMedian).result, nil
 }
@@ -188,19 +181,4 @@ func (l *lab) runOnce(ctx context.Context, run trial, probed bool) (float64, dis
 	time.Sleep(settleTime)
 	after, err := l.probe()
 	return figure, before.and(after), err
-}
-
-// shortlist keeps the rivals that may yet prove the best.
-func shortlist(rivals []*rival) []*rival {
-	slices.SortFunc(rivals, byMedian)
-	best := rivals[0]
-	rivals = slices.DeleteFunc(rivals, func(r *rival) bool {
-		for i, p := range r.Pairs {
-			if r.score(p) <= clearLead*best.score(best.Pairs[i]) {
-				return false
-			}
-		}
-		return true
-	})
-	return rivals[:min(len(rivals), finalists)]
 }
