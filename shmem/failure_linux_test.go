@@ -114,6 +114,35 @@ func TestEveryPELearnsWhichOneWasKilled(t *testing.T) {
 	}
 }
 
+// A rank's connections end before its process does, which a wrapper draws out here.
+func TestLauncherBlamesTheLostRankThoughItExitsLast(t *testing.T) {
+	const slowly = `[ $PMI_RANK = 1 ] || exec "$0"; %s; sleep 0.3; exit 42`
+	for when, victim := range map[string]string{
+		"before Init": `exec 3>&-`,
+		"in Init":     `WEFT_MAX_BUFFERED=lots "$0"`,
+		"after Init":  `"$0"`,
+	} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			out, err := launchJob(t, setting{"tcp", func(t *testing.T, job *launch.Job) {
+				over("tcp").arrange(t, job)
+				job.Args = []string{"sh", "-c", fmt.Sprintf(slowly, victim), job.Args[0]}
+			}}, 4, deserting)
+			if f, ok := errors.AsType[*launch.Failure](err); !ok || f.Rank != 1 || f.Status != 42 {
+				t.Errorf("%v\n%s", err, out)
+			}
+		})
+	}
+}
+
+var deserting = declare("deserting", func(pe *shmem.PE) {
+	must(pe.Barrier())
+	if pe.Rank() == 1 {
+		os.Exit(0)
+	}
+	must(pe.Barrier())
+})
+
 var frozen = declare("frozen", func(pe *shmem.PE) {
 	const victim = 1
 	pid := []int{os.Getpid()}

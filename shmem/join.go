@@ -123,6 +123,10 @@ func (pe *PE) together(err error) error {
 		return cmp.Or(pe.err(), err)
 	}
 	if text, err := pe.launcher.Get(pe.ctx, keyFailure); err == nil {
+		var rank int
+		if _, err := fmt.Sscanf(string(text), "rank %d:", &rank); err == nil {
+			pe.tellLauncher(pe.ctx, rank)
+		}
 		return errorOf(weft.ErrPeerLost, "%s", text)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/pmi"
 )
 
 // The tree connects all PEs from Init to Close. When one dies, each part that is
@@ -148,9 +149,27 @@ func (pe *PE) fail(rank int, why string) {
 				}
 			})
 		}
+		pe.tellLauncher(ctx, rank)
 		told.Wait()
 		pe.cancel(lost(rank, why))
 	})
+}
+
+// tellLauncher says which rank has ended the job, and waits for the launcher until ctx ends.
+func (pe *PE) tellLauncher(ctx context.Context, rank int) {
+	client, ok := pe.launcher.(*pmi.Client)
+	if !ok || rank == pe.rank {
+		return
+	}
+	told := make(chan struct{})
+	go func() { // It may queue behind a request that only the end of pe.ctx dislodges.
+		client.Blame(pe.ctx, rank)
+		close(told)
+	}()
+	select {
+	case <-told:
+	case <-ctx.Done():
+	}
 }
 
 // blame turns the error of an operation on a rank into that of the job. The rank

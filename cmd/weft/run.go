@@ -26,7 +26,7 @@ fails, the others have three seconds to end by themselves, and three more after 
 What the ranks have started has as long after the last of them has ended: no process of
 the job outlives this command.
 
-The exit status is that of the first rank to fail, or 128+N if signal N ended it.`,
+The exit status is that of the rank that failed, or 128+N if signal N ended it.`,
 		Example: `  weft run -n 4 ./program --its-own-flag
   weft run -n 4 --label ./program`,
 		RunE: func(cmd *cobra.Command, args []string) error {

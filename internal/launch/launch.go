@@ -35,7 +35,7 @@ type Job struct {
 // DefaultGrace leaves the ranks of a shmem job time to report the one they lost.
 const DefaultGrace = 3 * time.Second
 
-// A Failure is the first rank that failed, or the launcher's own end by a signal.
+// A Failure is the rank whose failure ended the job, or the launcher's own end by a signal.
 type Failure struct {
 	Rank   int // -1 for the launcher
 	Status int // as a shell would give it: 128 plus the number of a signal

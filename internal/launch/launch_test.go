@@ -151,6 +151,28 @@ func TestFirstFailureIsReportedAndTheRestAreEnded(t *testing.T) {
 	}
 }
 
+func TestBlameLeadsOnlyToARankThatFailedByItself(t *testing.T) {
+	const blame = `blame() { echo cmd=put kvsname=weft key=weft-blame value=$1 >&$PMI_FD; read reply <&$PMI_FD; }
+		[ $PMI_RANK = 0 ] && { blame 1; exit 5; }; `
+	for _, c := range []struct {
+		rest         string
+		grace        time.Duration
+		rank, status int
+	}{
+		{`sleep 0.1; kill -KILL $$`, time.Minute, 1, 137},
+		{`exit 0`, time.Minute, 0, 5},
+		{`trap 'exit 9' TERM; ` + family, 50 * time.Millisecond, 0, 5},
+	} {
+		job := shell(2, blame+c.rest)
+		job.Grace = c.grace
+		_, err := finish(t, job)
+		wantFailure(t, err, c.rank, c.status)
+	}
+	if _, err := finish(t, shell(2, blame+`blame 0; exit 5`)); err == nil {
+		t.Error("ranks that blame each other ended the job without an error")
+	}
+}
+
 func TestRankThatExitsFailsTheOthersBarrier(t *testing.T) {
 	wantLines(t, shell(2, `[ $PMI_RANK = 1 ] && exit; echo cmd=barrier_in >&$PMI_FD; read reply <&$PMI_FD; echo $reply`),
 		"cmd=barrier_out rc=-1 msg=rank_1_has_left_the_job")

@@ -102,12 +102,18 @@ func (r *run) supervise(ctx context.Context) error {
 		deadline <-chan time.Time
 		next     = syscall.SIGTERM // what the deadline brings
 		done     = ctx.Done()
+		unforced = make(map[int]*Failure) // what came before the launcher began to end the job
+		forcing  bool
 	)
 	for running := len(r.procs); running > 0; {
 		select {
 		case e := <-r.events:
+			if e.failure != nil && !forcing {
+				unforced[e.rank] = e.failure
+			}
 			if e.abort {
 				r.signal(syscall.SIGKILL)
+				forcing = true
 			} else {
 				running--
 				r.server.Leave(e.rank)
@@ -120,9 +126,9 @@ func (r *run) supervise(ctx context.Context) error {
 			}
 		case <-deadline:
 			r.signal(next)
-			deadline, next = time.After(r.Grace), syscall.SIGKILL
+			deadline, next, forcing = time.After(r.Grace), syscall.SIGKILL, true
 		case <-done:
-			first, done = cmp.Or(first, ctx.Err()), nil
+			first, done, forcing = cmp.Or(first, ctx.Err()), nil, true
 			r.signal(syscall.SIGKILL)
 		case sig := <-r.Signals:
 			r.forward(sig.(syscall.Signal))
@@ -130,10 +136,28 @@ func (r *run) supervise(ctx context.Context) error {
 			r.witnessed(sig, alive)
 		}
 	}
-	if f, ok := errors.AsType[*Failure](first); ok && f.Status == 0 {
+	f, ok := errors.AsType[*Failure](first)
+	switch {
+	case !ok:
+		return first
+	case f.Status == 0:
 		return nil
 	}
-	return first
+	return r.cause(f, unforced)
+}
+
+// cause traces a failure back through the failures of the ranks that it is blamed
+// on. A process's connections end before its exit is reported, so those that have
+// lost it can be seen to fail first.
+func (r *run) cause(f *Failure, failures map[int]*Failure) *Failure {
+	for {
+		delete(failures, f.Rank) // Ranks may blame each other.
+		other, ok := r.server.Blamed(f.Rank)
+		if !ok || failures[other] == nil || failures[other].Status == 0 {
+			return f
+		}
+		f = failures[other]
+	}
 }
 
 // awaitStragglers gives what the ranks have started, such as a compressor of

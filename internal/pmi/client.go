@@ -173,6 +173,15 @@ func (c *Client) Barrier(ctx context.Context) error {
 	return err
 }
 
+// Blame tells weft's own launcher that this rank cannot go on because of another,
+// whose exit the launcher may well see later than this one's.
+func (c *Client) Blame(ctx context.Context, rank int) {
+	if c.name == storeName {
+		// Without it, only the job's exit status is less telling.
+		_, _ = c.call(ctx, fmt.Sprintf("put kvsname=%s key=%s value=%d", c.name, keyBlame, rank), "put_result")
+	}
+}
+
 // Finalize tells the launcher that this rank is ending in good order, and closes the client.
 func (c *Client) Finalize(ctx context.Context) error {
 	defer c.Close()

@@ -11,7 +11,12 @@ import (
 	"sync"
 )
 
-const storeName = "weft"
+const (
+	storeName = "weft"
+
+	// keyBlame carries [Client.Blame]. It is a put, which the first release's server accepts too.
+	keyBlame = "weft-blame"
+)
 
 // A Server is the launcher's side of one job.
 type Server struct {
@@ -25,13 +30,14 @@ type Server struct {
 	arrived   int               // ranks in the current barrier
 	passed    int               // barriers so far
 	left      int               // the first rank that left, or -1
+	blames    map[int]int       // for a rank that cannot go on, the one whose fault that is
 }
 
 // NewServer makes the server of a job. It calls abort when a rank asks to end the job.
 func NewServer(size int, abort func(rank, code int)) *Server {
 	s := &Server{
 		size: size, abort: abort, left: -1,
-		published: make(map[string]string), pending: make(map[string]string),
+		published: make(map[string]string), pending: make(map[string]string), blames: make(map[int]int),
 	}
 	s.changed.L = &s.mu
 	return s
@@ -58,7 +64,7 @@ func (s *Server) Serve(rank int, conn io.ReadWriter) error {
 			s.abort(rank, code)
 			return nil
 		}
-		reply, err := s.answer(request)
+		reply, err := s.answer(rank, request)
 		if err != nil {
 			return fmt.Errorf("PMI: %w", err)
 		}
@@ -88,7 +94,15 @@ func (s *Server) Leave(rank int) {
 	}
 }
 
-func (s *Server) answer(request line) (string, error) {
+// Blamed returns the rank without which rank could not go on, if there is one.
+func (s *Server) Blamed(rank int) (other int, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	other, ok = s.blames[rank]
+	return other, ok
+}
+
+func (s *Server) answer(rank int, request line) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key, value := request["key"], request["value"]
@@ -106,6 +120,9 @@ func (s *Server) answer(request line) (string, error) {
 		if key == "" || len(key) >= maxKey || len(value) >= maxValue {
 			return "put_result rc=-1 msg=key_or_value_out_of_limits", nil
 		}
+		if other, err := strconv.Atoi(value); key == keyBlame && err == nil {
+			s.blames[rank] = other
+		}
 		s.pending[key] = value
 		return "put_result rc=0", nil
 	case "get":
@@ -114,14 +131,14 @@ func (s *Server) answer(request line) (string, error) {
 		}
 		return "get_result rc=-1 msg=no_such_key", nil
 	case "barrier_in":
-		return s.barrier(), nil
+		return s.barrier(rank), nil
 	case "finalize":
 		return "finalize_ack rc=0", nil
 	}
 	return "", errors.New("unknown command " + strconv.Quote(request["cmd"]))
 }
 
-func (s *Server) barrier() string {
+func (s *Server) barrier(rank int) string {
 	this := s.passed
 	if s.arrived++; s.arrived == s.size && s.left < 0 {
 		maps.Copy(s.published, s.pending)
@@ -134,6 +151,7 @@ func (s *Server) barrier() string {
 		s.changed.Wait()
 	}
 	if s.passed == this {
+		s.blames[rank] = s.left
 		return fmt.Sprintf("barrier_out rc=-1 msg=rank_%d_has_left_the_job", s.left)
 	}
 	return "barrier_out rc=0"
