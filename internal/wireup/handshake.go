@@ -37,6 +37,7 @@ type handshake struct {
 	raw     net.Conn // the TCP connection
 	conn    net.Conn // raw, or TLS over it
 	unwatch func() bool
+	ended   func() error // of the context that is watched
 
 	mine, theirs hello
 	peer         Peer
@@ -68,7 +69,7 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 }
 
 func (h *handshake) watch(ctx context.Context) {
-	h.unwatch = context.AfterFunc(ctx, func() { _ = h.raw.Close() })
+	h.unwatch, h.ended = context.AfterFunc(ctx, func() { _ = h.raw.Close() }), ctx.Err
 }
 
 // detach frees the connection from its context. It reports false if that has ended.

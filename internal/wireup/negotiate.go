@@ -55,6 +55,9 @@ func isDeclined(err error) bool { return errors.As(err, new(*declined)) }
 func (h *handshake) tell(data []byte, failure error) error {
 	m := message{kind: kindStep}
 	if failure != nil {
+		if err := h.ended(); err != nil {
+			return err // The transport is not at fault, and the peer must not fall back or warn.
+		}
 		m = m.withReason(failure.Error())
 	} else if data != nil {
 		m = m.with(tagData, data)

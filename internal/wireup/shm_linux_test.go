@@ -70,3 +70,15 @@ func TestDiallerFallsBackWhenItsSocketNameIsTaken(t *testing.T) {
 		t.Fatalf("got %v, %v", link, err)
 	}
 }
+
+// A peer that was told of a failure would warn of it, and fall back to tcp.
+func TestCancelledDialDoesNotDeclineATransport(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	// A script outlives Close, as a connection does for a moment after its context.
+	conn := &script{in: bytes.NewReader(nil)}
+	h := newNode(t, only(nameSHM, nameTCP)).newHandshake(ctx, conn, true)
+	cancel()
+	if _, err := h.agree(nil, errors.New("shm: cancelled")); !errors.Is(err, context.Canceled) || conn.out.Len() > 0 {
+		t.Fatalf("got %v, and the peer was told %q", err, &conn.out)
+	}
+}
