@@ -1,7 +1,6 @@
 package progress
 
 import (
-	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -44,8 +43,7 @@ func (g *Group) Add(l *Loop) error {
 	l.group, l.ticking, l.instantSerial = g, true, newInstantSerial()
 	l.policy = newPolicy(g.spin)
 	l.lender.style, l.serveFunc = runsHandlers, l.serve
-	l.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
-	metrics.Read(l.runnable[:]) // the first read is slow
+	l.scheduler.init()
 	loops := append(slices.Clone(g.Loops()), l)
 	g.loops.Store(&loops)
 	return nil

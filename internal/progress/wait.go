@@ -5,7 +5,6 @@ package progress
 
 import (
 	"context"
-	"runtime/metrics"
 
 	"github.com/weft-hpc/weft/internal/list"
 )
@@ -33,7 +32,7 @@ type pollers struct {
 	handedTurn     uint64         // the turn after which the set was armed
 	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
 	finishedBytes  int            // of operations that ended since giveWay yielded
-	runnable       [1]metrics.Sample
+	scheduler      scheduler
 }
 
 func (l *Loop) depend(n int) {
@@ -133,7 +132,7 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 			l.halt = false
 			worked = l.Set.Spin(l.burstOf(&w))
 			if l.hasPending {
-				worked = l.runPending() || worked
+				worked = l.stepBeside(o) || worked
 			}
 		}
 		if o.done || worked && ctx.Err() != nil {
@@ -179,6 +178,16 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		l.handOver()
 	}
 	return left
+}
+
+// stepBeside is runPending for the waiter of o. A small operation that has ended
+// amid long work waits only for the step that Unlock takes, and makes that a short one.
+func (l *Loop) stepBeside(o *Op) (worked bool) {
+	if o.clean && l.policy.heavy {
+		l.shared = true
+		return false
+	}
+	return l.runPending()
 }
 
 // yieldFor is yield for the waiter of o. Whoever ends o meanwhile treats that

@@ -5,7 +5,6 @@ package progress
 
 import (
 	"runtime"
-	"runtime/metrics"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/cpu"
@@ -86,7 +85,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.checkCold()
 	}
 	s := situation{style: w.style, worked: worked, wanted: l.woke || l.Set.Mu.Wanted(), yielders: l.yielders > 0}
-	s.runnable = !s.wanted && l.othersRunnable()
+	s.runnable = !s.wanted && l.scheduler.othersRunnable()
 	plan := l.policy.plan(start, s)
 
 	if l.woke, l.unexpected = false, false; plan.gosched {
@@ -124,7 +123,7 @@ func (l *Loop) startSlice(now time.Duration) {
 	l.sliceEnd, l.sliceOver = now+slice, false
 	l.checkCold()
 	l.fireTimers(now)
-	if poll.WakeNeighbours() {
+	if poll.WakeNeighbours() || l.scheduler.full() {
 		l.woke = true
 	}
 }
@@ -160,12 +159,4 @@ func (l *Loop) shareLock() {
 		runtime.Gosched()
 	}
 	mu.Lock()
-}
-
-// othersRunnable reports whether a goroutine lacks a processor. Gosched would
-// wake an idle thread even if none does.
-func (l *Loop) othersRunnable() bool {
-	metrics.Read(l.runnable[:])
-	v := l.runnable[0].Value
-	return v.Kind() != metrics.KindUint64 || v.Uint64() > 0
 }

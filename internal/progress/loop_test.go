@@ -1,0 +1,84 @@
+package progress
+
+import (
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/list"
+	"github.com/weft-hpc/weft/internal/poll"
+)
+
+// A busyLoop has long work without end, a source, and an op to wait for. It has no watchdog.
+type busyLoop struct {
+	Loop
+	op      Op
+	task    list.Node[Task]
+	budgets []int       // of the steps so far
+	arrived func() bool // whether a poll ends op
+}
+
+func newBusyLoop(t *testing.T, arrived func() bool) *busyLoop {
+	b := &busyLoop{arrived: arrived}
+	if err := NewGroup(0).Add(&b.Loop); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(b.Set.Close)
+	if _, err := b.Set.Add(busySource{b}, poll.NoFD, poll.Memory); err != nil {
+		t.Fatal(err)
+	}
+	b.op.Init(&b.Loop, nil, nil, 0)
+	b.Schedule(&b.task, b)
+	return b
+}
+
+func (b *busyLoop) Step(budget int) bool {
+	for start := time.Now(); time.Since(start) < slice; {
+	}
+	b.budgets = append(b.budgets, budget)
+	b.Moved(budget)
+	return true
+}
+
+type busySource struct{ *busyLoop }
+
+func (busySource) Arm()    {}
+func (busySource) Notify() {}
+
+func (s busySource) Poll() bool {
+	ends := !s.op.done && s.arrived()
+	if ends {
+		s.op.Complete(nil)
+	}
+	return ends
+}
+
+func (b *busyLoop) wait(t *testing.T) {
+	b.Lock()
+	if _, err := b.RunAndUnlock(t.Context(), &b.op); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSmallOperationWaitsForOneShortStepOnceItHasEnded(t *testing.T) {
+	var b *busyLoop
+	b = newBusyLoop(t, func() bool { return len(b.budgets) > 0 })
+	if b.wait(t); !slices.Equal(b.budgets, []int{LongStep, ShortStep}) {
+		t.Errorf("the steps had budgets of %v", b.budgets)
+	}
+}
+
+func TestTimersFireBesideLongWorkOnTheOnlyProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for range 5 {
+		var fired atomic.Bool
+		b := newBusyLoop(t, fired.Load)
+		time.AfterFunc(3*slice, func() { fired.Store(true) })
+		// Go would preempt the poller after a hundred.
+		if b.wait(t); len(b.budgets) > 20 {
+			t.Fatalf("a timer of 3 slices fired after %d", len(b.budgets))
+		}
+	}
+}
