@@ -16,8 +16,10 @@ const (
 	shortStreak = 2
 	longStreak  = 16
 
-	// A standby poller is woken this often to poll again. Then it just sleeps.
-	maxStandbyTurns = 4
+	// A standby poller is woken this often to poll again. Then it just sleeps, so that an
+	// idle one does not tax a busy one for ever. When all do, a poller that leaves for good
+	// leaves them to the next tick: with fewer turns, that halves the rate of a crowd.
+	maxStandbyTurns = 32
 	// Waits that end without a yield would keep the processor from a waiter that
 	// has yielded it. One in this many gives it back.
 	fairTurns = 61
