@@ -53,10 +53,11 @@ func TestInstalledWrappers(t *testing.T) {
 	contains(t, succeed(t, tool("oshcc"), "--showme", "-O2"), "-lweftshmem")
 
 	// Flags that pass through a shell's substitution cannot hold spaces.
-	if err := os.Symlink(prefix, filepath.Join(scratch, "link")); err != nil {
+	link := filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(prefix, link); err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("PKG_CONFIG_PATH", filepath.Join(scratch, "link/lib/pkgconfig"))
+	t.Setenv("PKG_CONFIG_PATH", filepath.Join(link, "lib/pkgconfig"))
 	succeed(t, "sh", "-c", `cc "$0" -o configured $(pkg-config --cflags --libs weft-shmem)`, source("hello.c"))
 	contains(t, succeed(t, "./configured"), "PE 0 of 1")
 }
