@@ -122,7 +122,7 @@ func (r *Region) shut() {
 }
 
 func (r *Region) free() {
-	r.table.remove(r)
+	defer r.table.remove(r) // Until then a closing worker waits, with its devices open.
 	r.mu.Lock()
 	r.freed = true
 	unused := r.users == 0

@@ -25,6 +25,7 @@ type Table struct {
 	atomicFabric func() (transport.Fabric, error)
 	count        atomic.Int64 // len(byID), so that a worker without regions takes no lock
 	gpus         sync.Map     // of gpu.Device, by index
+	pinning      sync.RWMutex // shared while a region that is not yet listed may be pinned; no shard takes it
 
 	mu                    sync.RWMutex
 	byID                  map[uint64]*Region
@@ -89,20 +90,30 @@ func (t *Table) add(r *Region) error {
 	if r.GPU != nil && r.Access&(Atomic|DeviceAtomics) != 0 {
 		return errGPUAtomics
 	}
-	if r.Access&DeviceAtomics != 0 {
-		fabric, err := t.atomicFabric()
-		if err == nil && len(r.Data) > 0 {
-			_, err = r.Pin(fabric, WithRights)
-		}
-		if err != nil {
-			return err
-		}
+	if r.Access&DeviceAtomics == 0 {
+		return t.insert(r)
 	}
+	t.pinning.RLock()
+	defer t.pinning.RUnlock()
+	if t.isClosed() {
+		return transport.ErrClosed
+	}
+	fabric, err := t.atomicFabric()
+	if err == nil && len(r.Data) > 0 {
+		_, err = r.Pin(fabric, WithRights)
+	}
+	if err != nil {
+		return err
+	}
+	return t.insert(r)
+}
+
+func (t *Table) insert(r *Region) error {
 	_, _ = rand.Read(r.secret[:]) // never fails
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
-		return transport.ErrClosed // and closing the device has freed the registration
+		return transport.ErrClosed
 	}
 	if r.parent != nil {
 		// A parent is marked closed before its children are collected under this lock.
@@ -188,10 +199,12 @@ func (t *Table) WithKey(key wire.Key) *Region {
 
 // Close frees every region of a worker whose endpoints have gone.
 func (t *Table) Close() {
+	t.pinning.Lock()
 	t.mu.Lock()
 	t.closed = true
 	all := slices.Collect(maps.Values(t.byID))
 	t.mu.Unlock()
+	t.pinning.Unlock()
 	for _, r := range all {
 		r.shut()
 	}
