@@ -287,7 +287,8 @@ func TestOutputAndErrorIntoOneFileKeepTheirOrder(t *testing.T) {
 }
 
 var launcher = rig.NewRole("launcher", func(p *rig.Parent) error {
-	pids, end := start(context.Background(), shell(3, family))
+	// The barrier shows that the launcher has finished starting every rank.
+	pids, end := start(context.Background(), shell(3, `echo cmd=barrier_in >&$PMI_FD; read reply <&$PMI_FD; `+family))
 	p.Say(strings.Join(strings.Fields(strings.Join(pids, " ")), " "))
 	_, err := end()
 	return err

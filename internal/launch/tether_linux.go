@@ -13,8 +13,9 @@ import (
 //
 // The process inherits the reading end of a pipe that is never written. The
 // kernel signals a pipe's owner when the last writer goes; here the owner is the
-// group and the signal is SIGKILL. Pdeathsig covers the moment before that is set
-// up, and a process that closes descriptors it does not know.
+// group and the signal is SIGKILL. The group has no number before the process has
+// started, so for a moment only Pdeathsig holds, which reaches the process alone.
+// It also covers one that closes descriptors it does not know.
 func (p *process) startTethered(cmd *exec.Cmd) error {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
