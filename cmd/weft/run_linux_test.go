@@ -73,6 +73,15 @@ func TestRunPromptsAndLeavesOtherKeys(t *testing.T) {
 	}
 }
 
+// A rank may ask for the terminal at any moment, also while the launcher is busy with
+// its group, as it is after passing on a signal. This one asks without pause.
+func TestRunLendsTheTerminalWheneverARankAsks(t *testing.T) {
+	c := newConsole(t, `for i in 1 2 3 4 5; do $WEFT run -n 1 sh -c "$RANK"; done; echo over`,
+		`trap : TTIN; trap 'until [ "$n" ]; do read n; done; echo "rank got $n"; exit' USR1; kill -USR1 $PPID; while :; do :; done`)
+	c.press("1\n2\n3\n4\n5\n")
+	c.await(`rank got 1.*rank got 5.*over`)
+}
+
 func TestRunLeavesKeysThatNoRankReads(t *testing.T) {
 	c := newConsole(t, `trap '' TTIN; $WEFT run -n 2 sh -c "$RANK"; read next; echo "shell got $next"`,
 		`grep SigIgn /proc/self/status; sleep 0.3`)

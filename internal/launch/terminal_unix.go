@@ -38,8 +38,6 @@ func watchTerminal(group int) *terminal {
 	}
 	t := &terminal{tty: tty, group: group}
 	t.watch()
-	// A rank that was stopped before the witness came tries again.
-	_ = syscall.Kill(-group, syscall.SIGCONT)
 	return t
 }
 
@@ -56,6 +54,12 @@ func (t *terminal) watch() {
 		return
 	}
 	defer defaultTerminalSignals()()
+	if !t.lent {
+		// A rank that used the terminal now would stop the witness before its exec, for
+		// which Start would wait for ever. One that has done so unseen tries again afterwards.
+		_ = syscall.Kill(-t.group, syscall.SIGSTOP)
+		defer func() { _ = syscall.Kill(-t.group, syscall.SIGCONT) }()
+	}
 	theirs, ours, err := os.Pipe()
 	cmd := exec.Command("cat")
 	if err == nil {
