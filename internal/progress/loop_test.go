@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/cpu"
 	"github.com/weft-hpc/weft/internal/list"
 	"github.com/weft-hpc/weft/internal/poll"
 )
@@ -36,6 +37,7 @@ func newBusyLoop(t *testing.T, arrived func() bool) *busyLoop {
 
 func (b *busyLoop) Step(budget int) bool {
 	for start := time.Now(); time.Since(start) < slice; {
+		cpu.Pause()
 	}
 	b.budgets = append(b.budgets, budget)
 	b.Moved(budget)
