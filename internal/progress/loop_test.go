@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"context"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -83,4 +84,33 @@ func TestTimersFireBesideLongWorkOnTheOnlyProcessor(t *testing.T) {
 			t.Fatalf("a timer of 3 slices fired after %d", len(b.budgets))
 		}
 	}
+}
+
+// A waiter cannot park while a poll is paused, and the handler needs the lock to end that.
+func TestWaiterThatMayNotSpinLetsAnInlineHandlerHaveTheLock(t *testing.T) {
+	var (
+		l Loop
+		o Op
+	)
+	if err := NewGroup(-1).Add(&l); err != nil {
+		t.Fatal(err)
+	}
+	defer l.Set.Close()
+	o.Init(&l, nil, nil, 0)
+	l.Lock()
+	l.EnterInline()
+
+	l.Lock()
+	l.NoteWoken()
+	go func() {
+		l.LeaveInline()
+		o.Complete(nil)
+		l.Unlock()
+	}()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if err := l.Wait(ctx, &o); err != nil {
+		t.Error(err)
+	}
+	l.Unlock()
 }

@@ -76,7 +76,8 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	if !worked && w.idleSince == 0 {
 		w.idleSince = start
 	}
-	if w.parkAtOnce && !worked {
+	// Parking can fail, as it does beside an inline handler, so it is no way to share the lock.
+	if w.parkAtOnce && !worked && !l.Set.Paused && !l.Set.Mu.Wanted() {
 		return true
 	}
 	if start >= l.sliceEnd {
