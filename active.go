@@ -3,8 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // Handle has h called for each active message with this id, in place of any

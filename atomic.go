@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"unsafe" // the engine stores a fetched value as bytes
 
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // An Op is what an atomic does to a word. Atomics work on aligned integers of 1,

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // These drive both ends from one goroutine, so they show what a small message

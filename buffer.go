@@ -3,7 +3,7 @@ package weft
 import (
 	"unsafe" // numbers travel as their bytes
 
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 // A Buffer describes memory. Sender and receiver may use different layouts; each

@@ -3,7 +3,7 @@ package weft
 import (
 	"syscall"
 
-	"github.com/weft-hpc/weft/internal/rawconn"
+	"github.com/weft-hpc/weft/internal/base/rawconn"
 )
 
 // SyscallConn lets a connection pool peek at an idle stream, as it would at a socket.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft/internal/engine"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // An Endpoint is a connection to one other [Worker], which may be in the same process.

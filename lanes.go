@@ -1,7 +1,7 @@
 package weft
 
 import (
-	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/base/count"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
 )

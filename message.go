@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/engine/msg"
 )
 
 // A Message has been claimed but not read. Read or discard it once.

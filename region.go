@@ -3,8 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/region"
-	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/engine/rma"
 )
 
 // Access says what peers may do to a [Region].

@@ -5,7 +5,7 @@ import (
 	"unsafe" // so that WaitAll and WaitAny need not copy their requests
 
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // A Flag qualifies an operation that does not block.

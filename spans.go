@@ -3,9 +3,9 @@ package weft
 import (
 	"unsafe" // so that a list need not be copied to change its type
 
-	"github.com/weft-hpc/weft/internal/layout"
-	"github.com/weft-hpc/weft/internal/region"
-	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/engine/rma"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 // A Span is Len bytes at offset Off of a region.

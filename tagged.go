@@ -3,8 +3,8 @@ package weft
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // A Tag labels a message, so that a receive can choose it.

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 func TestMain(m *testing.M) {

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/perf"
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // The two processes of a service.

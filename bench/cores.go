@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/perf"
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // The rows here ask whether a worker serves two cores at once. So that two cores are

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A library is a program that runs as a job of several processes, with one setting.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A lab is what rows may use: programs, cores and a place for files.

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 const defaultDuration = 30 * time.Millisecond

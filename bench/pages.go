@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // pagesRows compare lists of scattered pages with the same bytes in one piece.

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weft-hpc/weft/internal/perf/report"
+	"github.com/weft-hpc/weft/internal/tools/perf/report"
 )
 
 // describeHost names the hardware and software, as far as it can find them.

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A program is a peer's process that takes orders and answers in lines. It lasts as long as the lab.

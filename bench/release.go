@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // firstRelease is the commit that the rows here compare weft with.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/weft-hpc/weft/internal/perf/report"
+	"github.com/weft-hpc/weft/internal/tools/perf/report"
 )
 
 // A unit says what a figure counts, and so whether more is better.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A route is what lies between a client and its server.

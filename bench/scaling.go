@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // scalingRows compare weft under load with weft at ease, and measure what it costs when idle.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A service is a Go client and its server, unpinned, since pinning triples the latency of net.Conn.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // ucxTests names the test of ucx_perftest that does the same work.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // A work is a run of weft perf, and how its processes are set up.

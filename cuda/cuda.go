@@ -25,11 +25,11 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/engine"
-	"github.com/weft-hpc/weft/internal/gpu"
-	"github.com/weft-hpc/weft/internal/gpu/nvidia"
-	"github.com/weft-hpc/weft/internal/memory"
-	"github.com/weft-hpc/weft/internal/progress"
-	"github.com/weft-hpc/weft/internal/region"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/mem/gpu"
+	"github.com/weft-hpc/weft/internal/mem/gpu/nvidia"
+	"github.com/weft-hpc/weft/internal/mem/memory"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 // A Device is a GPU that this process may use.

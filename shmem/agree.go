@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // Every collective begins with an agreement, whose messages are the same whatever

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 	"github.com/weft-hpc/weft/shmem"
 )
 

@@ -6,7 +6,7 @@ import (
 	"unsafe" // the area lies in mapped memory
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // An exchangeArea is memory that a team's members on one host share. They go through

@@ -1,7 +1,7 @@
 package shmem
 
 import (
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // These are the collectives of the members that share an exchange area. Data is

@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe" // another process is told an address
 
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // In an all-to-all every member is busy with blocks of its own, so a second copy cannot

@@ -3,8 +3,8 @@ package shmem
 import (
 	"time"
 
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
 // Members that outnumber their cores take turns on them, and a switch costs more than all

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // Load atomically reads element i of a rank's copy.

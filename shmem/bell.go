@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // A bell is a word in shared memory by which a waiter asks to be woken, since a

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/launch"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/job/launch"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/shmem"
 )
 

@@ -6,7 +6,7 @@ import (
 	"unsafe" // C code reads a bell as a plain word
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/openshmem/hook"
+	"github.com/weft-hpc/weft/internal/clib/openshmem/hook"
 )
 
 // This file is what the OpenSHMEM library for C uses beyond the public API.

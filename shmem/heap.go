@@ -7,7 +7,7 @@ import (
 	"unsafe" // a window's memory is addressed without bounds checks
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/mem/memory"
 )
 
 // The heap is a list of segments. Every PE makes the same calls on its own, so an

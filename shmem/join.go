@@ -14,7 +14,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // Init joins the job of the launcher that started this process, and returns when

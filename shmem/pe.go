@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // A PE is this program's place in a job. Get one from [Init] or [Run].

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // Run runs a job of n PEs inside this process, each in a goroutine that calls f,

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/launch"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/job/launch"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/shmem"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // PutStrided copies n elements as [Array.Put] does: src[k*srcStride] goes to index

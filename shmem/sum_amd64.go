@@ -5,7 +5,7 @@ import (
 
 	syscpu "golang.org/x/sys/cpu"
 
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // sumVectors does the start of a Sum with vector instructions, and returns how many bytes that was.

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // Put copies src to a rank's copy, from index i on. When it returns src may be

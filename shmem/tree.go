@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // The tree connects all PEs from Init to Close. When one dies, each part that is

@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // WaitUntil waits until ok is true of element i of this PE's own copy, and returns

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
 // A waiter is what a PE needs to wait for a change in memory. There are two ways.

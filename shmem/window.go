@@ -5,7 +5,7 @@ import (
 	"unsafe" // a window's memory is addressed without bounds checks
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/memory"
+	"github.com/weft-hpc/weft/internal/mem/memory"
 )
 
 // A window is the way to one PE's copy of a segment.

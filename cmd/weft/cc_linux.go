@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-hpc/weft/internal/openshmem"
+	"github.com/weft-hpc/weft/internal/clib/openshmem"
 )
 
 // compile turns this process into the compiler's wrapper, and returns only if it cannot.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf"
-	"github.com/weft-hpc/weft/internal/perf/report"
+	"github.com/weft-hpc/weft/internal/tools/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf/report"
 )
 
 // noFlags stands for a ProtocolRange's empty Flags.

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/check"
 	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/tools/check"
 )
 
 type checkOptions struct {

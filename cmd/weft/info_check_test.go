@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/check"
+	"github.com/weft-hpc/weft/internal/tools/check"
 )
 
 func TestCheckBetweenTwoCommands(t *testing.T) {

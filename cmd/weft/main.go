@@ -17,7 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-hpc/weft/internal/perf/child"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // version is set by scripts/release. Other builds report what the Go tool recorded.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 // plotSizes are the sizes of a plot for which none were given.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/perf"
-	"github.com/weft-hpc/weft/internal/perf/report"
+	"github.com/weft-hpc/weft/internal/tools/perf"
+	"github.com/weft-hpc/weft/internal/tools/perf/report"
 )
 
 // perfReport is what "weft perf --json" prints: add to it, but change nothing.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-hpc/weft/internal/launch"
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/launch"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 func newRunCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/tune"
+	"github.com/weft-hpc/weft/internal/tools/tune"
 )
 
 type tuneOptions struct {

@@ -11,7 +11,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 const (

@@ -5,7 +5,7 @@ package choose
 import (
 	"math"
 
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 const goldenCPU = "linux/amd64, Example CPU"

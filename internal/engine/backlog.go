@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/wireup"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
 )
 
 const (
@@ -53,7 +53,7 @@ func (e *Endpoint) weigh() {
 	if !e.Stream.EverRead() {
 		weight = int64(e.Stream.Unread())
 	}
-	if e.lane.Err != nil && !e.lane.ClosedHere {
+	if e.conn.Err != nil && !e.conn.ClosedHere {
 		weight = e.Held() + int64(e.Stream.Unread())
 	}
 	if weight > 0 || p.backlog.streams {
@@ -69,10 +69,10 @@ func (e *Endpoint) leaveBacklog() {
 }
 
 func (b *backlog) push(e *Endpoint) {
-	e.lane.Loop.Lock()
+	e.conn.Loop.Lock()
 	e.unaccepted.backlog = b
 	e.weigh()
-	e.lane.Loop.Unlock()
+	e.conn.Loop.Unlock()
 	if b.queue = append(b.queue, e); len(b.queue) >= max(b.pruneAt, 2*keepEmpty) {
 		b.prune()
 	}
@@ -81,8 +81,8 @@ func (b *backlog) push(e *Endpoint) {
 func (b *backlog) pop() *Endpoint {
 	e := b.queue[0]
 	b.queue[0], b.queue, b.fullSince = nil, b.queue[1:], time.Time{}
-	e.lane.Loop.Lock()
-	defer e.lane.Loop.Unlock()
+	e.conn.Loop.Lock()
+	defer e.conn.Loop.Unlock()
 	e.leaveBacklog()
 	return e
 }
@@ -93,9 +93,9 @@ func (b *backlog) prune() {
 	old := len(b.queue) - keepEmpty
 	b.queue = slices.DeleteFunc(b.queue, func(e *Endpoint) bool {
 		old--
-		e.lane.Loop.Lock()
-		defer e.lane.Loop.Unlock()
-		if e.weigh(); old < 0 || e.lane.Err == nil || e.unaccepted.weight > 0 {
+		e.conn.Loop.Lock()
+		defer e.conn.Loop.Unlock()
+		if e.weigh(); old < 0 || e.conn.Err == nil || e.unaccepted.weight > 0 {
 			return false
 		}
 		e.leaveBacklog()
@@ -128,7 +128,7 @@ func (b *backlog) hasRoom(limit int64, came time.Time) (bool, error) {
 // that has had messages lives on, since the application may know of it. Otherwise
 // nobody will read its stream, and its peer must learn so, as from a TCP reset.
 func (e *Endpoint) orphan() {
-	l := &e.lane
+	l := &e.conn
 	l.Loop.Lock()
 	streams := e.unaccepted.backlog.streams
 	e.leaveBacklog()

@@ -13,10 +13,10 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/lane"
-	"github.com/weft-hpc/weft/internal/list"
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -41,7 +41,7 @@ type teardownWait struct {
 
 // Close ends the endpoint and waits for the peer's library to confirm.
 func (e *Endpoint) Close() error {
-	l := &e.lane
+	l := &e.conn
 	l.Loop.Lock()
 	defer l.Loop.Unlock()
 	switch {
@@ -61,10 +61,10 @@ func (e *Endpoint) Close() error {
 
 // Abort ends the endpoint without a word to the peer.
 func (e *Endpoint) Abort() {
-	e.lane.Loop.Lock()
-	defer e.lane.Loop.Unlock()
+	e.conn.Loop.Lock()
+	defer e.conn.Loop.Unlock()
 	// A peer that has closed is still owed the acknowledgement that its Close waits for.
-	if e.endHere(); !e.lane.PeerClosed {
+	if e.endHere(); !e.conn.PeerClosed {
 		e.Fail(transport.ErrClosed)
 	}
 	e.awaitEnding()
@@ -73,7 +73,7 @@ func (e *Endpoint) Abort() {
 // closeWhenHandled closes an endpoint that has ended, but not before its handlers
 // have had what arrived. It does not wait for them, since one may be the caller.
 func (e *Endpoint) closeWhenHandled() {
-	loop, pause := e.lane.Loop, time.Millisecond
+	loop, pause := e.conn.Loop, time.Millisecond
 	t := new(progress.Timer)
 	t.Fire = func() {
 		if pause = min(2*pause, time.Second); e.Handling() {
@@ -90,7 +90,7 @@ func (e *Endpoint) closeWhenHandled() {
 
 // awaitEnding lends this goroutine to the task that fails the endpoint's operations.
 func (e *Endpoint) awaitEnding() {
-	for loop := e.lane.Loop; e.ending.Listed() && !loop.Delivering(); loop.Lock() {
+	for loop := e.conn.Loop; e.ending.Listed() && !loop.Delivering(); loop.Lock() {
 		if loop.Unlock(); loop.Set.Mu.Wanted() {
 			runtime.Gosched()
 		}
@@ -98,38 +98,38 @@ func (e *Endpoint) awaitEnding() {
 }
 
 func (e *Endpoint) endHere() {
-	e.lane.ClosedHere = true
+	e.conn.ClosedHere = true
 	e.end(transport.ErrClosed)
 	e.Stream.Drop()
-	e.lane.Loop.Schedule(&e.ending, e)
+	e.conn.Loop.Schedule(&e.ending, e)
 }
 
 func (e *Endpoint) sayBye() {
 	e.endHere()
 	e.linger()
-	e.lane.PostAlways(transport.Header{Op: wire.Bye, A: e.lane.Arrivals}, nil)
+	e.conn.PostAlways(transport.Header{Op: wire.Bye, A: e.conn.Arrivals}, nil)
 }
 
 // linger bounds the wait for the peer to finish closing.
 func (e *Endpoint) linger() {
 	e.lingerTimer.Fire = func() { e.Fail(fmt.Errorf("%w: it did not finish closing", transport.ErrPeerLost)) }
-	e.lane.Loop.After(&e.lingerTimer, closeTimeout+lane.AckTimeout)
+	e.conn.Loop.After(&e.lingerTimer, closeTimeout+conn.AckTimeout)
 }
 
 func (e *Endpoint) awaitBye(ctx context.Context) error {
 	e.AwaitLinkClosed(ctx, "confirm", closeTimeout)
-	if e.confirmed || e.lane.PeerClosed {
+	if e.confirmed || e.conn.PeerClosed {
 		return nil
 	}
-	return e.lane.Describe("close", e.linkErr)
+	return e.conn.Describe("close", e.linkErr)
 }
 
-// AwaitLinkClosed implements [lane.Owner].
+// AwaitLinkClosed implements [conn.Owner].
 func (e *Endpoint) AwaitLinkClosed(ctx context.Context, task string, limit time.Duration) {
-	if e.lane.Link == nil {
+	if e.conn.Link == nil {
 		return
 	}
-	loop, w := e.lane.Loop, new(teardownWait)
+	loop, w := e.conn.Loop, new(teardownWait)
 	w.Init(loop, nil, nil, progress.AwaitsAnswer)
 	e.awaiting.Push(&w.node, w)
 	if loop.Wait(ctx, &w.Op) != nil {
@@ -139,7 +139,7 @@ func (e *Endpoint) AwaitLinkClosed(ctx context.Context, task string, limit time.
 }
 
 func (e *Endpoint) onBye(arrivals uint64) {
-	l := &e.lane
+	l := &e.conn
 	if l.PeerClosed {
 		return
 	}
@@ -157,24 +157,24 @@ func (e *Endpoint) onBye(arrivals uint64) {
 // byeAfterWrites lets what the peer has sent reach the GPUs before either side learns of the close.
 func (e *Endpoint) byeAfterWrites(arrivals uint64) {
 	e.path.AfterWrites(func() {
-		if !e.lane.LinkFailed {
+		if !e.conn.LinkFailed {
 			e.onBye(arrivals)
 		}
 	})
 }
 
 func (e *Endpoint) onByeAck() {
-	if e.lane.Err == nil {
-		e.lane.Broke("it acknowledged a close that was not sent")
+	if e.conn.Err == nil {
+		e.conn.Broke("it acknowledged a close that was not sent")
 		return
 	}
 	e.confirmed = true
 	e.Fail(transport.ErrClosed)
 }
 
-// Fail implements [transport.Receiver] and [lane.Owner].
+// Fail implements [transport.Receiver] and [conn.Owner].
 func (e *Endpoint) Fail(err error) {
-	l := &e.lane
+	l := &e.conn
 	if l.LinkFailed {
 		return
 	}
@@ -195,20 +195,20 @@ func (e *Endpoint) Fail(err error) {
 
 // end stops everything that is unfinished. What has arrived stays receivable.
 func (e *Endpoint) end(cause error) {
-	if e.lane.Err != nil {
+	if e.conn.Err != nil {
 		return
 	}
-	e.lane.End(cause)
+	e.conn.End(cause)
 	e.Ended()
 	e.OneSided.Ended()
 	e.weigh()
 	close(e.done)
-	e.lane.Loop.Schedule(&e.ending, e)
+	e.conn.Loop.Schedule(&e.ending, e)
 }
 
 // Step implements [progress.Task], for an endpoint that has ended.
 func (e *Endpoint) Step(budget int) (more bool) {
-	l := &e.lane
+	l := &e.conn
 	cause, n := l.Cause(), budget/progress.RecordCost
 	e.Stream.Cancel(cause)
 	if n -= e.OneSided.CancelSome(n, cause); n <= 0 || e.CancelSome(n, cause) >= n {
@@ -222,7 +222,7 @@ func (e *Endpoint) Step(budget int) (more bool) {
 }
 
 func (e *Endpoint) teardown() {
-	l := &e.lane
+	l := &e.conn
 	if e.confirmed {
 		l.Link.Flush() // an acknowledgement of the peer's own Bye may be waiting
 	}

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -19,7 +19,7 @@ func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
 	}
 	e := w.newEndpoint(peer)
 	if err := e.start(link); err != nil {
-		return nil, e.lane.Describe("dial", err)
+		return nil, e.conn.Describe("dial", err)
 	}
 	return e, nil
 }

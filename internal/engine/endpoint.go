@@ -3,18 +3,18 @@ package engine
 import (
 	"fmt"
 
-	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/lane"
-	"github.com/weft-hpc/weft/internal/list"
-	"github.com/weft-hpc/weft/internal/move"
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
-	"github.com/weft-hpc/weft/internal/rma"
-	"github.com/weft-hpc/weft/internal/stream"
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/engine/move"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/engine/rma"
+	"github.com/weft-hpc/weft/internal/engine/stream"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // An Endpoint is a connection to one other worker. It is its link's
@@ -25,7 +25,7 @@ type Endpoint struct {
 	OneSided rma.OneSided
 	Stream   stream.Stream
 
-	lane lane.Lane
+	conn conn.Conn
 	path move.Path
 	closing
 	unaccepted backlogPlace
@@ -34,29 +34,29 @@ type Endpoint struct {
 	shard   *Shard
 	member  list.Node[*Endpoint]
 	peer    wireup.Peer
-	counted count.Set // what the shard's totals have of the lane's counts
+	counted count.Set // what the shard's totals have of the conn's counts
 }
 
 // newEndpoint runs without a lock. Start must follow.
 func (w *Worker) newEndpoint(peer wireup.Peer) *Endpoint {
 	s := w.place(&peer)
 	e := &Endpoint{worker: w, shard: s, peer: peer}
-	e.lane.Init(&s.Env, e)
-	e.lane.Features, e.lane.Peer.Addr = peer.Features, peer.Remote
-	e.path.Lane, e.path.Shard = &e.lane, &s.transfers
+	e.conn.Init(&s.Env, e)
+	e.conn.Features, e.conn.Peer.Addr = peer.Features, peer.Remote
+	e.path.Conn, e.path.Shard = &e.conn, &s.transfers
 	e.Init(&s.messages, &e.path)
 	e.OneSided.Init(&s.oneSided, &e.path)
 	e.OneSided.Notifier = &e.Messages
-	e.Stream.Init(&s.streams, &e.lane)
+	e.Stream.Init(&s.streams, &e.conn)
 	e.done = make(chan struct{})
-	e.lane.Peer.Public = w.hooks.Wrap(e)
+	e.conn.Peer.Public = w.hooks.Wrap(e)
 	return e
 }
 
 // start takes the lock, and begins to serve the link, which it owns even if it
 // fails. With a nil link it only ends the endpoint.
 func (e *Endpoint) start(link transport.Link) error {
-	s, l := e.shard, &e.lane
+	s, l := e.shard, &e.conn
 	s.Loop.Lock()
 	defer s.Loop.Unlock()
 	switch {
@@ -84,9 +84,9 @@ func (e *Endpoint) start(link transport.Link) error {
 	return nil
 }
 
-// Dispatch implements [lane.Owner].
+// Dispatch implements [conn.Owner].
 func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
-	l := &e.lane
+	l := &e.conn
 	switch l.Loop.Moved(len(payload)); {
 	case l.LinkFailed:
 	case h.Op == wire.Bye && l.Err == nil && e.path.Writing():
@@ -115,11 +115,11 @@ func (e *Endpoint) ToGPU(h transport.Header, data []byte) bool {
 
 // Place implements [transport.Receiver].
 func (e *Endpoint) Place(h transport.Header, n int) []byte {
-	if e.lane.Err != nil {
+	if e.conn.Err != nil {
 		return nil
 	}
 	cpu.RaceAcquire()
-	if n = min(n, 2*e.lane.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData || h.Op == wire.SpanData {
+	if n = min(n, 2*e.conn.Loop.Budget()); h.Op == wire.Put || h.Op == wire.GetData || h.Op == wire.SpanData {
 		return e.OneSided.Place(h, n)
 	}
 	if h.Op == wire.StreamData {
@@ -132,9 +132,9 @@ func (e *Endpoint) Place(h transport.Header, n int) []byte {
 }
 
 // Writable implements [transport.Receiver].
-func (e *Endpoint) Writable() { e.lane.Schedule() }
+func (e *Endpoint) Writable() { e.conn.Schedule() }
 
-// Trim implements [lane.Owner].
+// Trim implements [conn.Owner].
 func (e *Endpoint) Trim() {
 	e.Messages.Trim()
 	e.OneSided.Trim()
@@ -143,16 +143,16 @@ func (e *Endpoint) Trim() {
 }
 
 // Public returns what Hooks.Wrap returned.
-func (e *Endpoint) Public() any { return e.lane.Peer.Public }
+func (e *Endpoint) Public() any { return e.conn.Peer.Public }
 
 // Peer describes the other end.
 func (e *Endpoint) Peer() *wireup.Peer { return &e.peer }
 
 // WithLink calls f under the lock. The link is nil before the start and after the teardown.
 func (e *Endpoint) WithLink(f func(transport.Link)) {
-	e.lane.Loop.Lock()
-	defer e.lane.Loop.Unlock()
-	f(e.lane.Link)
+	e.conn.Loop.Lock()
+	defer e.conn.Loop.Unlock()
+	f(e.conn.Link)
 }
 
 // Done is closed when the endpoint has ended.
@@ -171,7 +171,7 @@ func isClosed(c <-chan struct{}) bool {
 
 // Err says why the endpoint has ended, or returns nil.
 func (e *Endpoint) Err() error {
-	l := &e.lane
+	l := &e.conn
 	l.Loop.Lock()
 	defer l.Loop.Unlock()
 	if l.Err == nil || progress.IsEOF(l.Err) {

@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/layout"
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/poll"
-	"github.com/weft-hpc/weft/internal/rma"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/engine/rma"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // A fakeLink has the test for its peer. What the engine sends to it is dropped.
@@ -261,7 +261,7 @@ func (b *bench) close() {
 
 // inPoll runs f as a link's poll would, and then lets the engine do all that it can.
 func (p *fakePeer) inPoll(f func()) {
-	loop := p.lane.Loop
+	loop := p.conn.Loop
 	loop.Lock()
 	defer loop.Unlock()
 	if !p.fake.closed {

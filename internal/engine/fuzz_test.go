@@ -12,13 +12,13 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/cpu"
-	"github.com/weft-hpc/weft/internal/layout"
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
-	"github.com/weft-hpc/weft/internal/region"
-	"github.com/weft-hpc/weft/internal/rma"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/engine/rma"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -88,8 +88,8 @@ func (s *script) number() (n uint64) {
 	case 2, 3, 4, 5:
 		return uint64(s.size())
 	case 6, 7, 8, 9:
-		s.peer.lane.Loop.Lock() // Offloaded work sends frames too.
-		defer s.peer.lane.Loop.Unlock()
+		s.peer.conn.Loop.Lock() // Offloaded work sends frames too.
+		defer s.peer.conn.Loop.Unlock()
 		if named := s.peer.fake.named; len(named) > 0 {
 			return oneOf(s, named[max(0, len(named)-3):]...)
 		}

@@ -5,9 +5,9 @@ import (
 	"net"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // A Listener queues incoming endpoints, which are served from the start. Its

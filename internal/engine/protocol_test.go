@@ -7,11 +7,11 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/weft-hpc/weft/internal/base/ids"
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/credit"
-	"github.com/weft-hpc/weft/internal/ids"
-	"github.com/weft-hpc/weft/internal/layout"
-	"github.com/weft-hpc/weft/internal/msg"
+	"github.com/weft-hpc/weft/internal/engine/flow"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -52,7 +52,7 @@ func TestOffenderLosesOnlyItsEndpoint(t *testing.T) {
 	unfinished := frameOf(wire.Tag, 0, 1, 2<<10, kib)
 	for name, frames := range map[string][]frame{
 		"an unknown frame":          one(0x7f, 0, 0, 0, nil),
-		"a message beyond credit":   one(wire.Tag, 0, 1, credit.Own, nil),
+		"a message beyond credit":   one(wire.Tag, 0, 1, flow.Own, nil),
 		"a huge message":            one(wire.Tag, 0, 1, math.MaxUint64, nil),
 		"more data than the length": one(wire.Tag, 0, 1, 1, kib),
 		"a header beyond its frame": one(wire.Active, 0, 2<<10, 0, kib),

@@ -5,22 +5,22 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/count"
-	"github.com/weft-hpc/weft/internal/lane"
-	"github.com/weft-hpc/weft/internal/list"
-	"github.com/weft-hpc/weft/internal/move"
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
-	"github.com/weft-hpc/weft/internal/rma"
-	"github.com/weft-hpc/weft/internal/stream"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/engine/move"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/engine/rma"
+	"github.com/weft-hpc/weft/internal/engine/stream"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // A Shard is a lock, a poll set and pools, and the endpoints that use them for life.
 type Shard struct {
-	lane.Env
+	conn.Env
 	messages  msg.Shard
 	transfers move.Shard
 	oneSided  rma.Shard
@@ -57,7 +57,7 @@ func (w *Worker) addShard() (*Shard, error) {
 	w.shards = append(w.shards, s)
 	s.Loop.Lock()
 	defer s.Loop.Unlock()
-	s.Loop.AtNext(&s.trimTimer, lane.TrimPeriod)
+	s.Loop.AtNext(&s.trimTimer, conn.TrimPeriod)
 	return s, nil
 }
 
@@ -100,7 +100,7 @@ func (s *Shard) trim() {
 		s.messages.Trim()
 	}
 	s.trimmedTurn = s.Loop.Turn()
-	s.Loop.AtNext(&s.trimTimer, lane.TrimPeriod)
+	s.Loop.AtNext(&s.trimTimer, conn.TrimPeriod)
 }
 
 // stop follows the teardown of the shard's last endpoint. It takes the lock.

@@ -3,17 +3,17 @@ package engine
 import (
 	"slices"
 
-	"github.com/weft-hpc/weft/internal/count"
+	"github.com/weft-hpc/weft/internal/base/count"
 	"github.com/weft-hpc/weft/internal/transport/bond"
 )
 
 // addToTotals brings the shard's totals up to date with the endpoint.
 func (e *Endpoint) addToTotals() {
-	totals, name := e.shard.totals, e.lane.Route.Caps.Name
+	totals, name := e.shard.totals, e.conn.Route.Caps.Name
 	if totals[name] == nil {
 		totals[name] = new(count.Set)
 	}
-	totals[name].AddSince(&e.lane.Counts, &e.counted)
+	totals[name].AddSince(&e.conn.Counts, &e.counted)
 }
 
 // Stats returns a snapshot of the counters and gauges. Users rely on their names.
@@ -60,7 +60,7 @@ func (s *Shard) addStats(counters map[string]uint64, gauges map[string]int64) {
 // Stats returns the endpoint's share of the worker's figures.
 func (e *Endpoint) Stats() (counters map[string]uint64, gauges map[string]int64) {
 	counters, gauges = make(map[string]uint64), make(map[string]int64)
-	l := &e.lane
+	l := &e.conn
 	l.Loop.Lock()
 	defer l.Loop.Unlock()
 	l.Counts.AddTo(counters, gauges, e.peer.Transport)

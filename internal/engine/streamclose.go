@@ -5,7 +5,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/progress"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -18,7 +18,7 @@ const (
 // CloseStream is Close as for a TCP connection. It waits only until the end of
 // this process would lose nothing, and leaves the rest to the background.
 func (e *Endpoint) CloseStream() error {
-	l := &e.lane
+	l := &e.conn
 	l.Loop.Lock()
 	if l.Err != nil || l.Link == nil {
 		l.Loop.Unlock()
@@ -52,10 +52,10 @@ func (e *Endpoint) CloseStream() error {
 }
 
 func (e *Endpoint) departure() transport.Departure {
-	if !e.lane.Clear() {
+	if !e.conn.Clear() {
 		return transport.InProcess
 	}
-	return transport.DepartureOf(e.lane.Link)
+	return transport.DepartureOf(e.conn.Link)
 }
 
 func (e *Endpoint) awaitByeFor(limit time.Duration) error {
@@ -68,8 +68,8 @@ func (e *Endpoint) pauseUnlessLinkCloses(d time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
 	defer cancel()
 	w := new(teardownWait)
-	w.Init(e.lane.Loop, nil, nil, progress.AwaitsAnswer)
+	w.Init(e.conn.Loop, nil, nil, progress.AwaitsAnswer)
 	e.awaiting.Push(&w.node, w)
-	_ = e.lane.Loop.Wait(ctx, &w.Op) // the caller looks at the link
+	_ = e.conn.Loop.Wait(ctx, &w.Op) // the caller looks at the link
 	w.node.Remove()
 }

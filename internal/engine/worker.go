@@ -14,18 +14,18 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/weft-hpc/weft/internal/base/throttle"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/lane"
-	"github.com/weft-hpc/weft/internal/msg"
-	"github.com/weft-hpc/weft/internal/progress"
-	"github.com/weft-hpc/weft/internal/region"
-	"github.com/weft-hpc/weft/internal/throttle"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
 	"github.com/weft-hpc/weft/internal/transport/shm"
 	"github.com/weft-hpc/weft/internal/wire"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 // features are those that this engine lists in its hello.
@@ -175,7 +175,7 @@ func (w *Worker) closeEndpoints() (first error) {
 		s.closed = true
 		s.messages.Close()
 		for e := range s.endpoints.All {
-			if all = append(all, e); e.lane.Err == nil {
+			if all = append(all, e); e.conn.Err == nil {
 				closing = append(closing, e)
 				e.sayBye()
 			} else {
@@ -187,19 +187,19 @@ func (w *Worker) closeEndpoints() (first error) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	for _, e := range closing {
-		e.lane.Loop.Lock()
+		e.conn.Loop.Lock()
 		if err := e.awaitBye(ctx); first == nil {
 			first = err
 		}
-		e.lane.Loop.Unlock()
+		e.conn.Loop.Unlock()
 	}
 	// The others owe their peers only an acknowledgement, which is on its way.
-	ctx, cancel = context.WithTimeout(ctx, lane.AckTimeout)
+	ctx, cancel = context.WithTimeout(ctx, conn.AckTimeout)
 	defer cancel()
 	for _, e := range all {
-		e.lane.Loop.Lock()
-		e.AwaitLinkClosed(ctx, "finish closing", lane.AckTimeout)
-		e.lane.Loop.Unlock()
+		e.conn.Loop.Lock()
+		e.AwaitLinkClosed(ctx, "finish closing", conn.AckTimeout)
+		e.conn.Loop.Unlock()
 	}
 	return first
 }

@@ -9,7 +9,7 @@ package transport
 import (
 	"time"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
 // Op says what a frame means. Transports look only at its Bulk bit.

@@ -3,8 +3,8 @@ package wire
 import (
 	"math"
 
-	"github.com/weft-hpc/weft/internal/gpu"
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/gpu"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/gpu"
-	"github.com/weft-hpc/weft/internal/layout"
+	"github.com/weft-hpc/weft/internal/mem/gpu"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 func FuzzLending(f *testing.F) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/pmi"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 func init() { pmi.JoinPMIx = join }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 func headerSize(i int) int { return []int{0, 1, 24, 100, 4 * kib}[i%5] }

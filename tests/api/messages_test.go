@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // echo returns every message under its tag, until the endpoint ends.

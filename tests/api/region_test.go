@@ -9,8 +9,8 @@ import (
 	"unsafe" // A flag in a region is read atomically.
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // loadWord reads the aligned word that b starts with, while peers may write it.

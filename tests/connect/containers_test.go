@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 )
 
 const shmOrTCP = "WEFT_TRANSPORTS=shm,tcp"

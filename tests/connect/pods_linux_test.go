@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // podRole mounts a shared folder at a path of its own, and then runs a process

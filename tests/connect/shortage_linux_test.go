@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 )
 
 // undo holds what ends the shortages of a process.

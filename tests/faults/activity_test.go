@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // An activity is one way to use an endpoint. Both halves check all that arrives,

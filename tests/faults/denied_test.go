@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 func onShm(t *testing.T, f func(*testing.T, seat)) {

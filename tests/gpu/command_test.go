@@ -10,8 +10,8 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/perf"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
+	"github.com/weft-hpc/weft/internal/tools/perf"
 )
 
 func TestCommand(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/weft-hpc/weft/cuda"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 var onStandIn = os.Getenv("WEFTTEST_CUDA") != "driver"

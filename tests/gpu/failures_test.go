@@ -13,9 +13,9 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/cuda"
-	"github.com/weft-hpc/weft/internal/memory"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/mem/memory"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 var lister = rig.NewRole("lister", func(p *rig.Parent) error {

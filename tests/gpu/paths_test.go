@@ -12,11 +12,11 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/cuda"
-	"github.com/weft-hpc/weft/internal/pci"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/base/pci"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 const medium = 3 << 20

@@ -12,8 +12,8 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/cuda"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A place is a way to come by memory.

@@ -20,9 +20,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/released"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed/released"
 )
 
 var (
@@ -86,7 +86,7 @@ func TestShortPaths(t *testing.T) {
 // slows the program. Otherwise every message would outlast a time slice, and be
 // charged with the work that is due once in a thousand.
 func slowClock(t *testing.T) string {
-	const file, normal = "../../internal/progress/clock.go", "const slowdown = 1"
+	const file, normal = "../../internal/sched/progress/clock.go", "const slowdown = 1"
 	source, err := os.ReadFile(file)
 	testbed.Check(t, err)
 	if !bytes.Contains(source, []byte(normal)) {

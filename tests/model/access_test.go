@@ -11,7 +11,7 @@ import (
 	"unsafe" // for the owner's own atomics on a region
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // One peer puts, gets and updates a region, and does the same to a plain slice.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A handler, which may come late, must get an endpoint's active messages one at a

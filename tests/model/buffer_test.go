@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // drawSize is mostly small, and now and then needs each of the larger protocols.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // Each call runs at most once, and gets its own answer or an error.

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // drawSpans cuts size bytes into pieces, and puts them in a random order with gaps between.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // One direction of a link's byte stream carries the same bytes however it is cut,

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // Several senders race for receives with every kind of match, and both sides

@@ -13,7 +13,7 @@ import (
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A use is an operation that one protocol should carry, once it is preferred.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/choose"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 var rounds = flag.Int("rounds", 40, "random rounds for each protocol on each transport")

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A shape is a layout twice over: as a plain list of runs, and as weft is told of it.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 func shell(t *testing.T, script string) {

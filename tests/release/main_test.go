@@ -3,7 +3,7 @@
 //
 // The files named released_*_test.go are compiled twice: into this test, and into
 // the released peer. They may use only each other and what the release had, in
-// its internal/testbed too. To test a new feature against the release, put the
+// its internal/testing/testbed too. To test a new feature against the release, put the
 // peer's part in such a file:
 //
 //	var ignoresCalls = newScript("ignores calls", func(s testbed.Side) { ... })
@@ -22,9 +22,9 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/released"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed/released"
 )
 
 // buildPeer builds the released peer, once for all tests.

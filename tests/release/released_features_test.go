@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // Both sides run the first scripts here at once, so each version plays each part.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A receive that was matched with a message that then fails must not get one

@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
+	"github.com/weft-hpc/weft/internal/connect/wireup"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
 	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
-	"github.com/weft-hpc/weft/internal/wireup"
 )
 
 var echo = testbed.NewRole("echo", func(p *testbed.Peer) { echoOn(p.Side) })

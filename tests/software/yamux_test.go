@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 var yamuxServer = newServer("yamux", func(l net.Listener) error {

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/testbed"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 func upgradedOver(t *testing.T, tr testbed.Transport) network {

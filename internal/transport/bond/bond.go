@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/poll"
-	"github.com/weft-hpc/weft/internal/throttle"
+	"github.com/weft-hpc/weft/internal/base/throttle"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

@@ -5,8 +5,8 @@ import (
 	"net"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/testbed/rig"
-	"github.com/weft-hpc/weft/internal/throttle"
+	"github.com/weft-hpc/weft/internal/base/throttle"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 	"github.com/weft-hpc/weft/internal/transport/transporttest"

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/weft-hpc/weft/internal/pci"
+	"github.com/weft-hpc/weft/internal/base/pci"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/poll"
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
 )

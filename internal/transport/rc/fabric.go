@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"math"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc/fifo"
 )

@@ -3,7 +3,7 @@ package rc
 import (
 	"net"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

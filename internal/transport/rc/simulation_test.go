@@ -4,7 +4,7 @@ import (
 	"maps"
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport/rc/rctest"
 )
 

@@ -3,7 +3,7 @@ package shm
 import (
 	"testing"
 
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
 )
 

@@ -3,7 +3,7 @@ package shm
 import (
 	"time"
 
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe" // for addresses to prefetch
 
-	"github.com/weft-hpc/weft/internal/cpu"
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

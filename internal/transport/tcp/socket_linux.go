@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )

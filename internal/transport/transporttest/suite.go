@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/poll"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"unsafe" // handles
 
-	"github.com/weft-hpc/weft/internal/testbed/rig"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/transport/rc"
 )
 

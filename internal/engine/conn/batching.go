@@ -1,0 +1,67 @@
+package conn
+
+// A link that batches gets the first frames of a burst at once. The rest wait
+// until a goroutine polls, the link has gathered enough, or the watchdog ticks.
+
+import (
+	"time"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+)
+
+const (
+	burstSends = 3
+	burstGap   = 5 * time.Microsecond
+)
+
+type batching struct {
+	corked    list.Node[progress.Flusher]
+	burst     int
+	burstTurn uint64
+	flushedAt time.Duration
+}
+
+// Release follows a caller's frame on a link that batches.
+func (c *Conn) Release(flags choose.Flags) {
+	loop := c.Loop
+	switch {
+	case loop.Delivering():
+		c.Schedule() // with whatever else this poll produces
+	case c.corked.Listed():
+	case flags&choose.More != 0 || loop.OthersFollow() || c.inBurst():
+		loop.Cork(&c.corked, c)
+	default:
+		c.Flush()
+	}
+}
+
+func (c *Conn) inBurst() bool {
+	if turn := c.Loop.Turn(); c.burstTurn != turn || c.Loop.Now()-c.flushedAt > burstGap {
+		c.burst, c.burstTurn = 0, turn
+	}
+	c.burst++
+	return c.burst > burstSends
+}
+
+// Flush implements [progress.Flusher].
+func (c *Conn) Flush() {
+	c.Link.Flush()
+	c.flushedAt = c.Loop.Now()
+}
+
+// FlushNow sends whatever the link holds back.
+func (c *Conn) FlushNow() {
+	if c.Batches && c.Link != nil {
+		c.corked.Remove()
+		c.Link.Flush()
+	}
+}
+
+// FlushSoon is FlushNow once the current poll or call has ended.
+func (c *Conn) FlushSoon() {
+	if c.Batches {
+		c.Schedule()
+	}
+}

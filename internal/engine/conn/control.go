@@ -1,0 +1,89 @@
+package conn
+
+// Control frames (credit, replies, keepalives) are never refused, and go before all others.
+
+import (
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+const (
+	// maxControl is more control frames than a correct peer can be owed.
+	maxControl = 4 * wire.MaxOffers
+	// An empty queue keeps room for this many.
+	keptControl = 256
+)
+
+type controlQueue struct {
+	frames []controlFrame
+	head   int
+}
+
+type controlFrame struct {
+	header  transport.Header
+	payload []byte
+}
+
+func (q *controlQueue) empty() bool { return q.head == len(q.frames) }
+
+// Clear reports whether a frame that the link takes would be in order.
+func (c *Conn) Clear() bool {
+	cpu.RaceRelease()
+	return c.control.empty()
+}
+
+// Send is Link.Send behind any control frames.
+func (c *Conn) Send(h transport.Header, payload []byte) bool {
+	return c.Clear() && c.Link.Send(h, payload)
+}
+
+// Reserve is Link.Reserve behind any control frames.
+func (c *Conn) Reserve(n int) []byte {
+	if !c.Clear() {
+		return nil
+	}
+	return c.Link.Reserve(n)
+}
+
+// Post sends a control frame now or as soon as it can, unless the endpoint has ended.
+func (c *Conn) Post(h transport.Header, payload []byte) {
+	if c.Err == nil {
+		c.PostAlways(h, payload)
+	}
+}
+
+// PostAlways is Post for the frames that close an endpoint.
+func (c *Conn) PostAlways(h transport.Header, payload []byte) {
+	q := &c.control
+	switch {
+	case c.LinkFailed:
+	case c.Send(h, payload):
+		c.FlushSoon()
+	case len(q.frames)-q.head >= maxControl:
+		c.Broke("it keeps asking and reads no answers")
+	default:
+		kept := c.Env.Buffers.Get(len(payload))
+		copy(kept, payload)
+		q.frames = append(q.frames, controlFrame{h, kept})
+		c.refresh()
+	}
+}
+
+func (c *Conn) pumpControl() {
+	q := &c.control
+	for ; !q.empty(); q.head++ {
+		f := &q.frames[q.head]
+		if !c.Link.Send(f.header, f.payload) {
+			break
+		}
+		c.Env.Buffers.Put(f.payload)
+		f.payload = nil
+	}
+	switch {
+	case q.empty() && cap(q.frames) > keptControl:
+		*q = controlQueue{}
+	case q.head > 0 && 2*q.head >= len(q.frames):
+		q.frames, q.head = q.frames[:copy(q.frames, q.frames[q.head:])], 0
+	}
+}

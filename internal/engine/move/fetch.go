@@ -1,0 +1,175 @@
+package move
+
+// The receiver's side of an offered message. Between processes of one host it
+// is copied once: by the receiver, or split so that the sender writes the far
+// part at the same time.
+
+import (
+	"errors"
+	"runtime"
+
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/mem/memory"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// A receiver that has a mapping copies about twice as fast as the sender writes,
+// and so leaves it one of this many shares.
+const mappedShares = 3
+
+// An Offer is what a sender has said about a message.
+type Offer struct {
+	ID     uint64
+	Source wire.Source
+	Flags  uint16
+}
+
+// Stands reports whether the sender is known not to have withdrawn the offer.
+func (p *Path) Stands(o *Offer) bool {
+	return p.Shared != nil && o.Flags&(wire.OfferRead|wire.OfferMapped) != 0 && p.Shared.Valid(transport.Ticket(o.Source.Key))
+}
+
+// Fetch moves as much of an offered message as fits into the buffer, and then
+// calls Moved. A ticket that turns out to be revoked only stops it: what follows
+// on the link tells a cancelled send from an endpoint that has ended.
+func (t *Transfer) Fetch(o Offer) {
+	t.offer, t.end, t.grant = o.ID, min(t.end, o.Source.Size), transport.Ticket(o.Source.Key)
+	if t.OnGPU() {
+		t.Hold(t.gpu.region)
+		o.Flags &^= wire.OfferMapped | wire.OfferRead // which take the processor
+	}
+	if t.end > 0 && (t.fetchMapped(&o) || t.fetchByRead(&o) || t.fetchByDevice(&o)) {
+		t.path.Conn.Enqueue(&t.Work, conn.Copies)
+	} else {
+		t.continueFetch()
+	}
+}
+
+// Reading reports whether this side's device may still be reading the peer's buffer.
+func (t *Transfer) Reading() bool { return t != nil && t.inflight > 0 }
+
+// continueFetch follows each step that may have been the last of its part. One
+// Pull is out at a time.
+func (t *Transfer) continueFetch() {
+	switch {
+	case t.owed.Len() > 0, t.Work.Queued(), t.inflight > 0:
+	case t.off < t.end:
+		t.pull(wire.Range{Offset: uint64(t.off), Length: uint64(t.end - t.off)})
+		t.off = t.end
+	default:
+		t.Finish()
+	}
+}
+
+func (t *Transfer) pull(r wire.Range) {
+	l := t.path.Conn
+	t.owed = Span{int(r.Offset), int(r.Offset + r.Length)}
+	l.Env.Scratch = r.Append(l.Env.Scratch[:0])
+	l.Post(transport.Header{Op: wire.Pull, Aux: t.Destination(), A: t.offer}, l.Env.Scratch)
+}
+
+// Data handles a frame of what was pulled. The transfer may be nil.
+func (t *Transfer) Data(off uint64, data []byte) {
+	if t.Store(off, data) {
+		t.continueFetch()
+	}
+}
+
+// Pushed handles the sender's word that it has written n bytes. The transfer may be nil.
+func (t *Transfer) Pushed(n uint64) {
+	switch {
+	case t == nil || t.released:
+	case t.ticket == 0 || n > uint64(t.owed.Len()):
+		t.path.Conn.Broke("it claims a write that was not asked for")
+	default:
+		t.owed.Off += int(n)
+		t.continueFetch()
+	}
+}
+
+// split asks the sender to write all but the first own bytes, if it has offered to.
+func (t *Transfer) split(o *Offer, own int) {
+	p := t.path
+	dst, whole := t.Buf.Buffer().Contiguous()
+	own &^= choose.SplitAlign - 1
+	if o.Flags&wire.OfferSplit == 0 || !whole || own == 0 || !p.Conn.Route.Caps.PeerWrite || !p.Shared.Valid(t.grant) {
+		return
+	}
+	if t.ticket = p.Shared.Issue(); t.ticket != 0 {
+		r := wire.Range{Offset: uint64(own), Length: uint64(t.end - own), Addr: memory.Address(dst[own:]), Ticket: uint64(t.ticket)}
+		t.end, t.touched = own, true
+		t.pull(r)
+	}
+}
+
+// fetchByRead reports whether the transfer will copy from the sender's memory.
+func (t *Transfer) fetchByRead(o *Offer) bool {
+	p, buf := t.path, t.Buf.Buffer()
+	if o.Flags&wire.OfferRead == 0 || !p.Conn.Route.Caps.PeerRead || p.cannotRead ||
+		buf.Pieces() > 1 && buf.Len()/buf.Pieces() < 4*minPiece {
+		return false
+	}
+	t.step, t.at = (*Transfer).stepRead, o.Source.Addr
+	t.split(o, t.end/2)
+	return true
+}
+
+func (t *Transfer) stepRead(budget int) int {
+	p := t.path
+	dst, at := t.piece(min(budget, transport.MaxPeerCopy))
+	touched, err := p.Shared.Read(t.grant, at, dst)
+	t.touched = t.touched || touched
+	switch {
+	case err == nil:
+		if t.advance(len(dst)) {
+			t.continueFetch()
+		}
+	case errors.Is(err, transport.ErrRevoked):
+		t.Work.Leave()
+	case errors.Is(err, transport.ErrDenied):
+		p.cannotRead = true
+		p.logDenied(err)
+		fallthrough
+	case errors.Is(err, transport.ErrProtocol): // in frames, each side finds out whether it is its memory that faults
+		t.Work.Leave()
+		t.continueFetch()
+	default:
+		p.Conn.Owner.Fail(err)
+	}
+	return len(dst)
+}
+
+// fetchMapped reports whether the transfer will copy through a mapping of the sender's region.
+func (t *Transfer) fetchMapped(o *Offer) bool {
+	if o.Flags&wire.OfferMapped == 0 {
+		return false
+	}
+	view := t.path.mappedSegment(o.Source.Region)
+	if view == nil || !wire.Within(o.Source.Offset, uint64(t.end), len(view.Data)) {
+		return false
+	}
+	t.step, t.view, t.at = (*Transfer).stepMappedFetch, view, o.Source.Offset
+	t.split(o, t.end/mappedShares*(mappedShares-1))
+	return true
+}
+
+func (t *Transfer) stepMappedFetch(budget int) int {
+	n, shared := min(t.end-t.off, budget), t.path.Shared
+	stands := shared.Valid(t.grant)
+	if stands {
+		t.Buf.Unpack(t.off, t.view.Data[t.at+uint64(t.off):][:n])
+		if t.touched = true; t.failed() {
+			return 0
+		}
+		stands = shared.Valid(t.grant) && t.view.Live()
+		runtime.KeepAlive(t.view)
+	}
+	if !stands {
+		t.Work.Leave()
+	} else if t.advance(n) {
+		t.continueFetch()
+	}
+	return n
+}

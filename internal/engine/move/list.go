@@ -1,0 +1,83 @@
+package move
+
+// The other side of a put or get may be a list of spans. All the ways of moving
+// data then take pieces that are contiguous on both sides.
+
+import (
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// pieceCost is what finding a piece and missing the cache count for in a budget.
+const pieceCost = 256
+
+// listed is what a transfer knows of the other side's list.
+type listed struct {
+	far     *layout.List // of offsets from at on, or nil
+	farHint int
+	window  Span   // of a put: what the peer has been told of
+	name    uint64 // by which the peer reports a fault
+}
+
+// Spread says that the buffer belongs in the spans of far, which may be nil.
+func (t *Transfer) Spread(far *layout.List, name uint64) { t.listed = listed{far: far, name: name} }
+
+// Only narrows a transfer that has not begun to n bytes of its buffer.
+func (t *Transfer) Only(off, n int) { t.off, t.end = off, off+n }
+
+// pieceAt is piece for any offset in the buffer.
+func (t *Transfer) pieceAt(off, limit int) (local []byte, remote uint64) {
+	at, n := t.far.Find(&t.farHint, off, min(t.end-off, limit))
+	return t.Buf.Piece(off, n), t.at + uint64(at)
+}
+
+// affordable returns how many of the next n bytes of the buffer fit into a budget,
+// and what their pieces cost.
+func (t *Transfer) affordable(n, budget int) (bytes, cost int) {
+	bytes, runs := t.Buf.Reach(t.off, min(n, budget), budget/pieceCost+1)
+	return bytes, runs * pieceCost
+}
+
+// aim returns the header of the frame that a put into a list goes on with, and
+// how many bytes that may carry, or conn.Blocked.
+func (t *Transfer) aim(window int) (h transport.Header, n int) {
+	p, l := t.path, t.path.Conn
+	if l.Features&wire.FeatureLists == 0 {
+		at, n := t.far.Find(&t.farHint, t.off, t.end-t.off)
+		h, h.B = t.frame, uint64(at)
+		return h, n
+	}
+	// The peer keeps one window, so a put that gets its turn back must send its own again.
+	if p.aiming != t || t.off >= t.window.End {
+		var end int
+		l.Env.Scratch, end = wire.AppendWindow(l.Env.Scratch[:0], t.far, &t.farHint, t.off, window)
+		if !l.Send(transport.Header{Op: wire.PutSpans, A: t.frame.A, B: t.name}, l.Env.Scratch) {
+			return h, conn.Blocked
+		}
+		p.aiming, t.window = t, Span{t.off, end}
+	}
+	return transport.Header{Op: wire.SpanData, B: uint64(t.off - t.window.Off)}, t.window.End - t.off
+}
+
+// Window returns the payload of a GetSpans for the next part of a get, and that part.
+func (t *Transfer) Window(b []byte) (payload []byte, part Span) {
+	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, t.end)
+	return payload, Span{t.off, end}
+}
+
+// Range is Window for a Get, which asks for one span.
+func (t *Transfer) Range(b []byte) (payload []byte, part Span) {
+	at, n := t.far.Find(&t.farHint, t.off, t.end-t.off)
+	return wire.Range{Offset: t.at + uint64(at), Length: uint64(n)}.Append(b), Span{t.off, t.off + n}
+}
+
+// Asked records that a part has been asked for, and reports whether it was the last.
+func (t *Transfer) Asked(part Span) (all bool) {
+	t.off = part.End
+	return t.off == t.end
+}
+
+// Await has the transfer wait for a part of its buffer in frames, in place of any other.
+func (t *Transfer) Await(part Span) { t.owed = part }

@@ -1,0 +1,192 @@
+package move
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/mem/memory"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var errMemoryClosed = fmt.Errorf("the region that holds the buffer is %w", transport.ErrClosed)
+
+// revokeRetry is how often a ticket is tried again under which the peer is still writing.
+const revokeRetry = 100 * time.Microsecond
+
+// A Sink is the operation that a transfer belongs to.
+type Sink interface {
+	// Moved says that what the transfer was last told to do is done, or cannot be.
+	Moved(err error)
+	// Cancel says that the buffer is going away. The sink must call Release.
+	Cancel(err error)
+	// Released follows Release, once. The buffer is free, and the transfer is gone.
+	// Touched says whether a fetch may have written to the buffer.
+	Released(touched bool)
+}
+
+// A Transfer is the moving of one buffer.
+type Transfer struct {
+	Work conn.Work
+	Buf  layout.Cursor
+
+	path *Path
+	sink Sink
+	step func(t *Transfer, budget int) int
+
+	off, end int              // what this side has still to move
+	owed     Span             // and what the peer has
+	at       uint64           // where the buffer's first byte belongs, on the other side
+	grant    transport.Ticket // the peer's ticket or key for that
+	frame    transport.Header
+	offer    uint64
+	protocol choose.Protocol
+
+	listed
+	process
+	gpu *gpuTransfer // nil while both sides' memory is on the host
+
+	inPlace, writes, synced bool
+	touched                 bool
+	released                bool
+
+	// What Release has to give back or wait for.
+	ticket          transport.Ticket
+	hold            region.Hold
+	view            *memory.View
+	fragment        *fragment
+	exposedToDevice bool // the peer's device may read the buffer
+	device
+
+	releasing list.Node[*Transfer]
+	timer     progress.Timer
+	deadline  time.Duration
+}
+
+// New returns a transfer of buf that is doing nothing yet.
+func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
+	t := p.Shard.transfers.Get()
+	t.path, t.sink, t.Work.Mover, t.end = p, sink, t, buf.Len()
+	if t.Buf.Reset(buf); buf.OnGPU() {
+		t.gpus().region = region.OfGPU(buf)
+	}
+	return t
+}
+
+// Hold keeps r, which holds the buffer or is nil, and returns the kind of memory.
+func (t *Transfer) Hold(r *region.Region) choose.Memory {
+	if r != nil && t.hold.Region() == nil {
+		t.hold.TakeLocal(r, t.path.Conn.Loop, t)
+	}
+	if t.OnGPU() {
+		return choose.GPU // even if the region has closed, which the first copy finds out
+	}
+	return t.hold.Region().Kind()
+}
+
+// RegionClosed implements [region.Holder].
+func (t *Transfer) RegionClosed() region.Confirmation {
+	if !t.released {
+		t.sink.Cancel(errMemoryClosed)
+	}
+	return nil
+}
+
+// Move implements [conn.Mover].
+func (t *Transfer) Move(budget int) int { return t.step(t, budget) }
+
+// failed cancels the operation if its buffer has faulted. The transfer may then be gone.
+func (t *Transfer) failed() bool {
+	err := t.Buf.Fault()
+	if err != nil {
+		t.sink.Cancel(err)
+	}
+	return err != nil
+}
+
+// piece returns the next run of the buffer, of at most limit bytes, and its place on the other side.
+func (t *Transfer) piece(limit int) (local []byte, remote uint64) { return t.pieceAt(t.off, limit) }
+
+// advance records that this side has moved n bytes, and reports whether that was all.
+func (t *Transfer) advance(n int) (done bool) {
+	if t.off += n; t.off == t.end {
+		t.Work.Leave()
+		return true
+	}
+	if t.Work.Queue != conn.Accesses {
+		t.Work.Advanced(t.off, n)
+	}
+	return false
+}
+
+// Release stops the transfer. Calling it again before Released has no effect.
+func (t *Transfer) Release() {
+	if !t.released {
+		t.released = true
+		t.path.Conn.Withdraw(&t.Work)
+		if t.abandonPin(); t.gpu != nil {
+			t.stopSending()
+		}
+		t.settle()
+	}
+}
+
+// settle ends a transfer that has been released, unless its buffer is still in use.
+func (t *Transfer) settle() {
+	p := t.path
+	loop := p.Conn.Loop
+	switch {
+	case t.gpu != nil && t.gpu.jobs > 0: // nothing can stop the driver, whose last copy settles again
+		return
+	case t.inflight > 0, !p.linkClosed && (t.exposedToDevice || t.gpu != nil && t.gpu.lendings > 0):
+		t.awaitDevice()
+		return
+	case t.ticket != 0 && !p.Shared.Revoke(t.ticket):
+		t.settleAfter(revokeRetry)
+		return
+	}
+	t.ticket = 0
+	t.releasing.Remove()
+	loop.StopTimer(&t.timer)
+	if t.deregister() {
+		return
+	}
+	if t.fragment != nil {
+		p.Shard.fragments.put(t.fragment, loop)
+	}
+	t.hold.Release()
+	sink, touched := t.sink, t.touched
+	*t = Transfer{timer: t.timer}
+	p.Shard.transfers.Put(t)
+	sink.Released(touched)
+}
+
+// awaitDevice gives a device a while to stop, and then gives up its link.
+func (t *Transfer) awaitDevice() {
+	l := t.path.Conn
+	now, patience := l.Loop.Now(), conn.AckTimeout+l.Route.Caps.Failover
+	if t.deadline == 0 {
+		t.deadline = now + patience
+	}
+	if now < t.deadline {
+		t.settleAfter(t.deadline - now)
+		return
+	}
+	t.settleAfter(conn.AckTimeout)
+	l.Owner.Fail(fmt.Errorf("%w: it did not acknowledge a cancellation within %v", transport.ErrPeerLost, patience))
+}
+
+func (t *Transfer) settleAfter(d time.Duration) {
+	if t.timer.Fire == nil {
+		t.timer.Fire = t.settle
+	}
+	if !t.releasing.Listed() && !t.path.linkClosed {
+		t.path.releasing.Push(&t.releasing, t)
+	}
+	t.path.Conn.Loop.After(&t.timer, d)
+}

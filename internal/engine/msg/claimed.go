@@ -1,0 +1,149 @@
+package msg
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var (
+	errConsumed  = errors.New("the message has already been read or discarded")
+	errWouldWait = errors.New("the data is still on its way, and an inline handler must not wait for it: use StartRecv or Keep")
+)
+
+// Claimed is a message that the application holds. It can be read once.
+type Claimed struct {
+	m            *message
+	e            *Messages
+	call         *servedCall
+	gen, callGen uint32
+	// whole says of an endpoint's Current that its data is all here and unread.
+	// Nothing else touches that while its handler runs, so reading it takes no lock.
+	whole bool
+}
+
+func (m *message) claimed() Claimed { return Claimed{m: m, e: m.e, gen: m.gen} }
+
+// Status may be called only by whoever has just been given c.
+func (c *Claimed) Status() progress.Status {
+	return progress.Status{Tag: c.m.entry.Tag, Len: c.m.size, From: &c.e.conn.Peer}
+}
+
+// Recv reads the message into buf, and returns how many bytes it stored. Its own
+// code is the short path, for a handler's message that is whole and fits.
+func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
+	m, e := c.m, c.e
+	if m == nil {
+		return 0, progress.Describe("receive", nil, errConsumed)
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, e.conn.Describe("receive", err)
+	}
+	if !c.whole || c != e.Current || m.size > len(buf) {
+		e.loop.Lock()
+		return c.recvAndUnlock(ctx, buf)
+	}
+	// The message is released when its handler returns.
+	c.whole, c.gen = false, c.gen-1
+	src := m.body()
+	if !layout.CopyShort(buf, src) {
+		cpu.CopyShared(buf, src)
+	}
+	return len(src), nil
+}
+
+func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
+	if m := c.m; m.gen == c.gen && m.inline && m.handling && !m.kept && !m.whole() && m.size > 0 {
+		c.e.loop.Unlock()
+		return 0, c.e.conn.Describe("receive", errWouldWait)
+	}
+	st, err := c.e.loop.RunAndUnlock(ctx, &c.start(layout.Bytes(buf)).Op)
+	return Stored(st, buf, err)
+}
+
+// Stored turns a receive's outcome into how many bytes of buf hold its message.
+func Stored(st progress.Status, buf []byte, err error) (int, error) {
+	switch {
+	case err == nil:
+		return st.Len, nil
+	case errors.Is(err, transport.ErrTruncated):
+		return len(buf), err
+	}
+	return 0, err
+}
+
+// StartRecv is Recv without waiting. A bad layout leaves the message unread.
+func (c *Claimed) StartRecv(buf layout.Buffer) progress.Request {
+	if c.m == nil {
+		return progress.Failed(progress.Describe("receive", nil, errConsumed))
+	}
+	if err := buf.Err(); err != nil {
+		return progress.Failed(c.e.conn.Describe("receive", err))
+	}
+	c.e.loop.Lock()
+	defer c.e.loop.Unlock()
+	return c.start(buf).Request()
+}
+
+func (c *Claimed) start(buf layout.Buffer) *receive {
+	m := c.m
+	r := c.e.shard.newReceive(Match{From: c.e}, buf)
+	r.place, c.whole = 0, false
+	switch {
+	case m.gen != c.gen && c.abandoned():
+		r.fail(errCallerGone)
+	case m.gen != c.gen:
+		r.fail(errConsumed)
+	case c.e.conn.ClosedHere:
+		m.release()
+		r.fail(transport.ErrClosed)
+	default:
+		m.gen++
+		r.take(m)
+	}
+	return r
+}
+
+// Discard drops the message, unless it has been read. A call fails, unless it has been answered or kept.
+func (c *Claimed) Discard() {
+	if c.m == nil {
+		return
+	}
+	c.e.loop.Lock()
+	defer c.e.loop.Unlock()
+	if c.whole = false; c.m.gen == c.gen {
+		c.m.discard()
+		c.failUnlessKept("the handler discarded the call")
+	}
+}
+
+// Keep spares the message, and the call that it may be, when its handler returns.
+func (c *Claimed) Keep() {
+	if c.m == nil {
+		return
+	}
+	e := c.e
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	call := c.unanswered()
+	if call != nil {
+		call.kept = true
+	}
+	switch c.whole = false; {
+	case c.m.gen != c.gen:
+		c.m, c.gen = &consumed, 0
+	case c.m == &e.borrowed:
+		m := e.copyBorrowed()
+		m.kept, c.m, c.gen = true, m, m.gen
+		call.carriedBy(m)
+	default:
+		c.m.kept = true
+	}
+}
+
+// consumed stands for a message that was read before it was kept. Nothing writes to it.
+var consumed = message{gen: 1}

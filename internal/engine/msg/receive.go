@@ -1,0 +1,406 @@
+package msg
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/engine/match"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var errForeign = errors.New("Match.From is an endpoint of another worker")
+
+// Match says which messages a receive takes.
+type Match struct {
+	Tag, Ignore uint64
+	From        *Messages
+}
+
+func (m Match) describe(operation string, err error) error {
+	if m.From == nil {
+		return progress.Describe(operation, nil, err)
+	}
+	return m.From.conn.Describe(operation, err)
+}
+
+// source returns where m's receives are posted, and whether more can arrive from there.
+func (m Match) source() (from *match.Source[*receive], open bool) {
+	if m.From == nil {
+		return nil, true
+	}
+	return &m.From.asPosted, m.From.conn.Err == nil
+}
+
+// A receive waits for a message, and then for its data.
+type receive struct {
+	progress.Op
+	buf   layout.Cursor
+	entry match.Entry[*receive]
+	match Match
+	place uint64 // in the order of starting; zero if it has no criteria to wait with
+
+	special bool // the short path must leave it alone: it is a claim or a stub
+	claims  bool
+	shard   *Shard
+
+	// While its message is not whole, or has been claimed.
+	e        *Messages
+	message  *message
+	canceled error
+
+	// A stub stands for a receive from any endpoint of several shards.
+	any    *anyReceive
+	ticket uint64
+	stub   list.Node[*receive]
+}
+
+// Name implements [progress.Owner].
+func (r *receive) Name() string { return receiveName(r.claims) }
+
+func receiveName(claims bool) string {
+	if claims {
+		return "claim"
+	}
+	return "receive"
+}
+
+// shardFor returns the one shard that could satisfy m, or nil if that is not known.
+func (d *Domain) shardFor(m Match) *Shard {
+	if m.From == nil {
+		return d.only.Load()
+	}
+	if s := m.From.shard; s.domain == d {
+		return s
+	}
+	return nil
+}
+
+// Recv receives the next match into buf.
+func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+	if err := ctx.Err(); err != nil {
+		return progress.Status{}, m.describe("receive", err)
+	}
+	s := d.shardFor(m)
+	if s == nil {
+		return d.startAnywhere(m, layout.Bytes(buf)).Wait(ctx)
+	}
+	s.loop.Lock()
+	return s.recvAndUnlock(ctx, m, buf)
+}
+
+// Recv is the domain's Recv for one tag of this endpoint.
+func (e *Messages) Recv(ctx context.Context, tag uint64, buf []byte) (progress.Status, error) {
+	if err := ctx.Err(); err != nil {
+		return progress.Status{}, e.conn.Describe("receive", err)
+	}
+	e.loop.Lock()
+	return e.shard.recvAndUnlock(ctx, Match{Tag: tag, From: e}, buf)
+}
+
+// recvAndUnlock has a short path of its own, for when there is nothing to do but post.
+func (s *Shard) recvAndUnlock(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+	from, open := m.source()
+	if !open || !s.onlyPosts() {
+		return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), false).Op)
+	}
+	r := s.receives.Take().(*receive)
+	r.match = m
+	r.buf.Reset(layout.Bytes(buf))
+	r.place = s.posted.Add(&r.entry, m.Tag, m.Ignore, from)
+	return s.loop.RunAndUnlock(ctx, &r.Op)
+}
+
+// onlyPosts reports whether a new receive has a record to use and no message to look at.
+func (s *Shard) onlyPosts() bool { return !s.receives.Empty() && !s.closed && s.unexpected.Empty() }
+
+// StartRecv is Recv without waiting. Its own code is the short path, for when
+// there is nothing to do but post.
+func (d *Domain) StartRecv(m Match, buf layout.Buffer) progress.Request {
+	s := d.shardFor(m)
+	if s == nil {
+		return d.startAnywhere(m, buf)
+	}
+	if !s.loop.TryLock() {
+		s.loop.Lock()
+		return s.startRecvAndUnlock(m, buf)
+	}
+	from, open := m.source()
+	if !open || !buf.Plain() || !s.onlyPosts() {
+		return s.startRecvAndUnlock(m, buf)
+	}
+	r := s.receives.Take().(*receive)
+	r.match = m
+	r.buf.Reset(buf)
+	r.place = s.posted.Add(&r.entry, m.Tag, m.Ignore, from)
+	request := r.Request()
+	s.loop.UnlockOnly()
+	return request
+}
+
+func (s *Shard) startRecvAndUnlock(m Match, buf layout.Buffer) (r progress.Request) {
+	if err := buf.Err(); err != nil {
+		r = progress.Failed(m.describe("receive", err))
+	} else {
+		r = s.startReceive(m, buf, false).Request()
+	}
+	s.loop.Unlock()
+	return r
+}
+
+// Claim takes the next match without reading it.
+func (d *Domain) Claim(ctx context.Context, m Match) (Claimed, error) {
+	if err := ctx.Err(); err != nil {
+		return Claimed{}, m.describe("claim", err)
+	}
+	s := d.shardFor(m)
+	if s == nil && m.From != nil {
+		return Claimed{}, m.describe("claim", errForeign)
+	}
+	if s == nil {
+		if s = d.fix(); s == nil {
+			return d.claimAnywhere(ctx, m)
+		}
+	}
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	r := s.startReceive(m, layout.Buffer{}, true)
+	s.loop.Await(ctx, &r.Op)
+	c := r.takeClaim()
+	_, err := r.End()
+	r.claims, r.special = false, false
+	return c, err
+}
+
+func (r *receive) takeClaim() (c Claimed) {
+	if r.message != nil {
+		c, r.message = r.message.claimed(), nil
+	}
+	return c
+}
+
+// TryClaim is Claim for a message that has arrived.
+func (d *Domain) TryClaim(m Match) (Claimed, bool) {
+	if m.From != nil {
+		if s := d.shardFor(m); s != nil {
+			return s.tryClaim(m)
+		}
+		return Claimed{}, false
+	}
+	shards, first := d.byAge(m, nil)
+	for i := range shards {
+		if c, ok := shards[(first+i)%len(shards)].tryClaim(m); ok {
+			return c, true
+		}
+	}
+	return Claimed{}, false
+}
+
+func (s *Shard) tryClaim(m Match) (Claimed, bool) {
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	if s.closed {
+		return Claimed{}, false
+	}
+	found := s.findMessage(m)
+	if found == nil {
+		s.loop.PollOnce()
+		if found = s.findMessage(m); found == nil {
+			return Claimed{}, false
+		}
+	}
+	s.unexpected.Remove(&found.entry)
+	found.e.latestPlace = s.posted.Next()
+	return found.claimed(), true
+}
+
+// findMessage returns the earliest message that has arrived and matches, or nil.
+func (s *Shard) findMessage(m Match) *message {
+	var from *match.Source[*message]
+	if m.From != nil {
+		from = &m.From.asUnexpected
+	}
+	for !s.unexpected.Empty() {
+		found := s.unexpected.Find(m.Tag, m.Ignore, from)
+		if found == nil {
+			break
+		}
+		if !found.Value.gone() {
+			return found.Value
+		}
+		found.Value.drop()
+	}
+	return nil
+}
+
+func (s *Shard) newReceive(m Match, buf layout.Buffer) *receive {
+	r, _ := s.receives.Get().(*receive)
+	if r == nil {
+		r = &receive{shard: s}
+		r.entry.Value = r
+		r.Init(s.loop, &s.receives, r, 0)
+	}
+	r.match = m
+	r.buf.Reset(buf)
+	return r
+}
+
+func (s *Shard) startReceive(m Match, buf layout.Buffer, claims bool) *receive {
+	r := s.newReceive(m, buf)
+	r.claims, r.special = claims, claims
+	r.place = s.posted.Next()
+	r.findOrPost()
+	return r
+}
+
+// findOrPost gives a new receive a message if one is there.
+func (r *receive) findOrPost() {
+	s := r.shard
+	var found *message
+	if !s.unexpected.Empty() {
+		// The link may hold word that an offer has been withdrawn.
+		if found = s.findMessage(r.match); found != nil && !found.stands() {
+			s.loop.PollOnce()
+			found = s.findMessage(r.match)
+		}
+	}
+	r.takeOrPost(found)
+}
+
+// takeOrPost gives a receive the message that it has found, or else posts it.
+func (r *receive) takeOrPost(found *message) {
+	s, e := r.shard, r.match.From
+	switch from, open := r.match.source(); {
+	case found == nil && open && !s.closed:
+		s.posted.AddAt(r.place, &r.entry, r.match.Tag, r.match.Ignore, from)
+	case r.any != nil && !r.win():
+	case found != nil:
+		s.unexpected.Remove(&found.entry)
+		s.loop.NoteTaken()
+		r.take(found)
+	case s.closed || e.conn.ClosedHere:
+		r.fail(transport.ErrClosed)
+	default:
+		r.fail(e.conn.Err)
+	}
+}
+
+// unpost takes a receive out of the queue, and reports whether it still wants a message.
+func (s *Shard) unpost(r *receive) bool {
+	s.posted.Remove(&r.entry)
+	return r.any == nil || r.win()
+}
+
+// matched records the message that the receive has got.
+func (r *receive) matched(e *Messages, tag uint64, size int) {
+	r.Status = progress.Status{Tag: tag, Len: size, From: &e.conn.Peer}
+	e.latestPlace = max(e.latestPlace, r.place)
+}
+
+// take gives a message that is in no queue to the receive or claim that has matched it.
+func (r *receive) take(m *message) {
+	r.matched(m.e, m.entry.Tag, m.size)
+	if r.claims {
+		r.message = m
+		r.complete(nil)
+		return
+	}
+	r.e, r.message = m.e, m
+	m.readInto(r)
+}
+
+func (r *receive) buffer() *layout.Cursor { return &r.buf }
+
+// filled ends a receive that has all that fits of its message.
+func (r *receive) filled() {
+	if r.Len > r.buf.Buffer().Len() {
+		r.finish(transport.ErrTruncated)
+	} else {
+		r.finish(nil)
+	}
+}
+
+// lost deals with a receive whose message will never be whole. It goes on
+// waiting where that disturbs nothing, or if it takes any endpoint's messages
+// and this one has ended.
+func (r *receive) lost(cause error, touched bool) {
+	s, ended := r.shard, r.e.conn.Err
+	switch {
+	case r.canceled != nil:
+		r.finish(r.canceled)
+	case r.place == 0:
+		r.finish(cause)
+	case ended != nil && r.match.From == nil:
+		r.retry(nil)
+	case !touched && s.posted.Newest(r.place):
+		r.retry(cause)
+	case progress.IsEOF(ended):
+		r.finish(ended)
+	default:
+		r.finish(cause)
+	}
+}
+
+func (r *receive) retry(overtaken error) {
+	if r.e, r.message = nil, nil; r.any != nil {
+		r.retryAnywhere(overtaken)
+	} else {
+		r.takeOrPost(r.shard.findInOrder(r.match, r.place))
+	}
+}
+
+// findInOrder is findMessage for a receive that has lost its message. If a later
+// receive has had one of an endpoint that has ended, the rest of that endpoint's
+// are left to later ones still.
+func (s *Shard) findInOrder(m Match, place uint64) *message {
+	found := s.findMessage(m)
+	for found != nil && m.From == nil && (found.gone() || found.e.conn.Err != nil && found.e.latestPlace > place) {
+		next := s.unexpected.Later(&found.entry, m.Tag, m.Ignore)
+		if found = nil; next != nil {
+			found = next.Value
+		}
+	}
+	return found
+}
+
+// Cancel implements [progress.Owner].
+func (r *receive) Cancel(err error) {
+	switch {
+	case r.entry.Queued():
+		r.shard.posted.Remove(&r.entry)
+		r.fail(err)
+	case r.e.partial.into == r:
+		r.e.detachPartial()
+		r.finish(err)
+	case r.message == nil: // see upload
+	default:
+		r.canceled = err
+		r.message.offer.lose(err)
+	}
+}
+
+// fail ends a receive that has no message.
+func (r *receive) fail(err error) {
+	if r.Status = (progress.Status{}); r.match.From != nil {
+		r.From = &r.match.From.conn.Peer
+	}
+	r.finish(err)
+}
+
+func (r *receive) finish(err error) {
+	r.e, r.message, r.canceled = nil, nil, nil
+	if faulted := r.buf.Fault(); faulted != nil {
+		err = faulted
+	}
+	r.complete(err)
+}
+
+func (r *receive) complete(err error) {
+	if r.buf.Forget(); r.any != nil {
+		r.completeAnywhere(err)
+	} else {
+		r.Complete(err)
+	}
+}

@@ -1,0 +1,197 @@
+package msg
+
+// The short paths of sending: one frame, no record and no choice to make.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/engine/flow"
+	"github.com/weft-hpc/weft/internal/mem/fault"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// Send sends a tagged message. Its own code is sendNow for a small one, without the call.
+func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return e.conn.Describe("send", err)
+	}
+	n := len(data)
+	e.loop.Lock()
+	if cpu.RaceRelease(); e.affordsNow(n) && e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		if e.sentNow(n, n); e.conn.Batches {
+			e.conn.Release(0)
+		}
+		e.loop.UnlockOnly()
+		return nil
+	}
+	if e.sendWithoutRecord(tag, layout.Bytes(data), 0) {
+		e.loop.Unlock()
+		return nil
+	}
+	_, err := e.loop.RunAndUnlock(ctx, &e.startSend(wire.Tag, tag, nil, layout.Bytes(data), 0).Op)
+	return err
+}
+
+// StartSend is Send without waiting, and has the same short path.
+func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) progress.Request {
+	if !e.loop.TryLock() {
+		e.loop.Lock()
+		return e.startSendAndUnlock(tag, buf, flags)
+	}
+	n := buf.Len()
+	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
+		return e.startSendAndUnlock(tag, buf, flags)
+	}
+	data := buf.Run()
+	if cpu.RaceRelease(); !e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		return e.startSendAndUnlock(tag, layout.Bytes(data), flags)
+	}
+	l := e.conn
+	if e.sentNow(n, n); l.Batches {
+		l.Release(flags)
+	}
+	r := l.Instant.Request(e.loop, tag, n)
+	e.loop.UnlockOnly()
+	return r
+}
+
+func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
+	if e.sendWithoutRecord(tag, buf, flags) {
+		r = e.conn.Instant.Request(e.loop, tag, buf.Len())
+	} else {
+		r = e.startSend(wire.Tag, tag, nil, buf, flags).Request()
+	}
+	e.loop.Unlock()
+	return r
+}
+
+func (e *Messages) sendWithoutRecord(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
+	try := func() bool { return e.sendNow(tag, buf, flags) }
+	return try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try)
+}
+
+// sendSoon is for a small message that the link has no room for. While the peer
+// keeps reading, a moment's wait costs less than a place in the queue, behind
+// which the messages of all other goroutines would have to queue too.
+func (e *Messages) sendSoon(size int, try func() bool) bool {
+	l := e.conn
+	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued {
+		return false
+	}
+	if e.loop.PollBriefly(try, &l.Issued) {
+		return true
+	}
+	e.stuckAt = l.Issued
+	return false
+}
+
+// oneRun returns the bytes of a message that is medium, or of any layout and small.
+func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
+	if flags&choose.Sync != 0 || buf.Err() != nil || buf.OnGPU() {
+		return nil, false
+	}
+	if buf.Len() > e.conn.ShortSendLimit {
+		if !buf.Plain() || !e.isMedium(0, buf.Run()) {
+			return nil, false
+		}
+		return buf.Run(), true
+	}
+	if data, ok := buf.Contiguous(); ok {
+		return data, true
+	}
+	var c layout.Cursor
+	c.Reset(buf)
+	data := e.path.PackAside(&c, 0, buf.Len())
+	return data, c.Fault() == nil
+}
+
+// isMedium reports whether data that is not small can still leave at once, in one
+// frame with its header. A record and a choice would take longer than its copy.
+func (e *Messages) isMedium(header int, data []byte) bool {
+	l := e.conn
+	return len(data) > choose.SmallSend && l.ShortSendLimit >= 0 && header+len(data) <= l.Route.Copied && !e.crowded &&
+		fault.Immune(data) && e.path.RegionOf(layout.Bytes(data)) == nil
+}
+
+func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
+	data, ok := e.oneRun(buf, flags)
+	n := len(data)
+	if !ok || !e.hasCreditFor(n) {
+		return false
+	}
+	if cpu.RaceRelease(); !e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		return false
+	}
+	if e.sentNow(n, n); e.conn.Batches {
+		e.conn.Release(flags)
+	}
+	return true
+}
+
+func (e *Messages) affordsNow(n int) bool {
+	return n <= e.conn.ShortSendLimit && e.hasCreditFor(n)
+}
+
+// sentNow accounts for a frame of n bytes, of which size are the message's data.
+func (e *Messages) sentNow(n, size int) {
+	l := e.conn
+	e.credit -= int64(n + flow.Overhead)
+	l.Issued++
+	l.Counts.SentOneFrame(l.Route.OneFrame(size), size)
+}
+
+// SendActive sends an active message.
+func (e *Messages) SendActive(ctx context.Context, id uint16, header, data []byte) error {
+	if err := ctx.Err(); err != nil {
+		return e.conn.Describe(nameActive, err)
+	}
+	e.loop.Lock()
+	if e.sendActiveNow(id, header, data, 0) {
+		e.loop.UnlockOnly()
+		return nil
+	}
+	_, err := e.loop.RunAndUnlock(ctx, &e.startSend(wire.Active, uint64(id), header, layout.Bytes(data), 0).Op)
+	return err
+}
+
+// StartActive is SendActive without waiting.
+func (e *Messages) StartActive(id uint16, header []byte, buf layout.Buffer, flags choose.Flags) (r progress.Request) {
+	e.loop.Lock()
+	if buf.Plain() && flags&choose.Sync == 0 && e.sendActiveNow(id, header, buf.Run(), flags) {
+		r = e.conn.Instant.Request(e.loop, uint64(id), buf.Len())
+		e.loop.UnlockOnly()
+		return r
+	}
+	r = e.startSend(wire.Active, uint64(id), header, buf, flags).Request()
+	e.loop.Unlock()
+	return r
+}
+
+func (e *Messages) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
+	l, n := e.conn, len(header)+len(data)
+	if len(data) > l.ShortSendLimit && !e.isMedium(len(header), data) || len(header) > wire.MaxHeader || !e.hasCreditFor(n) {
+		return false
+	}
+	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
+	if len(header) == 0 {
+		if cpu.RaceRelease(); !l.Link.Send(h, data) {
+			return false
+		}
+	} else {
+		room := l.Reserve(n)
+		if room == nil {
+			return false
+		}
+		copy(room[copy(room, header):], data)
+		l.Link.Commit(h)
+	}
+	if e.sentNow(n, len(data)); l.Batches {
+		l.Release(flags)
+	}
+	return true
+}

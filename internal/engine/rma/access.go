@@ -1,0 +1,408 @@
+package rma
+
+// Puts and gets. On a mapped region they are a bounds check and a copy, with no
+// lock. A short put is one frame. Anything else becomes an access.
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/engine/move"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+const (
+	// maxUnlocked is the longest copy that is made in one go, since the garbage
+	// collector cannot interrupt it.
+	maxUnlocked = 4 << 20
+	// maxShortAccess is the longest put or get that keeps its place among atomics and queries.
+	maxShortAccess = 32 << 10
+)
+
+// reaches reports whether n bytes at off of mapped may be touched without the lock.
+func (r *Remote) reaches(mapped []byte, off, n int) bool {
+	return uint(off) < uint(len(mapped)) && n <= len(mapped)-off && n <= maxUnlocked && !r.held.Load() && r.live.Load().Load() != 0
+}
+
+func (r *Remote) putMapped(off int, src []byte) {
+	cpu.RaceRelease()
+	cpu.Copy(r.writable[off:], src)
+	runtime.KeepAlive(r)
+}
+
+// getMapped reports whether the region stayed open throughout.
+func (r *Remote) getMapped(off int, dst []byte) bool {
+	cpu.Copy(dst, r.readable[off:])
+	cpu.LoadFence()
+	cpu.RaceAcquire()
+	return r.view.Live()
+}
+
+// Put copies src to the region.
+func (r *Remote) Put(ctx context.Context, off int, src []byte) error {
+	if err := ctx.Err(); err != nil {
+		return r.e.conn.Describe("put", err)
+	}
+	if r.reaches(r.writable, off, len(src)) {
+		r.putMapped(off, src)
+		return nil
+	}
+	r.e.loop.Lock()
+	if r.putNow(off, src, 0) {
+		r.e.loop.Unlock()
+		return nil
+	}
+	return r.runAndUnlock(ctx, true, off, src)
+}
+
+// StartPut is Put without waiting.
+func (r *Remote) StartPut(off int, buf layout.Buffer, flags choose.Flags) progress.Request {
+	if n := buf.Len(); buf.Plain() && flags&choose.Sync == 0 && r.reaches(r.writable, off, n) {
+		if cpu.Race || !layout.CopyShort(r.writable[off:], buf.Run()) {
+			r.putMapped(off, buf.Run())
+		}
+		return r.instant.Unlocked(n)
+	}
+	return r.startPutLocked(off, buf, flags)
+}
+
+func (r *Remote) startPutLocked(off int, buf layout.Buffer, flags choose.Flags) (req progress.Request) {
+	loop := r.e.loop
+	loop.Lock()
+	if src, plain := buf.Contiguous(); plain && flags&choose.Sync == 0 && r.putNow(off, src, flags) {
+		req = r.instant.Request(loop, 0, len(src))
+	} else {
+		req = r.start(true, off, buf, flags).Request()
+	}
+	loop.Unlock()
+	return req
+}
+
+// putNow is the short path of a put that goes in a frame.
+func (r *Remote) putNow(off int, src []byte, flags choose.Flags) bool {
+	l, n := r.e.conn, len(src)
+	if !l.CanBypassQueues || n == 0 || n > choose.SmallSend || r.memoryKind() != choose.Heap || l.Route.Prefer == choose.PutInPlace ||
+		r.check(region.Write, off, n) != nil || !l.Send(transport.Header{Op: wire.Put, A: r.info.Region, B: uint64(off)}, src) {
+		return false
+	}
+	l.Wrote(n)
+	l.Counts.Prepared(choose.PutBuffered, n, false)
+	l.Counts[count.Puts]++
+	l.Counts[count.PutBytes] += uint64(n)
+	if l.Batches {
+		l.Release(flags)
+	}
+	return true
+}
+
+// Get copies from the region to dst.
+func (r *Remote) Get(ctx context.Context, off int, dst []byte) error {
+	if err := ctx.Err(); err != nil {
+		return r.e.conn.Describe("get", err)
+	}
+	if r.reaches(r.readable, off, len(dst)) && r.getMapped(off, dst) {
+		return nil
+	}
+	r.e.loop.Lock()
+	return r.runAndUnlock(ctx, false, off, dst)
+}
+
+// StartGet is Get without waiting.
+func (r *Remote) StartGet(off int, buf layout.Buffer, flags choose.Flags) progress.Request {
+	if dst, ok := buf.Contiguous(); ok && r.reaches(r.readable, off, len(dst)) && r.getMapped(off, dst) {
+		return r.instant.Unlocked(len(dst))
+	}
+	r.e.loop.Lock()
+	defer r.e.loop.Unlock()
+	return r.start(false, off, buf, flags).Request()
+}
+
+func (r *Remote) runAndUnlock(ctx context.Context, put bool, off int, data []byte) error {
+	_, err := r.e.loop.RunAndUnlock(ctx, &r.start(put, off, layout.Bytes(data), 0).Op)
+	return err
+}
+
+// An access is a put or get that takes steps.
+type access struct {
+	use
+	transfer *move.Transfer
+	flags    choose.Flags
+	outcome  error
+	ending   bool
+	serial   uint64
+	unsent   list.Node[*access]
+	spread
+}
+
+func (r *Remote) start(put bool, off int, buf layout.Buffer, flags choose.Flags) *access {
+	a := r.e.newAccess(put)
+	a.start(r, off, buf, flags, buf.Err())
+	return a
+}
+
+func (e *OneSided) newAccess(put bool) *access {
+	a, _ := e.shard.accesses.Get().(*access)
+	if a == nil {
+		a = new(access)
+		a.Init(e.loop, &e.shard.accesses, a, progress.AwaitsAnswer)
+	}
+	a.writes, a.notifies = put, false
+	return a
+}
+
+// start begins the access, unless its arguments were refused with err.
+func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags, err error) {
+	e, put, reached := r.e, a.writes, buf.Len()
+	right, operation := region.Read, choose.Get
+	if put {
+		right, operation = region.Write, choose.Put
+	}
+	if a.far != nil {
+		reached = 0 // its spans have been checked
+	}
+	if err == nil {
+		err = r.check(right, off, reached)
+	}
+	if err != nil {
+		a.Status, a.far = progress.Status{From: &e.conn.Peer}, nil
+		a.Complete(err)
+		return
+	}
+	a.begin(r, a, off, buf.Len(), put)
+	a.transfer, a.flags, a.ending, a.protocol = e.path.New(a, buf), flags, false, choose.NoProtocol
+	if a.Len == 0 {
+		a.finish(nil)
+		return
+	}
+	if a.far != nil {
+		a.transfer.Spread(&a.far.List, a.name)
+	}
+	local := a.transfer.Hold(e.path.RegionOf(buf))
+	if a.protocol, err = e.path.Choose(operation, flags, buf, local, a.remoteKind(buf)); err != nil {
+		a.finish(err)
+		return
+	}
+	if !put && e.path.RDMA != nil && (r.info.Addr+a.at)%uint64(e.conn.Route.Caps.GetAlign) != 0 {
+		a.protocol = choose.GetServed
+	}
+	work := a.prepare()
+	work.Guard = a
+	e.conn.Submit(work, flags)
+}
+
+// prepare readies the first steps of the protocol, and returns what to queue.
+func (a *access) prepare() *conn.Work {
+	t, r, counts := a.transfer, a.remote, &a.e.conn.Counts
+	// The rest of a list is not worth sending once its region has closed.
+	if a.protocol.Direct() || a.far != nil {
+		a.goDirect(a)
+	}
+	switch synced := a.flags&choose.Sync != 0; a.protocol {
+	case choose.GetServed:
+		if a.work = (conn.Work{Mover: a, Queue: conn.Accesses}); a.far != nil {
+			a.work.Queue = conn.LongAccesses
+		}
+		return &a.work
+	case choose.MappedAccess:
+		t.Mapped(r.view, a.at, a.writes)
+	case choose.ProcessCopy:
+		t.Process(r.loan, a.at, a.writes, a)
+	case choose.RDMACopy, choose.RDMADirect:
+		t.Device(transport.Target{Addr: r.info.Addr + a.at, Key: r.info.Key}, a.writes, synced, a.protocol == choose.RDMADirect)
+	default:
+		h := transport.Header{Op: wire.Put, A: r.info.Region}
+		if synced {
+			h.Aux = wire.PutQuiet
+		}
+		counts.Prepared(a.protocol, a.Len, a.protocol == choose.PutInPlace)
+		t.ToGPU(r.gpu)
+		t.Frames(h, a.at, a.protocol == choose.PutInPlace)
+	}
+	if t.Work.Queue = conn.Accesses; a.long() {
+		t.Work.Queue = conn.LongAccesses
+	}
+	return &t.Work
+}
+
+// long reports whether the access may let later ones pass.
+func (a *access) long() bool { return a.Len > maxShortAccess || a.transfer.OnGPU() }
+
+// Name implements [progress.Owner].
+func (a *access) Name() string {
+	if a.writes {
+		return "put"
+	}
+	return "get"
+}
+
+// Pass implements [conn.Guard].
+func (a *access) Pass() bool {
+	e := a.e
+	if a.protocol.Direct() && !e.mayGoDirect() {
+		return false
+	}
+	if a.writes && a.long() {
+		e.lastLongPut++
+		a.serial = e.lastLongPut
+		e.longPuts.Push(&a.unsent, a)
+	}
+	return true
+}
+
+// Move sends the access's query: that of a get, or the one behind a put with Sync.
+func (a *access) Move(int) int {
+	l, id := a.e.conn, a.remote.info.Region
+	if a.writes {
+		return a.ask(a, transport.Header{Op: wire.Probe, B: id}, nil)
+	}
+	if a.far != nil {
+		return a.askWindow()
+	}
+	l.Env.Scratch = wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch[:0])
+	if a.ask(a, transport.Header{Op: wire.Get, Aux: a.transfer.Destination(), B: id}, l.Env.Scratch) == conn.Blocked {
+		return conn.Blocked
+	}
+	a.transfer.Expect()
+	l.Counts.Chose(choose.GetServed)
+	return 0
+}
+
+// Moved implements [move.Sink].
+func (a *access) Moved(err error) {
+	l := a.e.conn
+	switch {
+	case errors.Is(err, move.ErrUnmapped):
+		a.finish(refusal(wire.NoRegion))
+	case errors.Is(err, move.ErrNoDevice), errors.Is(err, move.ErrNoCopy):
+		a.inRegion.Remove()
+		if a.protocol = choose.GetServed; a.writes {
+			a.protocol = choose.PutBuffered
+		}
+		l.EnqueueFirst(a.prepare())
+	case a.writes && a.flags&choose.Sync != 0 && !a.protocol.Direct():
+		a.sent()
+		a.work = conn.Work{Mover: a}
+		l.Enqueue(&a.work, conn.Accesses)
+	default:
+		a.finish(nil)
+	}
+}
+
+// sent lets go of the fences and flushes that a long put has held up.
+func (a *access) sent() {
+	if a.unsent.Listed() {
+		a.unsent.Remove()
+		a.e.conn.RetryGate()
+		a.e.conn.Retry(conn.Flushes)
+	}
+}
+
+// getting returns the transfer that a GetData frame is for, or nil, and the frame's offset in its buffer.
+func (e *OneSided) getting(h transport.Header) (*move.Transfer, uint64) {
+	switch asker := e.queries.Get(h.A).(type) {
+	case *access:
+		if !asker.writes {
+			return asker.transfer, h.B
+		}
+	case *part:
+		return asker.await(), uint64(asker.start) + h.B
+	}
+	return nil, 0
+}
+
+func (a *access) replied(h transport.Header, data []byte) {
+	if a.id = 0; a.writes {
+		a.finish(refusal(wire.Result(h.Aux)))
+	} else {
+		a.gotRest(wire.Result(h.Aux), data)
+	}
+}
+
+// gotRest handles the answer to a get or to a part of one, which holds whatever data has not come before it.
+func (a *access) gotRest(result wire.Result, data []byte) {
+	switch owed := a.transfer.Owed(); {
+	case result != wire.OK:
+		a.finish(refusal(result))
+	case len(data) != owed.Len():
+		a.e.conn.Broke("it answered a get with the wrong length")
+	case a.transfer.OnGPU():
+		if a.transfer.Store(uint64(owed.Off), data); a.parts.Empty() && !a.work.Queued() {
+			a.transfer.Finish()
+		}
+	default:
+		a.transfer.Buf.Unpack(owed.Off, data)
+		if err := a.transfer.Buf.Fault(); err != nil || a.parts.Empty() && !a.work.Queued() {
+			a.finish(err)
+		}
+	}
+}
+
+func (a *access) awaitsWriteAt(regionID, at uint64) bool {
+	if a.far != nil {
+		return at == a.name
+	}
+	return a.writes && a.flags&choose.Sync != 0 && a.remote.info.Region == regionID && at-a.at < uint64(a.Len)
+}
+
+// Cancel implements [progress.Owner].
+func (a *access) Cancel(err error) {
+	if a.notifying != nil {
+		a.notifying.Cancel(err)
+		return
+	}
+	if a.ending && a.notifies && a.outcome == nil {
+		a.outcome = err // the notice might wait for credit, and nobody would cancel it again
+	}
+	if a.id != 0 && !a.writes {
+		a.e.conn.Post(transport.Header{Op: wire.Cancel, A: a.id}, nil)
+	}
+	a.abandonQuery(ignored{})
+	a.finish(err)
+}
+
+// finish decides the outcome. The access completes once nothing can touch its buffer.
+func (a *access) finish(err error) {
+	if a.ending {
+		return
+	}
+	a.ending, a.outcome = true, err
+	switch c := &a.e.conn.Counts; {
+	case err != nil:
+	case a.protocol == choose.MappedAccess:
+		c.Chose(a.protocol)
+	case a.writes:
+		c[count.Puts]++
+		c[count.PutBytes] += uint64(a.Len)
+	default:
+		c[count.Gets]++
+		c[count.GetBytes] += uint64(a.Len)
+	}
+	if err == nil && a.protocol == choose.ProcessCopy {
+		a.e.conn.Counts.Chose(a.protocol)
+	}
+	a.abandonParts()
+	a.leave()
+	a.sent()
+	a.transfer.Release()
+}
+
+// Released implements [move.Sink].
+func (a *access) Released(bool) {
+	err := a.outcome
+	freeSelection(a.far)
+	if a.transfer, a.outcome, a.far = nil, nil, nil; err == nil && a.notifies {
+		a.notify()
+	} else {
+		a.complete(err)
+	}
+}

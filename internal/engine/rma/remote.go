@@ -1,0 +1,295 @@
+package rma
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/engine/move"
+	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/mem/memory"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// A peerRegion is what all the Remotes of one region share, its mapping above all.
+type peerRegion struct {
+	e       *OneSided
+	info    wire.RegionInfo
+	view    *memory.View
+	mapping chan struct{} // is not nil while the view is being made, and is then closed
+	remotes int
+	direct  list.List[progress.Owner] // operations that go around the owner's library
+	revoked atomic.Bool               // stored under the lock
+}
+
+// A Remote is a peer's region.
+type Remote struct {
+	// These do not change once Open has returned. Each slice is the mapped region
+	// if that kind of operation may go straight to it, and otherwise nil.
+	readable, writable, words []byte
+	held                      *atomic.Bool // the conn's
+	instant                   *progress.Instant
+	view                      *memory.View
+	e                         *OneSided
+	of                        *peerRegion
+	info                      wire.RegionInfo
+	loan                      *move.Loan
+	gpu                       wire.GPU
+
+	live   atomic.Pointer[atomic.Uint32] // the view's word, until Close makes it notLive
+	users  int                           // unfinished operations
+	closed bool
+}
+
+var notLive atomic.Uint32
+
+// Open asks the peer for the region that key names.
+func (e *OneSided) Open(ctx context.Context, key []byte) (*Remote, error) {
+	r, err := e.openKey(ctx, key)
+	if err == nil && r.wantsDevice() && e.path.RDMA == nil {
+		if err = e.connectSide(ctx); err != nil {
+			_ = r.Close()
+		}
+	}
+	if err != nil {
+		return nil, e.conn.Describe("open", err)
+	}
+	return r, nil
+}
+
+func (e *OneSided) openKey(ctx context.Context, key []byte) (*Remote, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if _, ok := wire.ParseKey(key); !ok {
+		return nil, errNotAKey
+	}
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	q, err := e.query(ctx, wire.Open, key)
+	if err != nil {
+		return nil, err
+	}
+	r := q.opened
+	if mapping := r.of.mapping; mapping != nil {
+		e.loop.Unlock()
+		<-mapping
+		e.loop.Lock()
+	}
+	r.useView()
+	r.borrow(q.payload)
+	return r, nil
+}
+
+// opened makes a Remote of an Open's reply, or returns nil if that is malformed.
+func (e *OneSided) opened(id uint64, payload []byte) *Remote {
+	info, ok := wire.ParseRegionInfo(payload)
+	of := e.regions.Get(info.Region)
+	if !ok || info.Mapped && e.path.Shared == nil || of != nil && (of.info.Size != info.Size || of.info.Access != info.Access) {
+		e.conn.Broke("it described a region wrongly")
+		return nil
+	}
+	if of == nil {
+		of = &peerRegion{e: e, info: info}
+		e.regions.Set(info.Region, of)
+	}
+	of.remotes++
+	r := &Remote{e: e, of: of, info: info, held: &e.conn.Held, instant: &e.conn.Instant}
+	r.live.Store(&notLive)
+	if info.Mapped {
+		of.mapOnce(id, r.allows(region.Write) || r.allows(region.Atomic))
+	}
+	return r
+}
+
+func (p *peerRegion) mapOnce(name uint64, writable bool) {
+	path := p.e.path
+	if p.view != nil || p.mapping != nil {
+		if fd, ok := path.Shared.Take(name); ok {
+			memory.CloseFD(fd)
+		}
+		return
+	}
+	started := path.Map(name, p.info.Size, writable, func(view *memory.View) {
+		close(p.mapping)
+		if p.mapping = nil; p.revoked.Load() {
+			path.Unmap(view)
+		} else {
+			p.view = view
+		}
+	})
+	if started {
+		p.mapping = make(chan struct{})
+	}
+}
+
+// revoke ends the region for this side.
+func (p *peerRegion) revoke() {
+	p.revoked.Store(true)
+	p.e.regions.Remove(p.info.Region)
+	p.e.path.Unmap(p.view)
+	p.view = nil
+}
+
+func (r *Remote) useView() {
+	if r.view = r.of.view; r.view == nil {
+		return
+	}
+	l := r.e.conn
+	l.Counts[count.RemotesMapped]++
+	r.live.Store(r.view.LiveWord())
+	if r.allows(region.Write) && l.Route.Prefer != choose.PutBuffered {
+		r.writable = r.view.Data
+	}
+	if r.allows(region.Read) && l.Route.Prefer != choose.GetServed {
+		r.readable = r.view.Data
+	}
+	if r.allows(region.Atomic) && !r.allows(region.DeviceAtomics) {
+		r.words = r.view.Data
+	}
+}
+
+func (r *Remote) allows(a region.Access) bool { return region.Access(r.info.Access)&a == a }
+
+func (r *Remote) wantsDevice() bool {
+	return r.allows(region.Atomic|region.DeviceAtomics) && r.info.Device
+}
+
+// memoryKind says how a put or get can reach the region without frames.
+func (r *Remote) memoryKind() choose.Memory {
+	switch {
+	case r.view != nil:
+		return choose.Shared
+	case r.info.Device && r.e.path.RDMA != nil:
+		return choose.Registered
+	case r.gpu != 0:
+		return choose.GPU
+	}
+	return choose.Heap
+}
+
+// Len returns the region's size.
+func (r *Remote) Len() int { return r.info.Size }
+
+// Bytes returns the mapped region, unless that would give more rights than its key does.
+func (r *Remote) Bytes() ([]byte, bool) {
+	if r.live.Load().Load() == 0 || r.of.revoked.Load() || !r.allows(region.Read) || r.allows(region.Atomic) && !r.allows(region.Write) {
+		return nil, false
+	}
+	return r.view.Data, true
+}
+
+// check says why n bytes at off cannot be reached.
+func (r *Remote) check(right region.Access, off, n int) error {
+	switch err := r.e.conn.Usable(); {
+	case err != nil:
+		return err
+	case r.closed:
+		return errRemoteClosed
+	case r.of.revoked.Load(), r.view != nil && !r.view.Live():
+		return refusal(wire.NoRegion)
+	case !r.allows(right):
+		return refusal(wire.NoRight)
+	case off < 0 || !wire.Within(uint64(off), uint64(n), r.info.Size):
+		return outside(off, n, r.info.Size)
+	}
+	return nil
+}
+
+// A use is an operation on a Remote.
+type use struct {
+	operation
+	remote   *Remote
+	at       uint64
+	protocol choose.Protocol
+	writes   bool
+	inRegion list.Node[progress.Owner] // in direct
+}
+
+func (u *use) begin(r *Remote, self progress.Owner, off, size int, writes bool) {
+	u.operation.begin(r.e, self, size)
+	u.remote, u.at, u.writes = r, uint64(off), writes
+	if r.users++; writes {
+		r.e.unfinishedWrites++
+	}
+}
+
+// goDirect makes the operation one that the region's close must stop, since its owner cannot refuse it.
+func (u *use) goDirect(self progress.Owner) { u.remote.of.direct.Push(&u.inRegion, self) }
+
+// complete ends an operation that nothing can go on with.
+func (u *use) complete(err error) {
+	r := u.remote
+	u.leave()
+	u.inRegion.Remove()
+	if u.remote = nil; u.writes {
+		r.e.unfinishedWrites--
+	}
+	r.leave()
+	u.Complete(err)
+}
+
+func (r *Remote) leave() {
+	if r.users--; r.users == 0 && r.closed {
+		r.forget()
+	}
+}
+
+// Close lets go of the region. Operations that have started run on.
+func (r *Remote) Close() error {
+	var unused *memory.View
+	r.e.loop.Lock()
+	closed := r.closed
+	if of := r.of; !closed {
+		if r.users == 0 && of.remotes == 1 {
+			unused, of.view = of.view, nil
+		}
+		r.close()
+	}
+	r.e.loop.Unlock()
+	if closed {
+		return r.e.conn.Describe("close remote", transport.ErrClosed)
+	}
+	if unused != nil {
+		unused.Release() // here, so that stores through Bytes have no effect once Close has returned
+	}
+	return nil
+}
+
+func (r *Remote) close() {
+	r.live.Store(&notLive)
+	if r.closed = true; r.users == 0 {
+		r.forget()
+	}
+}
+
+func (r *Remote) forget() {
+	e, of := r.e, r.of
+	if of.revoked.Load() || e.conn.Err != nil {
+		return
+	}
+	if of.remotes--; of.remotes == 0 {
+		of.revoke()
+	}
+	if r.memoryKind() == choose.Registered {
+		e.path.RDMA.Fence() // the owner may deregister on hearing this
+	}
+	e.conn.Post(transport.Header{Op: wire.Forget, A: r.info.Region}, nil)
+}
+
+func (e *OneSided) onRevoke(id, query uint64) {
+	e.path.OnRevoke(id)
+	if of := e.regions.Get(id); of != nil {
+		of.revoke()
+		for !of.direct.Empty() {
+			of.direct.Pop().Cancel(refusal(wire.NoRegion))
+		}
+	}
+	if query != 0 {
+		e.confirmRevoke(query)
+	}
+}

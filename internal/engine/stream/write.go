@@ -1,0 +1,180 @@
+package stream
+
+import (
+	"context"
+	"os"
+
+	"github.com/weft-hpc/weft/internal/base/count"
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/engine/conn"
+	"github.com/weft-hpc/weft/internal/mem/fault"
+	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
+)
+
+// maxShort is the longest write that is cheaper to copy than to gather.
+const maxShort = transport.MinFrame
+
+// A write waits for room. Its Len is how much has left.
+type write struct {
+	progress.Op
+	s    *Stream
+	left []byte
+	work conn.Work
+	node list.Node[*write]
+}
+
+// Write writes all of b to the stream, unless it returns an error.
+func (s *Stream) Write(b []byte) (int, error) {
+	l := s.conn
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	if len(b) > s.out.room() && l.Err == nil {
+		s.loop.PollOnce() // a window that only seems used up would be widened
+	}
+	switch err := l.Usable(); {
+	case err != nil:
+		return 0, err
+	case s.shut:
+		return 0, errShutdown
+	case s.writeDeadline.expired:
+		return 0, os.ErrDeadlineExceeded
+	case len(b) == 0:
+		return 0, nil
+	case l.CanBypassQueues && s.writers.Empty() && len(b) <= min(s.out.room(), maxShort) && fault.Immune(b) && s.send(b):
+		s.cutShort = false
+		l.FlushNow()
+		return len(b), nil
+	}
+	w, _ := s.shard.writes.Get().(*write)
+	if w == nil {
+		w = new(write)
+		w.Init(s.loop, &s.shard.writes, w, progress.AwaitsAnswer)
+		w.work = conn.Work{Mover: w, Queue: conn.Stream}
+	}
+	w.s, w.left, w.Len = s, b, 0
+	s.writers.Push(&w.node, w)
+	l.Submit(&w.work, 0)
+	l.FlushNow()
+	s.loop.Await(context.Background(), &w.Op)
+	n, err := w.Len, w.Err()
+	s.cutShort = err != nil
+	w.Free()
+	return n, err
+}
+
+func (s *Stream) send(b []byte) bool {
+	return s.conn.Send(transport.Header{Op: wire.Stream}, b) && s.sent(len(b))
+}
+
+// sendSome sends the start of b in one frame, and returns how much or Blocked.
+func (s *Stream) sendSome(b []byte, budget int) (int, error) {
+	l, n := s.conn, min(len(b), s.conn.Route.Fragment)
+	gathers := s.hasLongPaths() && l.Route.Caps.MaxGather > 0 && len(b) > maxShort
+	if gathers {
+		n = min(len(b), budget, l.Route.Caps.MaxGather)
+	}
+	next := b[:n]
+	// A frame that has begun to leave cannot be taken back, so memory that may fault is copied first.
+	if !fault.Immune(next) {
+		next = l.Env.Buffers.Get(n)
+		defer l.Env.Buffers.Put(next)
+		if !fault.Load(next, b[:n]) {
+			return 0, fault.Err
+		}
+	}
+	at := l.Counts[count.StreamSentBytes]
+	h, sent := transport.Header{Op: wire.StreamData, A: at + uint64(len(b)), B: at}, false
+	switch {
+	case !s.hasLongPaths():
+		sent = s.send(next)
+	case gathers:
+		s.shard.parts[0] = next
+		sent = l.Clear() && l.Link.Gather(h, s.shard.parts[:]) && s.sent(n)
+		s.shard.parts[0] = nil
+	default:
+		sent = l.Send(h, next) && s.sent(n)
+	}
+	if !sent {
+		return conn.Blocked, nil
+	}
+	return n, nil
+}
+
+// sent accounts for a frame of n bytes, and returns true.
+func (s *Stream) sent(n int) bool {
+	s.out.unacked += n
+	s.out.peak = max(s.out.peak, s.out.unacked)
+	s.conn.Issued += uint64(n)
+	s.conn.Counts[count.StreamSentBytes] += uint64(n)
+	return true
+}
+
+// Move implements [conn.Mover].
+func (w *write) Move(budget int) int {
+	room := w.s.out.room()
+	if room == 0 {
+		w.s.tellBlocked()
+		return conn.Blocked
+	}
+	n, err := w.s.sendSome(w.left[:min(len(w.left), room)], budget)
+	if n == conn.Blocked {
+		return n
+	}
+	if w.left, w.Len = w.left[n:], w.Len+n; len(w.left) == 0 || err != nil {
+		w.work.Leave()
+		w.finish(err)
+	}
+	return n
+}
+
+// Name implements [progress.Owner].
+func (w *write) Name() string { return "write" }
+
+// Cancel implements [progress.Owner].
+func (w *write) Cancel(err error) { w.finish(err) }
+
+func (w *write) finish(err error) {
+	w.s.conn.Withdraw(&w.work)
+	w.node.Remove()
+	w.s, w.left = nil, nil
+	w.Complete(err)
+}
+
+func (s *Stream) failWrites(err error) {
+	for !s.writers.Empty() {
+		s.writers.First().finish(err)
+	}
+}
+
+// A shutdown follows the last write.
+type shutdown struct {
+	conn *conn.Conn
+	work conn.Work
+}
+
+// CloseWrite ends this direction of the stream, behind what has been written.
+func (s *Stream) CloseWrite() error {
+	s.loop.Lock()
+	defer s.loop.Unlock()
+	if s.conn.PeerClosed && !s.conn.ClosedHere {
+		return nil
+	}
+	if err := s.conn.Usable(); err != nil || s.shut {
+		return err
+	}
+	s.shut, s.shutdown = true, shutdown{s.conn, conn.Work{Mover: &s.shutdown, Queue: conn.Stream}}
+	s.conn.Submit(&s.shutdown.work, 0)
+	s.conn.FlushNow()
+	return nil
+}
+
+// Move implements [conn.Mover].
+func (s *shutdown) Move(int) int {
+	if !s.conn.Send(transport.Header{Op: wire.StreamEnd}, nil) {
+		return conn.Blocked
+	}
+	s.work.Leave()
+	return 0
+}

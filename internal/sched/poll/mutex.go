@@ -1,0 +1,127 @@
+package poll
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+)
+
+// A Mutex can be held while spinning, because its holder sees when it is wanted.
+// Unlocking it is a plain store, which halves its cost beside a [sync.Mutex].
+type Mutex struct {
+	locked   uint32
+	sleeping uint32 // the state of the goroutine at the front; not an atomic.Uint32, so that Unlock inlines further
+	wanted   atomic.Int32
+
+	front sync.Mutex // admits one contender at a time to sleep, and guards these
+	bell  chan struct{}
+	timer *time.Timer
+}
+
+// The states of the goroutine at the front.
+const (
+	awake    = iota
+	asleep   // it waits for bell
+	starving // likewise, and for the lock to be handed to it
+	handed
+)
+
+const (
+	// lockSpins covers the time that a spinning holder takes to notice and let go.
+	lockSpins = 48
+	// Unlock has no fence between its store and its look at sleeping, so it can
+	// miss a sleeper. The sleeper's last spins find such a store in practice, and
+	// it wakes after backstop in any case.
+	lastSpins = 8
+	backstop  = time.Millisecond
+	// A holder that locks again at once wins every race with a sleeper. After
+	// this long at the front, the sleeper has the lock handed to it.
+	maxUnfair = time.Millisecond
+)
+
+// Lock takes the lock.
+func (m *Mutex) Lock() {
+	if !m.TryLock() {
+		m.contend()
+	}
+}
+
+// TryLock takes the lock if it is free. A short path that leaves contention to
+// its slow path need not save its arguments around a call.
+func (m *Mutex) TryLock() bool { return atomic.CompareAndSwapUint32(&m.locked, 0, 1) }
+
+// Unlock releases the lock.
+func (m *Mutex) Unlock() {
+	cpu.StoreRelease32(&m.locked, 0) // pairs with the next holder's compare-and-swap
+	if atomic.LoadUint32(&m.sleeping) != awake {
+		m.ring()
+	}
+}
+
+//go:noinline
+func (m *Mutex) ring() {
+	if !atomic.CompareAndSwapUint32(&m.sleeping, asleep, awake) {
+		// If the lock has a new holder already, that one hands it over.
+		if atomic.LoadUint32(&m.sleeping) != starving || !atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
+			return
+		}
+		if !atomic.CompareAndSwapUint32(&m.sleeping, starving, handed) {
+			m.Unlock()
+			return
+		}
+	}
+	select {
+	case m.bell <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Mutex) spin(times int) bool {
+	for range times {
+		cpu.Pause()
+		if atomic.LoadUint32(&m.locked) == 0 && atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Mutex) contend() {
+	// Spinning behind another contender would only slow the holder down.
+	first := m.wanted.Add(1) == 1
+	defer m.wanted.Add(-1)
+	if first && m.spin(lockSpins) {
+		return
+	}
+	m.front.Lock()
+	defer m.front.Unlock()
+	if m.bell == nil {
+		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(backstop)
+	}
+	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(lastSpins); {
+		if state := atomic.LoadUint32(&m.sleeping); state < starving {
+			if state = asleep; time.Since(since) > maxUnfair {
+				state = starving
+			}
+			atomic.StoreUint32(&m.sleeping, state)
+		}
+		if m.spin(lastSpins) {
+			break
+		}
+		m.timer.Reset(backstop)
+		select {
+		case <-m.bell:
+		case <-m.timer.C:
+		}
+	}
+	atomic.StoreUint32(&m.sleeping, awake)
+	m.timer.Stop()
+}
+
+// Wanted reports whether another goroutine waits for the lock.
+func (m *Mutex) Wanted() bool { return m.wanted.Load() != 0 }
+
+// Contenders returns how many do.
+func (m *Mutex) Contenders() int32 { return m.wanted.Load() }

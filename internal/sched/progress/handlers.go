@@ -1,0 +1,153 @@
+package progress
+
+// Handlers that may block run on goroutines started for the purpose, and inside
+// Until, but never inside a call that waits for an operation: a handler that
+// blocked there would hold that call up. Inline handlers run within the poll.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+)
+
+// A Handling has a handler to run.
+type Handling interface {
+	// RunHandler lets go of the lock while the handler runs.
+	RunHandler()
+	// HandlerExited takes the lock, and ends a RunHandler whose handler panicked
+	// or called runtime.Goexit.
+	HandlerExited()
+}
+
+type handlers struct {
+	ready     list.List[Handling]
+	starting  bool   // a goroutine has been started and has not run yet
+	lentTurn  uint64 // the last turn of an Until
+	lender    Op     // what a goroutine awaits that polls in order to run handlers
+	serveFunc func()
+}
+
+func (l *Loop) pollerRunsHandlers() bool { return l.awaited == &l.lender }
+
+// Ready has somebody call h.RunHandler once. With readOn the current poll goes
+// on, so that the answers to all that it brings can leave together.
+func (l *Loop) Ready(n *list.Node[Handling], h Handling, readOn bool) {
+	l.ready.Push(n, h)
+	if !l.pollerRunsHandlers() {
+		l.hasPending = true
+	} else if l.lender.done = true; !readOn {
+		l.Halt()
+	}
+}
+
+// ReadyAgain is Ready from within RunHandler, whose caller will go on.
+func (l *Loop) ReadyAgain(n *list.Node[Handling], h Handling) { l.ready.Push(n, h) }
+
+// UnlockAfterExit ends HandlerExited, whose goroutine will run no more handlers.
+func (l *Loop) UnlockAfterExit() {
+	l.hasPending = true
+	l.Unlock()
+}
+
+// A runner is a goroutine that runs handlers. It defers cleanUp once for them all.
+type runner struct{ running Handling }
+
+func (r *runner) cleanUp() {
+	if r.running != nil {
+		r.running.HandlerExited()
+	}
+}
+
+// HandlersWait reports whether some handler is ready to run.
+func (l *Loop) HandlersWait() bool { return !l.ready.Empty() }
+
+// startHandlerGoroutine starts a goroutine that runs handlers, and polls while that pays.
+func (l *Loop) startHandlerGoroutine() {
+	if !l.starting {
+		l.starting, l.woke = true, true
+		l.StartWatchdog()
+		go l.serveFunc()
+	}
+}
+
+func (l *Loop) serve() {
+	var r runner
+	defer r.cleanUp()
+	l.Lock()
+	l.starting = false
+	for !l.ready.Empty() || l.awaitHandler() {
+		l.runHandler(&r)
+	}
+	l.Uncork()
+	l.Unlock()
+}
+
+// awaitHandler polls until a handler is ready. It reports false if the
+// goroutine is not needed: all is quiet, or another can run handlers.
+func (l *Loop) awaitHandler() bool {
+	if l.stopped || l.lentTurn == l.turn && l.turn != 0 || l.pollerRunsHandlers() {
+		return false
+	}
+	l.lender.done = false
+	l.spin(context.Background(), &l.lender)
+	return !l.ready.Empty()
+}
+
+// runHandler runs the first handler that is ready.
+func (l *Loop) runHandler(r *runner) {
+	if !l.ticking && (l.ready.Several() || !l.Set.Armed()) {
+		l.StartWatchdog() // it takes over if the handler takes long
+	}
+	l.shared = true
+	r.running = l.ready.Pop()
+	r.running.RunHandler()
+	if r.running = nil; l.wakeWatchers() {
+		l.lentTurn = l.turn
+	}
+	if l.countWork(); l.sliceOver {
+		l.pollBetweenHandlers()
+	}
+}
+
+// pollBetweenHandlers lets other peers join the queue of handlers, and other goroutines run.
+func (l *Loop) pollBetweenHandlers() {
+	l.Uncork()
+	if l.ready.Empty() && l.Set.Armed() {
+		l.sliceOver = false
+		return
+	}
+	l.yield(&waiter{rounds: maxSpinRounds}, true)
+	if !l.stopped && !l.ready.Empty() {
+		l.pollWithoutRole(&l.lender, &waiter{})
+	}
+}
+
+// EnterInline unlocks in the middle of a poll, for a handler that never blocks.
+// Until LeaveInline others may start operations, but not poll or run tasks.
+func (l *Loop) EnterInline() {
+	l.Set.Paused = true
+	l.UnlockOnly()
+}
+
+// LeaveInline takes the lock again.
+func (l *Loop) LeaveInline() {
+	l.Lock()
+	l.Set.Paused, l.served = false, true
+	if l.wakeWatchers() || l.pollerRunsHandlers() && l.lentTurn == l.turn {
+		l.Halt() // an Until should look at its condition
+	}
+	if l.countWork(); l.sliceOver {
+		l.Halt()
+	}
+}
+
+// AbandonPoll is LeaveInline for a handler that has taken its goroutine along.
+// The caller goes on to unlock.
+func (l *Loop) AbandonPoll() {
+	l.Lock()
+	l.Set.Paused, l.poller, l.awaited = false, 0, nil
+	l.StartWatchdog()
+}
+
+// Delivering reports whether an inline handler is running. Tasks run once its poll has ended.
+func (l *Loop) Delivering() bool { return l.Set.Paused }

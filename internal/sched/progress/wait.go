@@ -1,0 +1,305 @@
+package progress
+
+// A goroutine that waits polls the links itself, so that a message crosses no
+// channel and no scheduler.
+
+import (
+	"context"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+)
+
+const (
+	// A poller that leaves arms the set, which costs system calls on both sides,
+	// only if it has not been back this often. If it has, it will be again, and
+	// the watchdog's tick is enough. More is spent when others depend on polling.
+	shortStreak = 2
+	longStreak  = 16
+
+	// A standby poller is woken this often to poll again. Then it just sleeps, so that an
+	// idle one does not tax a busy one for ever. When all do, a poller that leaves for good
+	// leaves them to the next tick: with fewer turns, that halves the rate of a crowd.
+	maxStandbyTurns = 32
+	// Waits that end without a yield would keep the processor from a waiter that
+	// has yielded it. One in this many gives it back.
+	fairTurns = 61
+)
+
+// pollers says who else could poll a loop.
+type pollers struct {
+	streak         int            // polls since a goroutine last slept or the watchdog took over
+	sleepers       int            // and Done channels: they need polling though nobody spins
+	yielders       int            // waiters that are in Gosched
+	standbyPollers list.List[*Op] // sleepers that would rather poll
+	handedTurn     uint64         // the turn after which the set was armed
+	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
+	finishedBytes  int            // of operations that ended since giveWay yielded
+	scheduler      scheduler
+}
+
+func (l *Loop) depend(n int) {
+	if l.isHub {
+		l.group.Depend(n)
+	} else {
+		l.sleepers += n
+	}
+}
+
+func (l *Loop) hasDependents() bool { return l.sleepers > 0 || l.group.dependents.Load() > 0 }
+
+// Await returns when o is done, having cancelled it if ctx ended first.
+func (l *Loop) Await(ctx context.Context, o *Op) {
+	o.waited = true
+	l.giveUp(o, l.Wait(ctx, o))
+}
+
+// giveUp cancels o if its wait ended with an error, and returns when it is done.
+func (l *Loop) giveUp(o *Op, err error) {
+	if err == nil {
+		return
+	}
+	if !l.isHub {
+		l.PollOnce() // an operation that has finished reports success
+	}
+	if !o.done {
+		o.owner.Cancel(err)
+	}
+	_ = l.Wait(context.Background(), o)
+}
+
+// Wait polls, and then sleeps, until o is done or ctx ends.
+func (l *Loop) Wait(ctx context.Context, o *Op) error {
+	switch {
+	case o.done:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case l.isHub:
+		return l.waitAtHub(ctx, o)
+	}
+	return l.sleepUntilDone(ctx, o, l.spin(ctx, o))
+}
+
+// sleepUntilDone is the rest of Wait, after a spin.
+func (l *Loop) sleepUntilDone(ctx context.Context, o *Op, end spinEnd) error {
+	for turns := 0; !o.done; turns++ {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		l.sleep(ctx, o, end == displaced && turns < maxStandbyTurns)
+		if end = displaced; !o.done && l.poller == 0 && ctx.Err() == nil {
+			end = l.spin(ctx, o)
+		} else if l.waking == 0 {
+			l.afterLastResumed()
+		}
+	}
+	return nil
+}
+
+type spinEnd uint8
+
+const (
+	left      spinEnd = iota // done, cancelled, or idle with the set armed
+	displaced                // another goroutine polls, or is about to
+)
+
+// spin polls with the poller's role. The newest waiter takes it, since its reply
+// is likely to come first. It holds the lock except while it yields.
+func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
+	w := waiter{burst: pollBurst, style: o.style}
+	if l.waking > 0 || l.policy.doubtful {
+		if end, over := l.spareSpin(&w); over {
+			return end
+		}
+	}
+	l.turn++
+	turn := l.turn
+	l.poller, l.awaited = turn, o
+	if !l.corked.Empty() {
+		l.Uncork()
+	}
+	if !l.ready.Empty() {
+		l.hasPending = true
+	}
+	if l.yielders > 0 && turn%fairTurns == 0 {
+		l.woke = true // which makes this wait yield
+	}
+	if !l.hasPending {
+		l.Set.Expect()
+	}
+	for {
+		// This is poll, without the call.
+		worked := false
+		if !l.Set.Paused {
+			l.halt = false
+			worked = l.Set.Spin(l.burstOf(&w))
+			if l.hasPending {
+				worked = l.stepBeside(o) || worked
+			}
+		}
+		if o.done || worked && ctx.Err() != nil {
+			break
+		}
+		if l.spinOn(&w, worked) {
+			continue
+		}
+		shouldPark := l.yieldFor(o, &w, worked)
+		leavesToReceiver := l.poller == turn && !o.done && l.tooFarAhead() && l.stillTaking(o)
+		if l.poller != turn {
+			if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
+				return displaced
+			}
+			l.turn++
+			turn, l.poller, l.awaited = l.turn, l.turn, o
+		}
+		if o.done || l.stopped || ctx.Err() != nil {
+			break
+		}
+		if o.observed = o.doneChan != nil || len(o.bells) > 0; l.waking == 0 {
+			l.Uncork()
+		}
+		if leavesToReceiver {
+			l.poller, l.awaited, l.leftToReceiver, l.handedTurn = 0, nil, l.turn, l.turn
+			l.StartWatchdog()
+			return displaced
+		}
+		if shouldPark && l.arm() && l.poller == turn {
+			l.poller, l.awaited, l.streak = 0, nil, 0
+			l.policy.park(w.style, w.idleSince)
+			return left
+		}
+	}
+	if l.policy.doubtful {
+		l.policy.found(w.style, w.idleFor)
+	}
+	if l.poller != turn {
+		return displaced
+	}
+	l.poller, l.awaited = 0, nil
+	if (l.streak <= longStreak || !l.ticking || !l.standbyPollers.Empty()) && o.style&runsHandlers == 0 {
+		l.handOver()
+	}
+	return left
+}
+
+// stepBeside is runPending for the waiter of o. A small operation that has ended
+// amid long work waits only for the step that Unlock takes, and makes that a short one.
+func (l *Loop) stepBeside(o *Op) (worked bool) {
+	if o.clean && l.policy.heavy {
+		l.shared = true
+		return false
+	}
+	return l.runPending()
+}
+
+// yieldFor is yield for the waiter of o. Whoever ends o meanwhile treats that
+// goroutine like a sleeper that it has woken: it makes room, and output waits for it.
+func (l *Loop) yieldFor(o *Op, w *waiter, worked bool) (shouldPark bool) {
+	o.observed, o.yielding = true, true
+	shouldPark = l.yield(w, worked)
+	if o.yielding = false; o.resuming {
+		o.resuming = false
+		if l.waking--; l.waking == 0 {
+			l.afterLastResumed()
+		}
+	}
+	return shouldPark
+}
+
+// needsPoller reports whether the goroutine that took the role has left already, and no other is due.
+func (l *Loop) needsPoller() bool {
+	return l.poller == 0 && l.waking == 0 && !l.Set.Armed() && l.leftToReceiver != l.turn
+}
+
+// spareSpin deals with the waits that should poll little or not at all.
+func (l *Loop) spareSpin(w *waiter) (end spinEnd, over bool) {
+	switch {
+	case l.waking > 0 && w.style&runsHandlers == 0 && (l.waking >= crowd || l.Set.Costly()):
+		// Those goroutines need this processor, and the last of them finds a poller.
+		// For a few, sleeping would take longer than an answer through memory.
+		l.StartWatchdog()
+		return displaced, true
+	case l.policy.spins(w.style):
+		return left, false
+	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
+		if l.Uncork(); l.Set.Armed() {
+			l.policy.park(w.style, l.Now())
+			return left, true
+		}
+	}
+	w.burst, w.rounds, w.parkAtOnce = 1, maxSpinRounds, true
+	return left, false
+}
+
+// afterLastResumed sees to what the goroutines before this one have left to it.
+func (l *Loop) afterLastResumed() {
+	switch {
+	case l.poller == 0 && !l.standbyPollers.Empty():
+		l.wake(l.standbyPollers.Last())
+	case !l.corked.Empty():
+		l.Uncork()
+	}
+}
+
+// handOver sees to progress after a poller has left.
+func (l *Loop) handOver() {
+	l.streak++
+	switch {
+	case l.waking > 0 && !l.standbyPollers.Empty():
+	case !l.standbyPollers.Empty():
+		l.wake(l.standbyPollers.Last())
+	case l.streak <= longStreak && l.hasDependents():
+		l.armOrWakeWatchdog()
+		return
+	case !l.ticking && l.streak <= shortStreak && l.arm():
+		return
+	}
+	l.StartWatchdog()
+}
+
+// sleep returns when o is done, ctx ends or, for a standby poller, the role is free.
+func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
+	if l.needsPoller() {
+		if l.handToWatchdog(); o.done {
+			return
+		}
+	}
+	if o.wake == nil {
+		o.wake = make(chan struct{}, 1)
+	}
+	o.asleep, o.observed, l.taken = true, true, false // It may be the one that was taking messages.
+	l.sleepers++
+	if standby {
+		l.standbyPollers.Push(&o.standby, o)
+	}
+	l.Unlock()
+	woken := true
+	if done := ctx.Done(); done == nil {
+		<-o.wake
+	} else {
+		select {
+		case <-o.wake:
+		case <-done:
+			woken = false
+		}
+	}
+	l.Lock()
+	if o.asleep {
+		l.wake(o)
+	}
+	if !woken {
+		<-o.wake
+	}
+	l.policy.awake(l.Now())
+	if l.waking--; l.waking == 0 && l.yielders == 0 {
+		l.woke = false
+	}
+}
+
+func (l *Loop) wake(o *Op) {
+	o.asleep, l.woke = false, true
+	o.standby.Remove()
+	l.sleepers--
+	l.waking++
+	o.wake <- struct{}{}
+}

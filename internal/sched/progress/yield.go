@@ -1,0 +1,163 @@
+package progress
+
+// What a poller does between polls: it lets go of the lock, and of the processor
+// if something else needs it. The policy (policy.go) says which.
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/poll"
+)
+
+const (
+	syscallRounds = 8 // what a poll with a system call counts as
+	pollBurst     = minSpinRounds
+	handOffSpins  = 32 // for another goroutine to take the lock
+
+	// A goroutine whose calls never have to wait gives way after this many bytes.
+	giveWayAfter = 256 << 10
+)
+
+// A waiter is the state of one wait.
+type waiter struct {
+	rounds     int // idle polls since it last yielded
+	burst      int // polls in one go
+	idleSince  time.Duration
+	idleFor    time.Duration // at its last yield
+	style      Style
+	parkAtOnce bool
+}
+
+func (w *waiter) yieldsNow() bool { return w.style&YieldsFirst != 0 && w.idleSince == 0 }
+
+// burstOf returns how many idle polls the waiter may make before it looks around.
+func (l *Loop) burstOf(w *waiter) int {
+	if l.hasPending || l.woke || w.yieldsNow() {
+		return 1
+	}
+	return max(1, w.burst)
+}
+
+// spinOn follows a poll, and reports whether to poll again without yielding.
+func (l *Loop) spinOn(w *waiter, worked bool) bool {
+	switch {
+	case worked:
+		w.rounds, w.idleSince, w.idleFor, w.parkAtOnce = 0, 0, 0, w.parkAtOnce && !l.policy.heavy
+		if l.countWork(); l.sliceOver || l.woke || l.unexpected || w.parkAtOnce {
+			w.rounds = maxSpinRounds
+		}
+	case l.woke, w.yieldsNow():
+		w.rounds = maxSpinRounds
+	case l.Set.Costly():
+		if w.rounds += syscallRounds; w.idleSince == 0 {
+			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
+		}
+	default:
+		w.rounds += max(1, w.burst)
+		cpu.Pause()
+	}
+	return w.rounds < l.policy.rounds && !l.Set.Mu.Wanted()
+}
+
+// yield lets go of the lock for a moment, and reports whether the waiter has been
+// idle long enough to sleep.
+func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
+	if l.policy.heavy && l.Set.Mu.Contenders() > l.knocking.Load() {
+		l.shared = true
+	}
+	if w.rounds < l.policy.rounds {
+		l.shareLock()
+		return false
+	}
+	w.rounds = 0
+	start := l.Now()
+	if !worked && w.idleSince == 0 {
+		w.idleSince = start
+	}
+	// Parking can fail, as it does beside an inline handler, so it is no way to share the lock.
+	if w.parkAtOnce && !worked && !l.Set.Paused && !l.Set.Mu.Wanted() {
+		return true
+	}
+	if start >= l.sliceEnd {
+		l.startSlice(start)
+	} else if !worked {
+		l.checkCold()
+	}
+	s := situation{style: w.style, worked: worked, wanted: l.woke || l.Set.Mu.Wanted(), yielders: l.yielders > 0}
+	s.runnable = !s.wanted && l.scheduler.othersRunnable()
+	plan := l.policy.plan(start, s)
+
+	if l.woke, l.unexpected = false, false; plan.gosched {
+		l.yielders++
+	}
+	l.UnlockOnly()
+	if len(l.group.Loops()) > 1 {
+		l.group.assist(l)
+	}
+	if plan.gosched {
+		runtime.Gosched()
+	} else if plan.yieldThread {
+		poll.YieldThread()
+	}
+	end := l.Now()
+	l.Lock()
+
+	if plan.gosched {
+		l.yielders--
+	}
+	if l.policy.learn(plan, end-start, end) {
+		l.UnlockOnly()
+		poll.MoveThread()
+		l.Lock()
+	}
+	if worked {
+		return false
+	}
+	w.idleFor = end - w.idleSince
+	return w.idleFor > plan.spinFor
+}
+
+// startSlice attends to whatever a busy poller would overlook.
+func (l *Loop) startSlice(now time.Duration) {
+	l.sliceEnd, l.sliceOver = now+slice, false
+	l.checkCold()
+	l.fireTimers(now)
+	if poll.WakeNeighbours() || l.scheduler.full() {
+		l.woke = true
+	}
+}
+
+// giveWay follows an operation of n bytes. It lets other waiters have their
+// messages and a processor, which a stream of large operations would otherwise
+// keep until Go preempts it.
+func (l *Loop) giveWay(n int) {
+	if l.isHub {
+		return
+	}
+	l.Moved(n)
+	if l.finishedBytes += n; l.finishedBytes < min(giveWayAfter, l.Budget()) {
+		return
+	}
+	l.finishedBytes = 0
+	if l.sleepers > 0 || l.yielders > 0 || l.woke || l.Set.Mu.Wanted() || l.Now() >= l.sliceEnd {
+		if l.poller == 0 && !l.stopped && (l.yielders > 0 || l.hasDependents()) {
+			l.PollOnce()
+		}
+		l.yield(&waiter{rounds: maxSpinRounds}, true)
+	}
+}
+
+// shareLock gives the lock to a goroutine that wants it, and takes it back.
+func (l *Loop) shareLock() {
+	mu := &l.Set.Mu
+	mu.Unlock()
+	for i := 0; i < handOffSpins && mu.Wanted(); i++ {
+		cpu.Pause()
+	}
+	if mu.Wanted() {
+		runtime.Gosched()
+	}
+	mu.Lock()
+}
