@@ -14,7 +14,6 @@ func (e *CallError) Error() string { return e.Text }
 //
 // A call runs at most once, and weft never repeats it. If ctx ends, the handler's
 // [Message.Context] ends too, and a late answer is dropped and costs nothing.
-// A peer whose release has no calls gives [errors.ErrUnsupported].
 func (e *Endpoint) Call(ctx context.Context, id uint16, header, data, reply []byte) ([]byte, error) {
 	return e.e.Call(ctx, id, header, data, reply)
 }

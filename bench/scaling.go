@@ -16,7 +16,6 @@ func scalingRows() []row {
 		rows = append(rows,
 			endpointsRow(latency, 1000),
 			goroutinesRow(stream, 64), goroutinesRow(stream.unpin(), 64))
-		rows = append(rows, releaseRows(transport)...)
 		rows = append(rows, costRows(transport)...)
 	}
 	return grouped("Scaling and idle cost", rows)

@@ -42,7 +42,7 @@ func (w *Worker) newEndpoint(peer wireup.Peer) *Endpoint {
 	s := w.place(&peer)
 	e := &Endpoint{worker: w, shard: s, peer: peer}
 	e.conn.Init(&s.Env, e)
-	e.conn.Features, e.conn.Peer.Addr = peer.Features, peer.Remote
+	e.conn.Peer.Addr = peer.Remote
 	e.path.Conn, e.path.Shard = &e.conn, &s.transfers
 	e.Init(&s.messages, &e.path)
 	e.OneSided.Init(&s.oneSided, &e.path)

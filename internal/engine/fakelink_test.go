@@ -221,7 +221,7 @@ func newBench(t testing.TB, buffered int64) *bench {
 }
 
 func (b *bench) connect(kind linkKind) *fakePeer {
-	p := &fakePeer{b.newEndpoint(wireup.Peer{Remote: &net.TCPAddr{}, Timeout: -1, Features: features}), newFakeLink(kind)}
+	p := &fakePeer{b.newEndpoint(wireup.Peer{Remote: &net.TCPAddr{}, Timeout: -1}), newFakeLink(kind)}
 	if err := p.start(p.fake); err != nil {
 		b.t.Fatal(err)
 	}

@@ -24,12 +24,7 @@ import (
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
-	"github.com/weft-hpc/weft/internal/transport/shm"
-	"github.com/weft-hpc/weft/internal/wire"
 )
-
-// features are those that this engine lists in its hello.
-const features = wire.FeatureCalls | wire.FeatureLists | wire.FeatureLongPaths | wire.FeatureGPU | wireup.FeatureLanes | shm.FeatureWideRing
 
 // defaultShards bounds the shards of a worker that leaves their number to weft.
 const defaultShards = 8
@@ -111,7 +106,6 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 		}
 		return nil, err
 	}
-	w.node.Features = features
 	return w, nil
 }
 

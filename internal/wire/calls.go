@@ -7,7 +7,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// The frames of FeatureCalls. A call is an active message whose header begins
+// The frames of calls. A call is an active message whose header begins
 // with a CallHeader. Its answer needs no credit, and other frames may come
 // between the answer's own.
 const (

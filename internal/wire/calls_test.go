@@ -13,7 +13,6 @@ func TestGoldenCalls(t *testing.T) {
 	checkNumbers(t, map[transport.Op]uint64{Call: 0x05, Answer: 0x06, AnswerData: 0x87, CancelCall: 0x08})
 	checkNumbers(t, map[uint16]uint64{OfferCall: 0x80, OfferAnswer: 0x100, Answered: 0, Failed: 1, Withdrawn: 2})
 	checkNumbers(t, map[int]uint64{MaxCalls: 65536, MaxFailure: 4096, int(CallExpired): 1})
-	checkNumbers(t, map[uint64]uint64{FeatureCalls: 1})
 	b := make([]byte, CallHeaderSize)
 	CallHeader{ID: 0x0102030405060708, Timeout: time.Second}.Put(b)
 	if got, want := hex.EncodeToString(b), "080706050403020100ca9a3b00000000"; got != want {

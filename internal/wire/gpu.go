@@ -8,7 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// The frames of FeatureGPU. Data for a peer's GPU cannot be stored as it arrives,
+// The frames for GPUs. Data for a peer's GPU cannot be stored as it arrives,
 // so it comes in Staged frames, of which only so many may wait there. Between the
 // GPUs of one host, Lent frames say instead where the peer can copy it from.
 //

@@ -7,7 +7,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// The frames of FeatureLists. A list travels in windows, so that neither a frame
+// The frames of lists. A list travels in windows, so that neither a frame
 // nor what the owner must remember grows with it. GetSpans and CopySpans are questions.
 const (
 	PutSpans  transport.Op = 0x60                  // A region, B what a Fault gives as its offset; payload window, which replaces the last

@@ -12,7 +12,7 @@ import (
 
 func TestGoldenLists(t *testing.T) {
 	checkNumbers(t, map[transport.Op]uint64{PutSpans: 0x60, SpanData: 0xe1, GetSpans: 0x62, CopySpans: 0x63})
-	checkNumbers(t, map[int]uint64{int(CopyOut): 1, int(FeatureLists): 2, MaxWindow: 400, MaxWindowGets: 128})
+	checkNumbers(t, map[int]uint64{int(CopyOut): 1, MaxWindow: 400, MaxWindowGets: 128})
 	var l layout.List
 	if err := l.Set([]layout.Span{{Off: 300, Len: 5}, {Off: 1, Len: 200}}, 1000); err != nil {
 		t.Fatal(err)

@@ -2,7 +2,7 @@ package wire
 
 import "github.com/weft-hpc/weft/internal/transport"
 
-// The byte stream's frames that need FeatureLongPaths. With it, a StreamWindow's
+// The byte stream's frames for wide windows. A StreamWindow's
 // B widens the window by that much. Offsets count from the start of the stream.
 const (
 	StreamData                 = 0x43 | transport.Bulk // A offset up to which more follows at once, B offset; payload data
@@ -13,5 +13,5 @@ const (
 // MaxStreamSpan is the widest that a stream's window may become.
 const MaxStreamSpan = 1 << 30
 
-// MaxLongEager takes the place of MaxEager with FeatureLongPaths, except for answers.
+// MaxLongEager bounds an eager message. MaxEager bounds an eager answer.
 const MaxLongEager = 16 << 20

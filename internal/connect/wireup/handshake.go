@@ -62,7 +62,7 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
 	h.mine = hello{
 		id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(),
-		secret: n.settings.Secret != nil, features: n.Features,
+		secret: n.settings.Secret != nil,
 	}
 	_, _ = rand.Read(h.mine.nonce[:]) // never fails
 	return h
@@ -145,7 +145,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	h.earnest = true
 	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
 	h.peer.RoundTrip = tcp.RoundTrip(h.raw)
-	h.peer.Version, h.peer.Features = version, h.mine.features&h.theirs.features
+	h.peer.Version = version
 	return append(preamble[:], raw...), nil
 }
 

@@ -19,9 +19,6 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
-// FeatureLanes is the bit of [Node.Features] for several lanes and for reconnecting.
-const FeatureLanes = 1 << 2
-
 // maxLanes bounds the lanes that carry one endpoint's data.
 const maxLanes = 64
 
@@ -127,11 +124,11 @@ type attempts struct {
 	detour     int // how many TCP paths have failed it, where any will do
 }
 
-// bondLanes follows a negotiation. If both sides can have lanes and want them, it
+// bondLanes follows a negotiation. If both sides want lanes, it
 // opens those that work and returns a bond, which finish completes. Otherwise it
 // returns link.
 func (h *handshake) bondLanes(ctx context.Context, link transport.Link) (transport.Link, error) {
-	if h.peer.Features&FeatureLanes == 0 || h.peer.Transport == nameSHM {
+	if h.peer.Transport == nameSHM {
 		return link, nil
 	}
 	n := h.node

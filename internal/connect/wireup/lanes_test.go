@@ -13,15 +13,12 @@ import (
 )
 
 func laneNode(t testing.TB, lanes int, reconnect bool) *testNode {
-	n := newNode(t, config.Settings{Transports: []string{nameTCP}, Lanes: lanes, Reconnect: reconnect})
-	n.Features = FeatureLanes
-	return n
+	return newNode(t, config.Settings{Transports: []string{nameTCP}, Lanes: lanes, Reconnect: reconnect})
 }
 
 func TestLanesAgreed(t *testing.T) {
 	for name, c := range map[string]struct {
 		dialler, listener wish
-		released          bool
 		want              int // zero for a plain link
 	}{
 		"by default":            {},
@@ -31,13 +28,9 @@ func TestLanesAgreed(t *testing.T) {
 		"one lane":              {dialler: wish{most: 4}, listener: wish{most: 1}},
 		"both reconnect":        {dialler: wish{reconnect: true}, listener: wish{reconnect: true}, want: 1},
 		"one side reconnects":   {dialler: wish{reconnect: true}},
-		"the peer has no lanes": {dialler: wish{most: 4, reconnect: true}, listener: wish{reconnect: true}, released: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			host := laneNode(t, c.listener.most, c.listener.reconnect)
-			if c.released {
-				host.Features = 0
-			}
 			s := host.serve(t, nil)
 			a, b := laneNode(t, c.dialler.most, c.dialler.reconnect).connect(t, s, s.Addr().String())
 			exchange(t, a, b)

@@ -84,8 +84,7 @@ const (
 	tagSecret // empty; present if the sender has a secret
 	tagData
 	tagReason
-	tagFeatures // u64 of bits, and perhaps more; absent if there are none
-	tagBusy     // empty; present in a refusal that is for lack of room
+	tagBusy // empty; present in a refusal that is for lack of room
 	tagEnd
 )
 
@@ -165,7 +164,6 @@ type hello struct {
 	timeout    time.Duration
 	transports []string // best first
 	secret     bool
-	features   uint64
 }
 
 // maxTransports bounds the attempts that one hello can ask for.
@@ -179,9 +177,6 @@ func (h hello) message(k kind) message {
 		with(tagTransports, []byte(strings.Join(h.transports, ",")))
 	if h.secret {
 		m = m.with(tagSecret, nil)
-	}
-	if h.features != 0 {
-		m = m.with(tagFeatures, binary.LittleEndian.AppendUint64(nil, h.features))
 	}
 	return m
 }
@@ -199,10 +194,6 @@ func parseHello(m message) (hello, error) {
 	}
 	h.transports = strings.SplitN(printable(m.fields[tagTransports]), ",", maxTransports)
 	h.secret = m.fields[tagSecret] != nil
-	// Bits that are missing count as zero, and those of a longer list as unknown.
-	var features [8]byte
-	copy(features[:], m.fields[tagFeatures])
-	h.features = binary.LittleEndian.Uint64(features[:])
 	return h, nil
 }
 

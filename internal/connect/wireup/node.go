@@ -31,15 +31,10 @@ type Peer struct {
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
 	RoundTrip     time.Duration // of the path that the handshake took; zero if it is unknown
 	Version       uint16        // the wire version that both sides speak
-	Features      uint64        // those that both sides list; none with a peer of the first release
 }
 
 // A Node makes the connections of one worker.
 type Node struct {
-	// Features holds the bits that this side lists in its hellos. Their meaning is
-	// the engine's, which sets them before the first Dial or Listen.
-	Features uint64
-
 	settings  config.Settings
 	set       *poll.Set
 	log       *slog.Logger

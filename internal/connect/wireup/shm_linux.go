@@ -73,7 +73,7 @@ func (h *handshake) trySHM(ctx context.Context, inDir bool) (transport.Link, err
 		err = h.checkToken(conn, at, labelDiallerToken)
 	}
 	if err == nil {
-		link, err = shm.Connect(ctx, conn, h.dialler, h.peer.Features, h.node.log)
+		link, err = shm.Connect(ctx, conn, h.dialler, h.node.log)
 	}
 	if err != nil {
 		closeUnix(conn) // which ends the peer's Connect

@@ -74,7 +74,6 @@ type Conn struct {
 	ClosedHere bool  // by Close or Abort
 	PeerClosed bool  // Bye has arrived
 	LinkFailed bool  // the link is to be closed
-	Features   uint64
 
 	Env   *Env
 	Owner Owner

@@ -28,7 +28,7 @@ type intake struct {
 	arrived, confirming, stored uint64 // bytes of Staged frames
 }
 
-// DispatchGPU handles a frame, and reports whether it is one of FeatureGPU.
+// DispatchGPU handles a frame, and reports whether it is one of those for GPUs.
 func (p *Path) DispatchGPU(h transport.Header, payload []byte, to GPUReceiver) bool {
 	switch h.Op {
 	case wire.Staged:

@@ -64,7 +64,7 @@ func (t *Transfer) ToGPU(to wire.GPU) {
 
 // Destination returns what a peer that is asked for the data should be told.
 func (t *Transfer) Destination() uint16 {
-	if !t.OnGPU() || t.path.Conn.Features&wire.FeatureGPU == 0 {
+	if !t.OnGPU() {
 		return 0
 	}
 	return uint16(wire.GPUNumbered(t.gpu.region.GPU.Info.Index))

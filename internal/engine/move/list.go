@@ -44,11 +44,6 @@ func (t *Transfer) affordable(n, budget int) (bytes, cost int) {
 // how many bytes that may carry, or conn.Blocked.
 func (t *Transfer) aim(window int) (h transport.Header, n int) {
 	p, l := t.path, t.path.Conn
-	if l.Features&wire.FeatureLists == 0 {
-		at, n := t.far.Find(&t.farHint, t.off, t.end-t.off)
-		h, h.B = t.frame, uint64(at)
-		return h, n
-	}
 	// The peer keeps one window, so a put that gets its turn back must send its own again.
 	if p.aiming != t || t.off >= t.window.End {
 		var end int
@@ -65,12 +60,6 @@ func (t *Transfer) aim(window int) (h transport.Header, n int) {
 func (t *Transfer) Window(b []byte) (payload []byte, part Span) {
 	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, t.end)
 	return payload, Span{t.off, end}
-}
-
-// Range is Window for a Get, which asks for one span.
-func (t *Transfer) Range(b []byte) (payload []byte, part Span) {
-	at, n := t.far.Find(&t.farHint, t.off, t.end-t.off)
-	return wire.Range{Offset: t.at + uint64(at), Length: uint64(n)}.Append(b), Span{t.off, t.off + n}
 }
 
 // Asked records that a part has been asked for, and reports whether it was the last.

@@ -6,7 +6,6 @@ package msg
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/count"
@@ -22,8 +21,6 @@ import (
 
 // maxNewAnswer is the longest answer that a peer can make this side allocate.
 const maxNewAnswer = 256 << 20
-
-var errNoCalls = fmt.Errorf("the peer runs a release without calls: %w", errors.ErrUnsupported)
 
 type calling struct {
 	calls   list.List[*call]
@@ -103,10 +100,6 @@ func (e *Messages) newCall(id uint16, reply layout.Buffer) *call {
 
 func (c *call) start(id uint16, header []byte, data layout.Buffer, flags choose.Flags) {
 	e, l := c.e, c.e.conn
-	if l.Features&wire.FeatureCalls == 0 {
-		c.finish(errNoCalls)
-		return
-	}
 	l.Counts[count.CallsStarted]++
 	if run, ok := e.oneRun(data, flags); ok && c.sendNow(id, header, run, flags) {
 		e.calls.Push(&c.member, c)

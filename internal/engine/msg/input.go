@@ -121,7 +121,7 @@ func (p *partialMessage) arriving() bool { return p.left.End != 0 }
 // admitEager checks an eager message's first frame and charges for it.
 func (e *Messages) admitEager(header int, size uint64, got int) bool {
 	switch {
-	case size > e.maxEager() || uint64(got) > size || e.partial.arriving():
+	case size > wire.MaxLongEager || uint64(got) > size || e.partial.arriving():
 		e.conn.Broke("an eager message is too long or out of place")
 	case !e.account.Spend(int64(header) + int64(size) + flow.Overhead):
 		e.conn.Broke("it sent more than its credit")

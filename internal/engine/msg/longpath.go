@@ -14,20 +14,10 @@ import (
 const longRoundTrip = 250 * time.Microsecond
 
 func (e *Messages) fitPath(roundTrip time.Duration) {
-	l := e.conn
-	if roundTrip >= longRoundTrip && l.Features&wire.FeatureLongPaths != 0 && e.path.Shared == nil && e.path.RDMA == nil {
+	if roundTrip >= longRoundTrip && e.path.Shared == nil && e.path.RDMA == nil {
 		e.longPath = true
 		e.account.Lengthen(roundTrip)
 	}
-}
-
-// maxEager is the longest eager message that the peer may send. Its idea of the
-// path may differ from this side's.
-func (e *Messages) maxEager() uint64 {
-	if e.conn.Features&wire.FeatureLongPaths != 0 {
-		return wire.MaxLongEager
-	}
-	return wire.MaxEager
 }
 
 // skipsOffer reports whether a message that was to be offered should go eagerly.

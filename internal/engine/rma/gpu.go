@@ -18,10 +18,6 @@ func (g *grant) describeGPU(info *wire.RegionInfo) uint64 {
 	if m == nil {
 		return 0
 	}
-	if g.e.conn.Features&wire.FeatureGPU == 0 {
-		info.Access &^= uint8(region.Write) // such a peer would send faster than anything here could wait for
-		return 0
-	}
 	word := wire.GPUNumbered(m.Info.Index)
 	if m.Info.NeedsFlush {
 		word |= wire.StagesPuts

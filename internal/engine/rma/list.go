@@ -138,19 +138,15 @@ func (a *access) askPart(h transport.Header, payload []byte) *part {
 	return p
 }
 
-// askWindow asks for the next spans of a get, or for one if the peer knows no lists.
+// askWindow asks for the next spans of a get.
 func (a *access) askWindow() int {
 	e, t, env := a.e, a.transfer, a.e.conn.Env
 	if e.windowGets == wire.MaxWindowGets {
 		return conn.Blocked
 	}
-	op, encode := wire.GetSpans, t.Window
-	if e.conn.Features&wire.FeatureLists == 0 {
-		op, encode = wire.Get, t.Range
-	}
 	var window move.Span
-	env.Scratch, window = encode(env.Scratch[:0])
-	p := a.askPart(transport.Header{Op: op, Aux: t.Destination()}, env.Scratch)
+	env.Scratch, window = t.Window(env.Scratch[:0])
+	p := a.askPart(transport.Header{Op: wire.GetSpans, Aux: t.Destination()}, env.Scratch)
 	if p == nil {
 		return conn.Blocked
 	}

@@ -33,7 +33,7 @@ const (
 func (g *grant) lend(answer []byte) []byte {
 	e := g.e
 	data, lease := g.region.Memory()
-	if e.path.Shared == nil || e.conn.Features&wire.FeatureLists == 0 || !e.conn.Route.Caps.PeerWrite ||
+	if e.path.Shared == nil || !e.conn.Route.Caps.PeerWrite ||
 		len(data) == 0 || g.region.GPU != nil || g.size < minLent || g.region.Access&(region.Read|region.Write) == 0 {
 		return answer
 	}

@@ -35,8 +35,6 @@ type receiveWindow struct {
 
 func (w *receiveWindow) span() int { return wire.StreamSpan + w.loan }
 
-func (s *Stream) hasLongPaths() bool { return s.conn.Features&wire.FeatureLongPaths != 0 }
-
 // consumed follows the reading of n bytes.
 func (s *Stream) consumed(n int) {
 	if s.in.unreported += n; s.in.unreported >= reportEvery {
@@ -50,9 +48,6 @@ func (s *Stream) report(wider int) {
 }
 
 func (s *Stream) onWindow(read, wider uint64) {
-	if !s.hasLongPaths() {
-		wider = 0
-	}
 	if read > uint64(s.out.unacked) || wider > uint64(wire.MaxStreamSpan-s.out.span) {
 		s.conn.Broke("it read more of the stream than was written, or widened its window too far")
 		return
@@ -62,7 +57,7 @@ func (s *Stream) onWindow(read, wider uint64) {
 }
 
 func (s *Stream) tellBlocked() {
-	if !s.out.blocked && s.hasLongPaths() {
+	if !s.out.blocked {
 		s.out.blocked = true
 		s.conn.Post(transport.Header{Op: wire.StreamBlocked, A: uint64(s.out.span)}, nil)
 	}

@@ -71,7 +71,7 @@ func (s *Stream) send(b []byte) bool {
 // sendSome sends the start of b in one frame, and returns how much or Blocked.
 func (s *Stream) sendSome(b []byte, budget int) (int, error) {
 	l, n := s.conn, min(len(b), s.conn.Route.Fragment)
-	gathers := s.hasLongPaths() && l.Route.Caps.MaxGather > 0 && len(b) > maxShort
+	gathers := l.Route.Caps.MaxGather > 0 && len(b) > maxShort
 	if gathers {
 		n = min(len(b), budget, l.Route.Caps.MaxGather)
 	}
@@ -87,8 +87,6 @@ func (s *Stream) sendSome(b []byte, budget int) (int, error) {
 	at := l.Counts[count.StreamSentBytes]
 	h, sent := transport.Header{Op: wire.StreamData, A: at + uint64(len(b)), B: at}, false
 	switch {
-	case !s.hasLongPaths():
-		sent = s.send(next)
 	case gathers:
 		s.shard.parts[0] = next
 		sent = l.Clear() && l.Link.Gather(h, s.shard.parts[:]) && s.sent(n)

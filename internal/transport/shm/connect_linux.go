@@ -59,16 +59,12 @@ var probeTarget byte
 // Connect makes a link of an authenticated "unixpacket" connection, whose other
 // end must be given to Connect too. It owns conn even if it fails. If one end
 // fails so does the other, or, should ctx end at the last moment, its link does.
-// The features are those that both sides have listed.
-func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, features uint64, log *slog.Logger) (transport.Link, error) {
+func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, log *slog.Logger) (transport.Link, error) {
 	defer conn.Close()
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	l := &link{socket: socket{fd: -1}, size: narrow}
-	if features&FeatureWideRing != 0 {
-		l.size = wide
-	}
+	l := &link{socket: socket{fd: -1}, size: wide}
 	l.memory.link = l
 
 	_ = conn.SetDeadline(time.Time{})
@@ -240,10 +236,10 @@ func Pair() (a, b transport.Link, err error) {
 	accepted := make(chan error)
 	go func() {
 		var err error
-		b, err = Connect(context.Background(), right, false, FeatureWideRing, nil)
+		b, err = Connect(context.Background(), right, false, nil)
 		accepted <- err
 	}()
-	a, err = Connect(context.Background(), left, true, FeatureWideRing, nil)
+	a, err = Connect(context.Background(), left, true, nil)
 	// Without a deadline, both ends succeed or neither does.
 	err = errors.Join(err, <-accepted)
 	return a, b, err

@@ -19,7 +19,7 @@ func linkedRole(name string, run func(*rig.Parent, transport.Link) error) rig.Ro
 		if err != nil {
 			return err
 		}
-		link, err := Connect(context.Background(), conn, true, FeatureWideRing, nil)
+		link, err := Connect(context.Background(), conn, true, nil)
 		if err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func spawn(t testing.TB, role rig.Role, o rig.Options) (transport.Link, *rig.Chi
 	child.Say(listener.Addr())
 	conn, err := listener.AcceptUnix()
 	must(t, err)
-	link, err := Connect(t.Context(), conn, false, FeatureWideRing, nil)
+	link, err := Connect(t.Context(), conn, false, nil)
 	must(t, err)
 	return link, child
 }

@@ -28,7 +28,7 @@ type dataSize uint32
 // A core reads faster from the cache that it shares with the writer than from the
 // writer's own, so a stream of long payloads needs a ring that outgrows the latter.
 const (
-	narrow dataSize = 256 << 10 // as in the first release
+	narrow dataSize = 256 << 10
 	wide   dataSize = 1 << 20
 )
 

@@ -6,6 +6,3 @@
 // there is read once and checked. The race detector ignores mapped memory, and
 // so sees neither races nor ordering in it.
 package shm
-
-// FeatureWideRing is the bit in a worker's hello for rings with 1 MiB of data.
-const FeatureWideRing uint64 = 1 << 8
