@@ -46,6 +46,11 @@ func (r Request) Wait(ctx context.Context) (Status, error) {
 	return status(st), err
 }
 
+// Cancel asks the request to end, and does not wait. Unless it finishes first, its
+// error matches [context.Canceled]. Its buffer is weft's until it has ended. On one
+// that has ended, Cancel does nothing. It may be called while another goroutine waits.
+func (r Request) Cancel() { r.r.Cancel() }
+
 // inner views reqs as what their one field holds.
 func inner(reqs []Request) []progress.Request {
 	return unsafe.Slice((*progress.Request)(unsafe.Pointer(unsafe.SliceData(reqs))), len(reqs))

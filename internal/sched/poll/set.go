@@ -321,13 +321,21 @@ func (s *Set) Costly() bool { return s.syscalls > 0 || len(s.hot) == 0 }
 // Blind reports whether Poll can miss work that only Check finds.
 func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) || s.syscalls > maxHotSyscall }
 
-// Arm makes every source cold, so that the next work ends a Wait. It reports
-// false if it met work instead, or has more sources to go.
-func (s *Set) Arm() bool {
+// Cool makes every source cold, so that the next work shows at a [Door]. It
+// reports false if it met work instead, or has more sources to go.
+func (s *Set) Cool() bool {
 	for n := maxRound; len(s.hot) > 0; n-- {
 		if n == 0 || s.cool(s.hot[len(s.hot)-1]) {
 			return false
 		}
+	}
+	return true
+}
+
+// Arm is Cool, after which the next work also ends a Wait.
+func (s *Set) Arm() bool {
+	if !s.Cool() {
+		return false
 	}
 	if !s.armed {
 		s.armed = true

@@ -11,7 +11,9 @@ import (
 type Group struct {
 	loops      atomic.Pointer[[]*Loop]
 	dependents atomic.Int32
-	watched    atomic.Bool // watchers is not empty
+	watched    atomic.Bool   // watchers is not empty
+	stopped    atomic.Bool   // a loop has been stopped
+	stopping   chan struct{} // is closed when stopped is set
 	born       time.Time
 	spin       time.Duration
 
@@ -27,7 +29,7 @@ type Group struct {
 
 // NewGroup returns a group with no loops. Spin is the setting of that name.
 func NewGroup(spin time.Duration) *Group {
-	g := &Group{born: time.Now(), spin: spin}
+	g := &Group{born: time.Now(), spin: spin, stopping: make(chan struct{})}
 	g.idle.L = &g.mu
 	g.loops.Store(new([]*Loop))
 	g.Hub.group, g.Hub.isHub = g, true

@@ -68,6 +68,7 @@ type Loop struct {
 	instantSerial uint64
 	tasks         list.List[Task]
 	corked        list.List[Flusher]
+	collected     *Op // heads the ops whose queues have their outcomes, and which are yet to be freed
 	handlers
 	pollers
 	readAhead

@@ -63,10 +63,11 @@ type Op struct {
 	state
 	style Style
 	pool  *Pool
-	next  *Op // in pool
+	next  *Op // in pool, or among the collected
 	owner Owner
 	err   error
 	observers
+	membership
 }
 
 type state struct {
@@ -74,6 +75,7 @@ type state struct {
 	clean    bool // it succeeded, and is small
 	waited   bool // a call owns it, and will free it
 	observed bool // completing it takes more than setting done
+	canceled bool // its owner has been asked to cancel it
 	batching bool // as BatchesReceives, for this wait
 }
 
@@ -158,8 +160,10 @@ func (l *Loop) Satisfied() (done, batching bool) {
 // Notify tells the op's observers that it is done.
 func (o *Op) Notify() {
 	l := o.loop
-	o.observed, l.woke = false, true
-	l.shared = l.shared || o.Len < heavy
+	o.observed = false
+	if o.queue == nil || o.queue.collect(o) || o.doneChan != nil {
+		l.woke, l.shared = true, l.shared || o.Len < heavy
+	}
 	if o.asleep {
 		l.wake(o)
 	} else if o.yielding && l.Set.Costly() { // Over memory there is no write to share.
@@ -180,13 +184,29 @@ func (o *Op) Notify() {
 
 // End frees an op that is done, and returns its outcome.
 func (o *Op) End() (Status, error) {
-	st, err := o.Status, o.err
-	if err != nil && !IsEOF(err) {
-		err = Describe(o.owner.Name(), o.From, err)
-	}
+	st, err := o.Status, o.describedErr()
 	o.Free()
 	return st, err
 }
+
+func (o *Op) describedErr() error {
+	if o.err == nil || IsEOF(o.err) {
+		return o.err
+	}
+	return Describe(o.owner.Name(), o.From, o.err)
+}
+
+// cancel asks the owner to cancel. An op that a Request can name is asked only once.
+func (o *Op) cancel(err error) {
+	if !o.canceled {
+		o.canceled = o.pool != nil
+		o.owner.Cancel(err)
+	}
+}
+
+// Generation changes when the op is freed. An owner whose Cancel lets go of the
+// lock must look at it, since the waiter may end the op meanwhile.
+func (o *Op) Generation() uint64 { return o.gen }
 
 // Free ends every Request for the op, and gives it back to its pool.
 func (o *Op) Free() {

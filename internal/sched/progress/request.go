@@ -153,6 +153,21 @@ func (o *Op) EndAndUnlock() (Status, error) {
 	return st, err
 }
 
+// Cancel asks the request to end, unless it has.
+func (r Request) Cancel() { r.cancel(context.Canceled) }
+
+func (r Request) cancel(err error) {
+	if r.instant() {
+		return
+	}
+	l := r.op.loop
+	l.Lock()
+	defer l.Unlock()
+	if r.pending() {
+		r.op.cancel(err)
+	}
+}
+
 // pending needs the lock of a request that is not instant.
 func (r Request) pending() bool { return r.op.gen == r.gen && !r.op.done }
 

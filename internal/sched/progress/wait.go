@@ -62,7 +62,7 @@ func (l *Loop) giveUp(o *Op, err error) {
 		l.PollOnce() // an operation that has finished reports success
 	}
 	if !o.done {
-		o.owner.Cancel(err)
+		o.cancel(err)
 	}
 	_ = l.Wait(context.Background(), o)
 }

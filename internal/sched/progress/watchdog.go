@@ -23,6 +23,9 @@ func (l *Loop) Stop() {
 	l.stopped = true
 	l.Set.Interrupt()
 	l.Unlock()
+	if !l.group.stopped.Swap(true) {
+		close(l.group.stopping)
+	}
 	if l.watchdogDone != nil {
 		<-l.watchdogDone
 	}

@@ -1,0 +1,388 @@
+package progress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var (
+	errQueueClosed = fmt.Errorf("weft: queue: %w", transport.ErrClosed)
+	errDropped     = fmt.Errorf("its queue was closed: %w", context.Canceled)
+	errNoRoom      = errors.New("weft: wait: there is no room for a completion")
+)
+
+// A Completion is the outcome of a request that was added to a queue.
+type Completion struct {
+	Token uint64
+	Status
+	Err error
+}
+
+// A Queue collects requests as they end. Its methods take the locks that they need.
+type Queue struct {
+	group *Group
+	loops atomic.Pointer[[]*Loop] // those whose polling can end its requests
+	// hasEnded says that ended is not empty. It is written under mu, and lets a poller look without.
+	hasEnded atomic.Bool
+
+	mu       poll.Mutex // may be taken while a loop's lock is held
+	pending  list.List[*Op]
+	ended    []Completion // from first on
+	first    int
+	closed   bool
+	sleepers []*bell
+	door     *poll.Door // nil until Descriptor is called
+	armed    bool       // the next completion rings the door
+}
+
+// membership is an op's place in a queue.
+type membership struct {
+	queue  *Queue
+	token  uint64
+	member list.Node[*Op]
+}
+
+// NewQueue returns an empty queue.
+func (g *Group) NewQueue() *Queue {
+	q := &Queue{group: g}
+	q.loops.Store(new([]*Loop))
+	return q
+}
+
+// Add hands r to the queue. A request that cannot be waited for completes with that error.
+func (q *Queue) Add(r Request, token uint64) {
+	if r.instant() {
+		st, err := r.Wait(context.Background())
+		q.Post(Completion{token, st, err})
+		return
+	}
+	o, l := r.op, r.op.loop
+	l.Lock()
+	l.freeCollected()
+	if o.gen != r.gen || o.waited || o.done {
+		st, err := r.waitAndUnlock(context.Background())
+		q.Post(Completion{token, st, err})
+		return
+	}
+	o.waited, o.observed, o.queue, o.token = true, true, q, token
+	q.mu.Lock()
+	q.pending.Push(&o.member, o)
+	q.follow(l)
+	q.wakeOne() // It may have to flush the request, or to poll one more loop.
+	closed := q.closed
+	q.mu.Unlock()
+	l.Unlock()
+	if closed {
+		q.cancelPending()
+	}
+}
+
+// follow needs mu.
+func (q *Queue) follow(l *Loop) {
+	if loops := *q.loops.Load(); !slices.Contains(loops, l) {
+		longer := withMembers(slices.Clone(loops), l)
+		q.loops.Store(&longer)
+	}
+}
+
+// Post adds a completion that no request stands behind. It may be called from a handler.
+func (q *Queue) Post(c Completion) {
+	q.mu.Lock()
+	q.push(c)
+	q.mu.Unlock()
+}
+
+// push needs mu, and reports whether it woke a goroutine.
+func (q *Queue) push(c Completion) (woke bool) {
+	if q.first > len(q.ended)/2 && len(q.ended) == cap(q.ended) {
+		q.ended, q.first = slices.Delete(q.ended, 0, q.first), 0
+	}
+	q.ended = append(q.ended, c)
+	if !q.hasEnded.Load() {
+		q.hasEnded.Store(true)
+	}
+	if q.armed {
+		q.armed = false
+		q.door.Ring()
+	}
+	return q.wakeOne()
+}
+
+// wakeOne needs mu.
+func (q *Queue) wakeOne() bool {
+	last := len(q.sleepers) - 1
+	if last < 0 {
+		return false
+	}
+	q.sleepers[last].ring()
+	q.sleepers = q.sleepers[:last]
+	return true
+}
+
+func (q *Queue) wakeAll() {
+	for q.wakeOne() {
+	}
+}
+
+// collect takes the outcome of an op that has just completed, under its loop's
+// lock. The op's owner may still be using it, so it is freed later.
+func (q *Queue) collect(o *Op) (woke bool) {
+	l := o.loop
+	c := Completion{o.token, o.Status, o.describedErr()}
+	o.queue, o.next, l.collected = nil, l.collected, o
+	q.mu.Lock()
+	o.member.Remove()
+	if !q.closed || !errors.Is(c.Err, errDropped) {
+		woke = q.push(c)
+	}
+	if q.pending.Empty() && q.finished() {
+		q.wakeAll()
+	}
+	q.mu.Unlock()
+	return woke
+}
+
+func (l *Loop) freeCollected() {
+	for l.collected != nil {
+		o := l.collected
+		l.collected = o.next
+		o.Free()
+	}
+}
+
+// finished needs mu, and reports whether no more requests are expected.
+func (q *Queue) finished() bool { return q.closed || q.group.stopped.Load() }
+
+// Take passes up to n completions to put, oldest first, and returns how many.
+// It does not poll. Put runs under the queue's lock.
+func (q *Queue) Take(n int, put func(i int, c *Completion)) int {
+	if !q.hasEnded.Load() {
+		return 0
+	}
+	q.mu.Lock()
+	taken := q.ended[q.first:]
+	taken = taken[:min(n, len(taken))]
+	for i := range taken {
+		put(i, &taken[i])
+		taken[i].From, taken[i].Err = nil, nil
+	}
+	if q.first += len(taken); q.first < len(q.ended) {
+		q.wakeOne()
+	} else {
+		q.ended, q.first = q.ended[:0], 0
+		if cap(q.ended) > list.MaxSpare {
+			q.ended = nil
+		}
+		q.hasEnded.Store(false)
+	}
+	q.mu.Unlock()
+	return len(taken)
+}
+
+// Poll is Take after one poll.
+func (q *Queue) Poll(n int, put func(int, *Completion)) int {
+	for _, l := range *q.loops.Load() {
+		l.Lock()
+		if !l.isHub && !l.stopped {
+			l.PollOnce()
+		}
+		l.Unlock()
+	}
+	return q.Take(n, put)
+}
+
+// Wait is Take once there is something to take. It fails if ctx ends first, or
+// if the queue or its worker is closed and nothing is left.
+func (q *Queue) Wait(ctx context.Context, n int, put func(int, *Completion)) (int, error) {
+	switch {
+	case ctx == nil:
+		return 0, errNoContext
+	case n == 0:
+		return 0, errNoRoom
+	}
+	for {
+		if taken := q.Take(n, put); taken > 0 {
+			return taken, nil
+		}
+		if err := q.await(ctx, q.hasEnded.Load); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// await polls, and then sleeps, until ready is true.
+func (q *Queue) await(ctx context.Context, ready func() bool) error {
+	w := waiter{style: AwaitsAnswer}
+	for !ready() {
+		loops := *q.loops.Load()
+		shouldPark := len(loops) == 0
+		for _, l := range loops {
+			if l.isHub {
+				continue
+			}
+			w.burst = pollBurst / len(loops)
+			l.Lock()
+			worked := l.pollWithoutRole(nil, &w)
+			if !q.hasEnded.Load() && !l.spinOn(&w, worked) {
+				shouldPark = l.yield(&w, worked)
+			}
+			l.Unlock()
+			if ready() {
+				return nil
+			}
+		}
+		if err := ctx.Err(); err != nil {
+			return Describe("wait", nil, err)
+		}
+		if shouldPark {
+			if !q.sleep(ctx, loops, ready) {
+				return errQueueClosed
+			}
+			w.idleSince = 0
+		}
+	}
+	return nil
+}
+
+// sleep returns when ready may be true, or ctx ends. It reports false if ready never will be.
+func (q *Queue) sleep(ctx context.Context, loops []*Loop, ready func() bool) bool {
+	b := getBell()
+	defer putBell(b)
+	stopping := q.group.stopping
+	q.mu.Lock()
+	if q.group.stopped.Load() {
+		stopping = nil
+	}
+	over, stale := q.pending.Empty() && q.finished(), len(*q.loops.Load()) != len(loops)
+	if !over && !stale {
+		q.sleepers = append(q.sleepers, b)
+	}
+	q.mu.Unlock()
+	if over || stale {
+		return !over || ready()
+	}
+	for _, l := range loops {
+		l.Lock()
+		l.sleepers++
+		l.handToWatchdog()
+		l.Unlock()
+	}
+	if !ready() {
+		select {
+		case <-b.c:
+		case <-stopping:
+		case <-ctx.Done():
+		}
+	}
+	for _, l := range loops {
+		l.Lock()
+		l.sleepers--
+		l.Unlock()
+	}
+	q.mu.Lock()
+	q.sleepers = withoutBell(q.sleepers, b)
+	if q.hasEnded.Load() && (q.closed || ctx.Err() != nil) {
+		q.wakeOne() // This goroutine may have been woken for a completion that it will not take.
+	}
+	q.mu.Unlock()
+	return true
+}
+
+// Close cancels what is unfinished, and returns once it has ended.
+func (q *Queue) Close() (err error) {
+	q.mu.Lock()
+	if q.closed {
+		err = errQueueClosed
+	} else if q.door != nil {
+		q.door.Close()
+	}
+	q.closed, q.armed, q.door = true, false, nil
+	q.wakeAll()
+	q.mu.Unlock()
+	q.cancelPending()
+	return err
+}
+
+func (q *Queue) cancelPending() {
+	var reqs []Request
+	q.mu.Lock()
+	for o := range q.pending.All {
+		reqs = append(reqs, o.Request()) // An op's generation stands still while it is pending.
+	}
+	q.mu.Unlock()
+	// The newest go first, so that none takes the place of an older one that was cancelled.
+	for _, r := range slices.Backward(reqs) {
+		r.cancel(errDropped)
+	}
+	_ = q.await(context.Background(), func() bool {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return q.pending.Empty()
+	})
+}
+
+// Descriptor returns what an event loop sleeps on after Arm. From now on, Poll
+// serves all of the worker's links. Close closes the descriptor.
+func (q *Queue) Descriptor() (fd int, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return -1, errQueueClosed
+	}
+	if q.door == nil {
+		if q.door, err = poll.OpenDoor(); err != nil {
+			return -1, Describe("queue", nil, err)
+		}
+	}
+	for _, l := range q.group.Loops() {
+		q.follow(l)
+	}
+	return q.door.FD(), nil
+}
+
+// Arm reports whether the caller may sleep until the descriptor is readable,
+// which it becomes when a link has work or a completion arrives. Otherwise the
+// caller should Poll and try again. An operation that is started afterwards needs another Arm.
+func (q *Queue) Arm() bool {
+	quiet := true
+	for _, l := range q.group.Loops() {
+		l.Lock()
+		q.mu.Lock()
+		q.follow(l)
+		watched := q.door != nil && !l.stopped && q.door.Watch(&l.Set) == nil
+		q.mu.Unlock()
+		if watched {
+			quiet = l.leaveToDoor() && quiet
+		} else if !l.stopped {
+			l.handToWatchdog()
+		}
+		l.Unlock()
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.door == nil {
+		return false
+	}
+	q.door.Silence()
+	q.armed = quiet && !q.hasEnded.Load()
+	return q.armed
+}
+
+// leaveToDoor makes the links cold without having them wake the watchdog, which
+// takes over at its next tick if nobody has come back. It reports false if it met work.
+func (l *Loop) leaveToDoor() bool {
+	l.Uncork()
+	if l.poller != 0 || l.Set.Paused || l.Set.Armed() && !l.hasPending {
+		return true
+	}
+	l.StartWatchdog()
+	l.halt = false
+	return l.Set.Cool() && !l.hasPending
+}
