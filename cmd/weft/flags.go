@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/config"
@@ -48,7 +49,12 @@ func (f *sizesFlag) String() string {
 	return strings.Join(texts, ",")
 }
 
-func (f *sizesFlag) Set(text string) error { return addItems((*[]int)(f), text, parseSize) }
+func (f *sizesFlag) Set(text string) error {
+	if err := config.CheckSizes(text); err != nil {
+		return err
+	}
+	return addItems((*[]int)(f), text, parseSize)
+}
 
 func parseSize(text string) (int, error) {
 	size, err := config.ParseSize(text)
@@ -77,15 +83,31 @@ func (f *countFlag) Type() string   { return "int" }
 func (f *countFlag) String() string { return strconv.Itoa(int(*f)) }
 
 func (f *countFlag) Set(text string) error {
-	n, err := strconv.Atoi(strings.TrimSpace(text))
-	if errors.Is(err, strconv.ErrRange) {
-		return errors.New("the number is too large")
-	}
-	if err != nil {
-		return errors.New("want a whole number in decimal digits, such as 4")
-	}
+	n, err := config.ParseInt(text)
 	*f = countFlag(n)
-	return nil
+	return err
+}
+
+// A switchFlag is one of pflag's booleans that takes every form of a switch, as in --json=no.
+type switchFlag struct{ pflag.Value }
+
+func (f switchFlag) IsBoolFlag() bool { return true }
+
+func (f switchFlag) Set(text string) error {
+	on, err := config.ParseSwitch(text)
+	if err != nil {
+		return err
+	}
+	return f.Value.Set(strconv.FormatBool(on))
+}
+
+// widenSwitches makes a switchFlag of each of cmd's booleans.
+func widenSwitches(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if f.Value.Type() == "bool" {
+			f.Value = switchFlag{f.Value}
+		}
+	})
 }
 
 // A durationFlag is a time above zero, such as 1.5s.
@@ -117,11 +139,11 @@ func (f *cpusFlag) String() string { return strings.Trim(fmt.Sprint(*f), "[]") }
 
 func (f *cpusFlag) Set(text string) error {
 	return addItems((*[]int)(f), text, func(item string) (int, error) {
-		cpu, err := strconv.ParseUint(item, 10, 16)
-		if err != nil {
+		cpu, err := config.ParseInt(item)
+		if err != nil || cpu < 0 || cpu > math.MaxUint16 {
 			return 0, fmt.Errorf("%q is not a core; want its number, as in 0,1", item)
 		}
-		return int(cpu), nil
+		return cpu, nil
 	})
 }
 

@@ -14,9 +14,11 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/weft-hpc/weft/internal/job/launch"
 	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
@@ -25,7 +27,9 @@ var version string
 
 func main() {
 	child.Main()
-	os.Exit(execute(interruptible(), newRootCommand()))
+	root := newRootCommand()
+	root.SetArgs(respellCount(os.Args[1:]))
+	os.Exit(execute(interruptible(), root))
 }
 
 func newRootCommand() *cobra.Command {
@@ -46,6 +50,9 @@ Exit status: 0 on success, 1 on failure, 2 for bad usage, 128+N after signal N.`
 	}
 	root.SetVersionTemplate("weft {{.Version}}\n")
 	root.AddCommand(newCCCommand(), newInfoCommand(), newPerfCommand(), newRunCommand(), newTuneCommand())
+	for _, cmd := range root.Commands() {
+		widenSwitches(cmd)
+	}
 	return root
 }
 
@@ -85,15 +92,16 @@ func execute(ctx context.Context, root *cobra.Command) int {
 }
 
 // interruptible returns a context that the first SIGINT or SIGTERM ends. A
-// second one ends the process.
+// later one ends the process.
 func interruptible() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		s := <-signals
-		signal.Stop(signals)
 		cancel(interrupted{s})
+		time.Sleep(launch.Echo)
+		signal.Stop(signals)
 	}()
 	return ctx
 }

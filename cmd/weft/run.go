@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +16,7 @@ import (
 
 func newRunCommand() *cobra.Command {
 	var job launch.Job
+	binding := oneOf("none", string(launch.Core), string(launch.HardwareThread))
 	cmd := &cobra.Command{
 		Use:   "run -n N PROG [ARG...]",
 		Short: "Start a shmem job on this host",
@@ -28,7 +31,7 @@ the job outlives this command.
 
 The exit status is that of the rank that failed, or 128+N if signal N ended it.`,
 		Example: `  weft run -n 4 ./program --its-own-flag
-  weft run -n 4 --label ./program`,
+  weft run -n 4 --label --bind-to core ./program`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case !cmd.Flags().Changed("processes"):
@@ -37,6 +40,9 @@ The exit status is that of the rank that failed, or 128+N if signal N ended it.`
 				return usagef("-n %d: want a number from 1 to %d", job.Size, pmi.MaxSize)
 			case len(args) == 0:
 				return usagef("no program to run")
+			}
+			if unit := binding.String(); unit != "none" {
+				job.BindTo = launch.Unit(unit)
 			}
 			signals, stop := launch.Notify()
 			defer stop()
@@ -53,9 +59,28 @@ The exit status is that of the rank that failed, or 128+N if signal N ended it.`
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // What follows the program is the program's.
-	flags.VarP((*countFlag)(&job.Size), "processes", "n", "how many copies to start")
+	flags.VarP((*countFlag)(&job.Size), "processes", "n", "how many copies to start; -np is the same")
 	flags.BoolVarP(&job.Label, "label", "l", false, "start each line of output with its rank")
+	binding.addTo(cmd, "bind-to", "keep each rank on one of these, in turn (Linux only)")
 	return cmd
+}
+
+// respellCount turns the -np of other launchers into -n, since pflag would read it as
+// -n with the value p. It leaves the program's own arguments alone.
+func respellCount(args []string) []string {
+	if len(args) == 0 || args[0] != "run" {
+		return args
+	}
+	args = slices.Clone(args)
+	for i := 1; i < len(args) && strings.HasPrefix(args[i], "-") && args[i] != "--"; i++ {
+		if name, _, _ := strings.Cut(args[i], "="); name == "-np" || name == "--np" {
+			args[i] = "-n" + args[i][len(name):]
+		}
+		if slices.Contains([]string{"-n", "-ln", "--processes", "--bind-to"}, args[i]) {
+			i++ // The flag's value follows.
+		}
+	}
+	return args
 }
 
 // printUnlessBlocked reports a failure, but does not let a standard error that

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft-hpc/weft/internal/job/launch"
 	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
@@ -99,7 +100,7 @@ func TestRunGivesEachRankOneInterrupt(t *testing.T) {
 			c.await(`ready.*ready`)
 			c.press("\x03")
 			c.await(`caught 0.*caught 1|caught 1.*caught 0`)
-			time.Sleep(200 * time.Millisecond) // for a signal too many to show
+			time.Sleep(launch.Echo) // A signal too many would show meanwhile.
 			if screen := c.screen.String(); strings.Count(screen, "caught") != 2 || strings.Contains(screen, "status") {
 				t.Fatalf("the screen shows:\n%s", screen)
 			}

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 )
@@ -60,6 +61,11 @@ func LoadProfile(path string, log *slog.Logger) *Profile {
 	loaded.Unlock()
 	if err != nil && log != nil {
 		log.Warn("using the built-in costs; run `weft tune` to replace the profile", "profile", path, "reason", err)
+	}
+	if err == nil && log != nil {
+		if reasons := file.profile.unused(); reasons != nil {
+			log.Warn("some curves of the profile are not used", "profile", path, "faults", len(reasons), "first", reasons[0])
+		}
 	}
 	return file.profile
 }
@@ -117,12 +123,13 @@ func parseProfile(data []byte, cpu string) (*Profile, error) {
 	p := new(Profile)
 	err := json.Unmarshal(data, p)
 	if err == nil {
+		p.respell()
 		err = p.validate()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
-	if p.CPU != cpu {
+	if !strings.EqualFold(strings.TrimSpace(p.CPU), cpu) {
 		return nil, fmt.Errorf("it is from another CPU: %q, not %q", p.CPU, cpu)
 	}
 	return p, nil

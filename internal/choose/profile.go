@@ -3,6 +3,8 @@ package choose
 import (
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/weft-hpc/weft/internal/mem/layout"
 )
@@ -96,6 +98,47 @@ const (
 	maxCurveSize = 1 << 30
 	maxCurveCost = 1e12
 )
+
+// respell writes the names of every curve as weft does, since people edit profiles.
+func (p *Profile) respell() {
+	for i := range p.Curves {
+		c := &p.Curves[i]
+		for _, name := range []*string{&c.Transport, &c.Protocol, &c.Operation, &c.Local, &c.Remote} {
+			*name = strings.ToLower(strings.TrimSpace(*name))
+		}
+	}
+}
+
+// unused describes the curves that Adjust never finds.
+func (p *Profile) unused() (reasons []string) {
+	seen := make(map[Case]bool)
+	memories := []string{Heap.String(), Registered.String(), Shared.String(), GPU.String()}
+	for i, c := range p.Curves {
+		remotes := memories
+		if c.Operation == Send.String() {
+			remotes = []string{""}
+		}
+		for _, field := range []struct {
+			name, value string
+			known       []string
+		}{
+			{"transport", c.Transport, []string{"shm", "tcp", "rc", "mlx5"}},
+			{"protocol", c.Protocol, ProtocolNames()},
+			{"operation", c.Operation, []string{Send.String(), Put.String(), Get.String()}},
+			{"local", c.Local, memories},
+			{"remote", c.Remote, remotes},
+		} {
+			if !slices.Contains(field.known, field.value) {
+				reasons = append(reasons, fmt.Sprintf("curve %d has the %s %q, not one of %q", i+1, field.name, field.value, field.known))
+			}
+		}
+		if seen[c.Case] {
+			reasons = append(reasons, fmt.Sprintf("curve %d repeats an earlier one", i+1))
+		}
+		seen[c.Case] = true
+	}
+	return reasons
+}
 
 func (p *Profile) validate() error {
 	for _, c := range p.Curves {

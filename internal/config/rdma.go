@@ -74,7 +74,7 @@ func (s *Settings) resolveRDMA() error {
 	if s.RDMA != nil {
 		return nil
 	}
-	for _, item := range ParseList(env(EnvRDMA)) {
+	for _, item := range ParseList(Env(EnvRDMA)) {
 		name, value, _ := strings.Cut(item, "=")
 		name = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), "_", "-")
 		allowed, known := rdmaRanges[name]
@@ -82,11 +82,11 @@ func (s *Settings) resolveRDMA() error {
 			return fmt.Errorf("%s: %q is not a setting; want name=value with one of %s",
 				EnvRDMA, item, strings.Join(slices.Sorted(maps.Keys(rdmaRanges)), ", "))
 		}
-		n, err := ParseSize(value)
-		if digits, hex := strings.CutPrefix(strings.TrimSpace(value), "0x"); hex {
-			n, err = strconv.ParseInt(digits, 16, 64)
+		n, err := parseRDMAValue(value, allowed.most == 1)
+		if err != nil {
+			return fmt.Errorf("%s: %s: %w", EnvRDMA, name, err)
 		}
-		if err != nil || n < allowed.least || n > allowed.most {
+		if n < allowed.least || n > allowed.most {
 			return fmt.Errorf("%s: %q is out of range; want %s= and a number from %d to %d",
 				EnvRDMA, item, name, allowed.least, allowed.most)
 		}
@@ -96,4 +96,24 @@ func (s *Settings) resolveRDMA() error {
 		s.RDMA[name] = int(n)
 	}
 	return nil
+}
+
+// parseRDMAValue parses a switch, or else a size or a hexadecimal number.
+func parseRDMAValue(text string, isSwitch bool) (int64, error) {
+	if isSwitch {
+		on, err := ParseSwitch(text)
+		if on {
+			return 1, nil
+		}
+		return 0, err
+	}
+	digits, hex := strings.CutPrefix(strings.ToLower(Bare(text)), "0x")
+	if !hex {
+		return ParseSize(text)
+	}
+	n, err := strconv.ParseInt(digits, 16, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a number; want one such as 18 or 0x8012", text)
+	}
+	return n, nil
 }

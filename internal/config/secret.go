@@ -32,8 +32,8 @@ func (s *Settings) resolveSecrets() error {
 	}
 	if len(secrets) == 0 {
 		source, secrets = EnvAcceptSecretFiles, nil
-		for _, path := range ParseList(env(source)) {
-			secret, err := ReadSecretFile(path)
+		for _, path := range ParseList(Env(source)) {
+			secret, err := ReadSecretFile(ParsePath(path))
 			if err != nil {
 				return fmt.Errorf("%s: %w", source, err)
 			}
@@ -52,7 +52,7 @@ func (s *Settings) resolveSecret() error {
 		return nil
 	}
 	s.Secret = nil
-	value, path := os.Getenv(EnvSecret), env(EnvSecretFile)
+	value, path := os.Getenv(EnvSecret), ParsePath(Env(EnvSecretFile))
 	switch {
 	case value != "" && path != "":
 		return fmt.Errorf("%s and %s are both set; want only one", EnvSecret, EnvSecretFile)

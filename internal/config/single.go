@@ -24,7 +24,7 @@ func LoggerOf(configured *slog.Logger) *slog.Logger {
 
 // ShardsOf returns the setting Shards, or usual if nobody has set it.
 func ShardsOf(configured, usual int) int {
-	if configured == 0 && env(EnvShards) == "" {
+	if configured == 0 && Env(EnvShards) == "" {
 		return usual
 	}
 	return configured

@@ -20,6 +20,10 @@ type Job struct {
 	Stdout, Stderr io.Writer // get whole lines, and the prompts of rank 0; nil discards
 	Label          bool      // starts each line with its rank
 
+	// BindTo, if set, keeps each rank on one such unit of those that this process
+	// may use. Ranks take them in turn, and share them if there are too few.
+	BindTo Unit
+
 	// Signals are passed on to every process. See [Notify].
 	Signals <-chan os.Signal
 
@@ -31,6 +35,19 @@ type Job struct {
 	// Prepare, if set, may change a rank's command before it starts.
 	Prepare func(rank int, cmd *exec.Cmd)
 }
+
+// A Unit is a part of the processor to which a rank can be bound.
+type Unit string
+
+// The units, by the names that Open MPI gives them.
+const (
+	Core           Unit = "core"
+	HardwareThread Unit = "hwthread"
+)
+
+// Echo is the time within which the repeat of a signal that ends programs counts as
+// the same request. The command timeout, for one, signals its child and then its group.
+const Echo = 500 * time.Millisecond
 
 // DefaultGrace leaves the ranks of a shmem job time to report the one they lost.
 const DefaultGrace = 3 * time.Second

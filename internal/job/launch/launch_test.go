@@ -23,7 +23,8 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func shell(size int, script string) Job { return Job{Size: size, Args: []string{"sh", "-c", script}} }
+// shell runs a script in bash, since a plain sh cannot name a descriptor above 9.
+func shell(size int, script string) Job { return Job{Size: size, Args: []string{"bash", "-c", script}} }
 
 // finish runs a job, and returns the sorted lines of its standard output.
 func finish(t *testing.T, job Job) ([]string, error) {
@@ -203,7 +204,7 @@ func TestSignalsArePassedOn(t *testing.T) {
 	job.Size, job.Args[2] = 1, `trap '' TERM; `+family
 	pids, end := start(patient(t), job)
 	signals <- syscall.SIGTERM
-	signals <- syscall.SIGTERM
+	signals <- syscall.SIGINT
 	_, err := end()
 	wantFailure(t, err, 0, 137)
 	wantGone(t, pids)

@@ -3,11 +3,14 @@
 package launch
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +18,9 @@ import (
 	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
-// pmiFD is where the first of a command's ExtraFiles lands.
-const pmiFD = 3
+// firstPrivateFD is the lowest descriptor that the launcher takes in a rank. Shells
+// leave those below it to scripts, as in "exec 3>&1".
+const firstPrivateFD = 10
 
 // A process is one rank. It leads a process group, so that a signal also
 // reaches what it started, and a terminal's signals reach it only once.
@@ -43,20 +47,20 @@ func (r *run) start(rank int) (err error) {
 		}
 	}()
 	cmd := exec.Command(r.Args[0], r.Args[1:]...)
-	cmd.Env = append(append(os.Environ(), r.Env...), pmi.Environ(pmiFD, rank, r.Size)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := r.direct(p, rank, cmd); err != nil {
 		return err
 	}
-	conn, err := p.connect(cmd)
+	conn, fd, err := p.connect(cmd)
 	if err != nil {
 		return err
 	}
+	cmd.Env = append(append(os.Environ(), r.Env...), pmi.Environ(fd, rank, r.Size)...)
 	if r.Prepare != nil {
 		r.Prepare(rank, cmd)
 	}
 	if err := p.startTethered(cmd); err != nil {
-		return err
+		return explain(cmd.Path, err)
 	}
 	p.cmd, p.pid = cmd, cmd.Process.Pid
 	r.procs = append(r.procs, p)
@@ -73,6 +77,30 @@ func (r *run) start(rank int) (err error) {
 	return nil
 }
 
+// explain says why a file that exists could not be run. The kernel's error for a missing
+// interpreter is the one for a missing program.
+func explain(path string, err error) error {
+	f, openErr := os.Open(path)
+	if openErr != nil {
+		return err
+	}
+	defer f.Close()
+	line, _ := bufio.NewReader(io.LimitReader(f, 256)).ReadString('\n') // The line may end with the file.
+	rest, script := strings.CutPrefix(line, "#!")
+	words := strings.Fields(rest)
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%s is neither a program for this system nor a script that starts with #!: %w", path, syscall.ENOEXEC)
+	case !errors.Is(err, syscall.ENOENT):
+		return err
+	case !script || len(words) == 0:
+		return fmt.Errorf("%s exists, but the dynamic loader that it names does not; was it built for another system?", path)
+	case strings.HasSuffix(line, words[0]+"\r\n"):
+		return fmt.Errorf("%s has Windows line endings, so its first line names no interpreter; save it with LF", path)
+	}
+	return fmt.Errorf("%s needs the interpreter %q, which is missing", path, words[0])
+}
+
 func failure(rank int, status syscall.WaitStatus, err error) *Failure {
 	switch {
 	case err != nil:
@@ -85,8 +113,29 @@ func failure(rank int, status syscall.WaitStatus, err error) *Failure {
 	return nil
 }
 
-// connect gives cmd its PMI socket, and returns the other end.
-func (p *process) connect(cmd *exec.Cmd) (net.Conn, error) {
+// hand gives f to cmd, and returns its number there. What the launcher has inherited
+// keeps its own number.
+func (p *process) hand(cmd *exec.Cmd, f *os.File) (int, error) {
+	p.theirs = append(p.theirs, f)
+	for fd := 3 + len(cmd.ExtraFiles); ; fd++ {
+		var inherited *os.File
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+			if err != nil {
+				return 0, os.NewSyscallError("fcntl", err)
+			}
+			inherited = os.NewFile(uintptr(copied), "inherited")
+			p.theirs = append(p.theirs, inherited)
+		} else if fd >= firstPrivateFD {
+			cmd.ExtraFiles = append(cmd.ExtraFiles, f)
+			return fd, nil
+		}
+		cmd.ExtraFiles = append(cmd.ExtraFiles, inherited)
+	}
+}
+
+// connect gives cmd its PMI socket, and returns the other end and the socket's number in cmd.
+func (p *process) connect(cmd *exec.Cmd) (net.Conn, int, error) {
 	syscall.ForkLock.RLock()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err == nil {
@@ -95,17 +144,19 @@ func (p *process) connect(cmd *exec.Cmd) (net.Conn, error) {
 	}
 	syscall.ForkLock.RUnlock()
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, 0, os.NewSyscallError("socketpair", err)
 	}
 	ours, theirs := os.NewFile(uintptr(fds[0]), "pmi"), os.NewFile(uintptr(fds[1]), "pmi")
 	defer ours.Close()
-	p.theirs = append(p.theirs, theirs)
-	cmd.ExtraFiles = []*os.File{theirs}
+	fd, err := p.hand(cmd, theirs)
+	if err != nil {
+		return nil, 0, err
+	}
 	conn, err := net.FileConn(ours)
 	if err == nil {
 		p.ours = append(p.ours, conn)
 	}
-	return conn, err
+	return conn, fd, err
 }
 
 // direct gives cmd its standard input, output and error.

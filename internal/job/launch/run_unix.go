@@ -34,6 +34,7 @@ type run struct {
 	terminal    *terminal      // while rank 0 may use it
 	relayed     syscall.Signal // on its way to the launcher, and rank 0 has had it
 	lastAsked   syscall.Signal // the last that asked the job to end
+	askedAt     time.Time      // when it came
 	interrupted bool           // SIGINT or SIGTERM has been passed on
 }
 
@@ -83,8 +84,12 @@ func (r *run) startAll() error {
 	if r.Stdin != nil {
 		defer defaultTerminalSignals()()
 	}
+	places, err := findPlaces(r.BindTo)
+	if err != nil {
+		return fmt.Errorf("binding ranks: %w", err)
+	}
 	for rank := range r.Size {
-		if err := r.start(rank); err != nil {
+		if err := places.within(rank, func() error { return r.start(rank) }); err != nil {
 			r.signal(syscall.SIGKILL)
 			return fmt.Errorf("starting rank %d: %w", rank, err)
 		}

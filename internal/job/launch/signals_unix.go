@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 // Notify catches the signals that a launcher passes on, for Job.Signals. One
@@ -35,7 +36,10 @@ func (r *run) forward(sig syscall.Signal) {
 		procs, r.relayed = procs[1:], 0
 	}
 	if asksToEnd(sig) {
-		r.lastAsked = sig
+		if sig == r.lastAsked && time.Since(r.askedAt) < Echo {
+			return
+		}
+		r.lastAsked, r.askedAt = sig, time.Now()
 	}
 	interrupt := sig == syscall.SIGINT || sig == syscall.SIGTERM
 	switch {

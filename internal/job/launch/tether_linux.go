@@ -21,8 +21,10 @@ func (p *process) startTethered(cmd *exec.Cmd) error {
 	if err != nil {
 		return err
 	}
-	p.ours, p.theirs = append(p.ours, ours), append(p.theirs, theirs)
-	cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
+	p.ours = append(p.ours, ours)
+	if _, err := p.hand(cmd, theirs); err != nil {
+		return err
+	}
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if err := cmd.Start(); err != nil {
 		return err
