@@ -39,6 +39,7 @@ type Options struct {
 	Patience  time.Duration  // how long a transfer waits for a lane that can do it; for ever unless positive
 	Reconnect bool           // outlive the last lane
 	Dialler   bool           // this side replaces lanes
+	Clock     Clock          // nil for the system's
 
 	// Seek starts an attempt to make a lane for the slot, which ends in Join or
 	// Miss. A probe only learns whether the peer is there, and ends in Reach or Miss.
@@ -62,6 +63,7 @@ type Lane struct {
 // A Bond is a [transport.Link] over lanes.
 type Bond struct {
 	opt    Options
+	now    func() time.Duration
 	caps   transport.Caps
 	set    *poll.Set
 	handle *poll.Handle
@@ -76,7 +78,7 @@ type Bond struct {
 
 	retired  []*lane // given up, and still to be closed outside their own poll
 	lastLoss error   // why the last lane ended, or cannot be replaced
-	timer    *time.Timer
+	timer    Timer
 	err      error // why it takes no more frames
 	closed   bool
 	reported bool // nothing more is delivered
@@ -98,7 +100,10 @@ type news struct {
 
 // New returns a bond without lanes. At least one must join before Start.
 func New(opt Options) *Bond {
-	b := &Bond{opt: opt, caps: bondCaps(opt.Caps), slots: make([]slot, len(opt.Slots))}
+	if opt.Clock == nil {
+		opt.Clock = systemClock{}
+	}
+	b := &Bond{opt: opt, now: opt.Clock.Now, caps: bondCaps(opt.Caps), slots: make([]slot, len(opt.Slots))}
 	b.health = health{beat: opt.Beat, reconnect: opt.Reconnect, dialler: opt.Dialler, slots: make([]vitals, len(opt.Slots))}
 	if opt.Fabric != nil {
 		b.device = &device{bond: b, fabric: opt.Fabric}
@@ -193,7 +198,7 @@ func (b *Bond) Start(set *poll.Set, r transport.Receiver) (err error) {
 		return err
 	}
 	b.set, b.to = set, r
-	b.timer = time.AfterFunc(b.untilBeat(), func() {
+	b.timer = b.opt.Clock.AfterFunc(b.untilBeat(), func() {
 		b.beatDue.Store(true)
 		b.handle.Wake()
 	})
@@ -201,14 +206,10 @@ func (b *Bond) Start(set *poll.Set, r transport.Receiver) (err error) {
 	return nil
 }
 
-var epoch = time.Now()
-
-func clock() time.Duration { return time.Since(epoch) }
-
 // untilBeat makes the bonds of a process beat together, so that it wakes once for all.
 func (b *Bond) untilBeat() time.Duration {
 	beat := b.opt.Beat
-	return beat/2 + beat - (clock()+beat/2)%beat
+	return beat/2 + beat - (b.now()+beat/2)%beat
 }
 
 // source is a Bond as its set sees it. It does what lanes must not do within their own polls.

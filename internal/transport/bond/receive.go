@@ -31,7 +31,7 @@ func (l *lane) Receive(h transport.Header, payload []byte) (more bool) {
 	case h.Op == opAck:
 		var n int
 		if n, err = l.ledger.confirm(h.B); n > 0 {
-			l.gauge.finish(n, clock())
+			l.gauge.finish(n, b.now())
 			b.handle.Heat()
 		}
 	case h.Op == opDrop:

@@ -181,7 +181,7 @@ func (b *Bond) deal() {
 			l, n = b.carriers[0], min(n, maxGather)
 		case n >= stripeFrom:
 			n = min(n, max(n/len(b.carriers), minChunk), maxChunk)
-			l = soonest(b.carriers, n, clock(), func(l *lane) *gauge { return &l.gauge })
+			l = soonest(b.carriers, n, b.now(), func(l *lane) *gauge { return &l.gauge })
 		case l == nil, b.outbox.acked == b.outbox.assigned:
 			l = b.carriers[0] // small messages keep to one lane, which stays hot
 		}
@@ -189,7 +189,7 @@ func (b *Bond) deal() {
 			return
 		}
 		b.current, l.todo = l, b.outbox.assign(n)
-		l.gauge.start(n, clock)
+		l.gauge.start(n, b.now)
 		if l.push(); b.refused {
 			b.handle.Heat()
 		}
