@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft-hpc/weft/internal/clib/openshmem"
+	"github.com/weft-hpc/weft/internal/clib"
 )
 
 // compile turns this process into the compiler's wrapper, and returns only if it cannot.
 func compile(cmd *cobra.Command, args []string) error {
-	prefix, err := openshmem.Cached(cmd.Context(), releaseName(), cmd.ErrOrStderr())
+	prefix, err := clib.Cached(cmd.Context(), releaseName(), cmd.ErrOrStderr())
 	if err != nil {
 		return err
 	}
@@ -29,5 +29,5 @@ func isCPlusPlus(file string) bool {
 }
 
 func installLibrary(cmd *cobra.Command, prefix string) error {
-	return openshmem.Install(cmd.Context(), prefix, releaseName(), cmd.ErrOrStderr())
+	return clib.Install(cmd.Context(), prefix, releaseName(), cmd.ErrOrStderr())
 }

@@ -7,6 +7,8 @@ import (
 	"unsafe" // for the arguments of a raw system call
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/base/sockets"
 )
 
 // A Conn is a connection of package net.
@@ -23,6 +25,7 @@ func Dup(conn syscall.Conn) (fd int, err error) {
 		return -1, err
 	}
 	if closed := raw.Control(func(original uintptr) {
+		sockets.MarkFD(int(original))
 		fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0)
 	}); closed != nil {
 		return -1, closed

@@ -1,4 +1,4 @@
-package openshmem
+package clib
 
 import (
 	"cmp"
@@ -21,7 +21,7 @@ const self = "/proc/self/exe"
 func Cached(ctx context.Context, version string, log io.Writer) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("no folder for the OpenSHMEM library: %w", err)
+		return "", fmt.Errorf("no folder for the C libraries: %w", err)
 	}
 	command, err := os.ReadFile(self)
 	if err != nil {
@@ -40,7 +40,7 @@ func Cached(ctx context.Context, version string, log io.Writer) (string, error) 
 	if _, err := os.Stat(prefix); err == nil {
 		return prefix, nil
 	}
-	fmt.Fprintln(log, "weft: building the OpenSHMEM library, once, in", prefix)
+	fmt.Fprintln(log, "weft: building the C libraries, once, in", prefix)
 	unfinished := prefix + ".new"
 	defer os.RemoveAll(unfinished)
 	if err := build(ctx, unfinished, version, log); err != nil {
@@ -91,6 +91,6 @@ func Install(ctx context.Context, prefix, version string, log io.Writer) error {
 		}
 		return copyFile(filepath.Join(cached, name), name, info.Mode())
 	})
-	launcher, _ := files.ReadFile("bin/oshrun")
+	launcher, _ := files.ReadFile("openshmem/bin/oshrun")
 	return cmp.Or(err, copyFile(self, "libexec/weft", 0o755), write(filepath.Join(prefix, "bin/oshrun"), string(launcher), 0o755))
 }

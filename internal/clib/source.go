@@ -1,9 +1,8 @@
 //go:build linux
 
-package openshmem
+package clib
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -23,7 +22,7 @@ const module = "github.com/weft-hpc/weft"
 // it is the command's version in Go's module cache, or else the checkout that we are in.
 func findSource(ctx context.Context, version string) (string, error) {
 	_, file, _, _ := runtime.Caller(0)
-	if dir := filepath.Join(file, "../../../.."); filepath.IsAbs(dir) && isSource(dir) {
+	if dir := filepath.Join(file, "../../.."); filepath.IsAbs(dir) && isSource(dir) {
 		return dir, nil
 	}
 	var download struct{ Dir, Error string }
@@ -38,16 +37,13 @@ func findSource(ctx context.Context, version string) (string, error) {
 			return dir, nil
 		}
 	}
-	return "", fmt.Errorf("building the OpenSHMEM library needs the source of weft %s; install the command again with go install: %s",
+	return "", fmt.Errorf("building the C libraries needs the source of weft %s; install the command again with go install: %s",
 		version, cmp.Or(download.Error, "its checkout has changed or is gone"))
 }
 
-// isSource reports whether dir has a Go half of the library that fits this command's C half.
+// isSource reports whether dir has a Go half that fits this command's C halves.
 func isSource(dir string) bool {
-	const name = "bridge/bridge.h"
-	ours, _ := files.ReadFile(name)
-	theirs, err := os.ReadFile(filepath.Join(dir, "internal/clib/openshmem", name))
-	return err == nil && bytes.Equal(ours, theirs)
+	return digest(os.DirFS(filepath.Join(dir, "internal/clib"))) == digest(files)
 }
 
 // goTool runs Go for this system, whatever the user's own project has set.
