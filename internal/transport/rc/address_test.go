@@ -8,21 +8,20 @@ import (
 )
 
 func FuzzAddress(f *testing.F) {
-	b := address{
+	b := (&address{
 		largest: 1 << 20, probe: transport.Target{Addr: 64, Key: 3}, atomics: true, mark: 7,
 		device: []byte("device"), ordered: true, receives: 256,
-	}.encode()
+	}).encode()
 	for n := range len(b) + 1 {
 		f.Add(b[:n])
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		a, err := parseAddress(b)
-		if err != nil || !a.trailer {
+		if err != nil {
 			return
 		}
-		again, err := parseAddress(a.encode())
-		if err != nil || !bytes.Equal(again.device, a.device) || again.probe != a.probe || again.ordered != a.ordered || again.receives != a.receives {
-			t.Errorf("%+v came back as %+v, %v", a, again, err)
+		if again := a.encode(); again[0] != b[0]&7 || !bytes.Equal(again[1:], b[1:]) {
+			t.Errorf("%x came back as %x", b, again)
 		}
 	})
 }

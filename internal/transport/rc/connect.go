@@ -88,15 +88,9 @@ func (l *link) connect(b []byte, path int) error {
 	l.probe, l.peerMark = peer.probe, peer.mark
 	l.caps.MaxTransfer = int(min(uint32(l.caps.MaxTransfer), peer.largest))
 	l.caps.Atomics = l.caps.Atomics && peer.atomics
-	// The first release says nothing of its device, which is taken to be like this one.
-	l.ordered, l.visible, l.flush, l.window.size = f.limits.Ordered, f.limits.Visible, Write, uint64(f.cfg.Window)
-	if peer.trailer {
-		l.ordered, l.visible, l.flush = l.ordered && peer.ordered, peer.visible, Read
-		// Frames beyond the peer's buffers would only be sent again and again.
-		l.window.size = min(l.window.size, uint64(max(peer.receives, 1)))
-	} else if l.caps.Atomics {
-		l.flush = FetchAdd
-	}
+	l.ordered, l.visible = f.limits.Ordered && peer.ordered, peer.visible
+	// Frames beyond the peer's buffers would only be sent again and again.
+	l.window.size = uint64(min(f.cfg.Window, max(peer.receives, 1)))
 	if l.hasOwnReceives() {
 		if err := l.receives.post(l.qp); err != nil {
 			return err

@@ -164,24 +164,6 @@ func TestOwnReceivesBoundTheLinks(t *testing.T) {
 	must(t, err)
 }
 
-// The first release lets no peer read its probe, so an atomic has to serve as the flush.
-func TestFlushTowardsTheFirstRelease(t *testing.T) {
-	l := newLab(t, simnic.Options{Reorders: true, RelaxedOnly: true})
-	a, b := l.host(rc.Defaults()), l.host(rc.Defaults())
-	sender, _ := l.connectToRelease(a, b)
-	there, exposed := l.register(b, 1)
-	for i := range byte(100) {
-		var done result
-		sender.RDMA().Put([]byte{i + 1}, nil, exposed.Target(there), nil)
-		for sender.RDMA().Drain(&done); done.calls == 0; a.Set.Poll() {
-			l.Step()
-		}
-		if there[0] != i+1 || done.err != nil {
-			t.Fatalf("put %d is not visible after a drain: %v", i, done.err)
-		}
-	}
-}
-
 func TestTrace(t *testing.T) {
 	var text bytes.Buffer
 	l := newLab(t, simnic.Options{})

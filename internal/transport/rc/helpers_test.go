@@ -1,7 +1,6 @@
 package rc_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -45,21 +44,6 @@ func (l lab) connect(a, b rctest.Host) (fromA, fromB *app) {
 	fromA, fromB = &app{Link: endA.Link}, &app{Link: endB.Link}
 	must(l, fromA.Start(a.Set, fromA))
 	must(l, fromB.Start(b.Set, fromB))
-	return fromA, fromB
-}
-
-// connectToRelease connects hosts whose addresses are cut to those of the first release.
-func (l lab) connectToRelease(a, b rctest.Host) (fromA, fromB *app) {
-	const trailer = 15
-	mine, errA := a.PreparePath(0)
-	theirs, errB := b.PreparePath(0)
-	must(l, errors.Join(errA, errB))
-	old := func(p transport.Pending) []byte { return p.Address()[:len(p.Address())-trailer] }
-	fromA, fromB = new(app), new(app)
-	fromA.Link, errA = mine.Connect(old(theirs), nil)
-	fromB.Link, errB = theirs.Connect(old(mine), nil)
-	must(l, errors.Join(errA, errB))
-	must(l, errors.Join(fromA.Start(a.Set, fromA), fromB.Start(b.Set, fromB)))
 	return fromA, fromB
 }
 

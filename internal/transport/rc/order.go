@@ -13,7 +13,6 @@ import "github.com/weft-hpc/weft/internal/transport"
 type order struct {
 	ordered bool   // writes take effect before later requests
 	visible bool   // a write that has completed has taken effect
-	flush   Opcode // what the peer's probe allows; Write, which is empty, if nothing
 	scratch []byte // where a flush's reply goes
 
 	fence   bool // the next operation waits for earlier reads and atomics
@@ -48,10 +47,8 @@ func (l *link) sequence(o *op) {
 
 func (l *link) flushOp() *op {
 	l.wrote = false
-	o := l.f.newOp(opFlush, l.flush)
-	if l.flush != Write {
-		o.local, o.key, o.remote = l.scratch, l.memory.key, l.probe
-	}
+	o := l.f.newOp(opFlush, Read)
+	o.local, o.key, o.remote = l.scratch, l.memory.key, l.probe
 	return o
 }
 

@@ -13,8 +13,6 @@ import (
 // An end is what the peer of a queue pair must know. Numbers are little-endian.
 //
 //	| kind | MTU | reads | LID (2) | queue pair (4) | first packet (4) | GID (16) | LID bits | partition (2) |
-//
-// The first release ends its address with the GID.
 type end struct {
 	kind   linkKind
 	mtu    uint8 // an enum ibv_mtu
@@ -25,11 +23,11 @@ type end struct {
 	gid    netip.Addr
 
 	lidBits   uint8
-	partition uint16 // zero if unknown, and on RoCE
+	partition uint16 // zero on RoCE
 }
 
 const (
-	endSize = 29
+	endSize = 32
 	max24   = 1<<24 - 1 // queue pair and packet numbers have 24 bits
 	maxMTU  = 5         // IBV_MTU_4096
 )
@@ -70,10 +68,9 @@ func (e end) encode() []byte {
 	return binary.LittleEndian.AppendUint16(append(append(b, gid[:]...), e.lidBits), e.partition)
 }
 
-// peer decodes the other end, and checks that e can reach one like it. Later
-// versions may append to an address.
+// peer decodes the other end, and checks that e can reach one like it.
 func (e end) peer(b []byte) (end, error) {
-	if len(b) < endSize {
+	if len(b) != endSize {
 		return end{}, fmt.Errorf("%w: a verbs address of %d bytes", transport.ErrProtocol, len(b))
 	}
 	p := end{
@@ -82,14 +79,14 @@ func (e end) peer(b []byte) (end, error) {
 		number: binary.LittleEndian.Uint32(b[5:]),
 		packet: binary.LittleEndian.Uint32(b[9:]),
 		gid:    netip.AddrFrom16([16]byte(b[13:])),
-	}
-	if more := b[endSize:]; len(more) >= 3 {
-		p.lidBits, p.partition = more[0], binary.LittleEndian.Uint16(more[1:])
+
+		lidBits:   b[29],
+		partition: binary.LittleEndian.Uint16(b[30:]),
 	}
 	switch {
 	case int(p.kind) >= len(linkKinds), p.mtu < 1, p.mtu > maxMTU, p.reads == 0,
 		p.number < 2, p.number > max24, p.packet > max24, p.gid.Unmap().IsMulticast():
-		return end{}, fmt.Errorf("%w: a malformed verbs address %x", transport.ErrProtocol, b[:endSize])
+		return end{}, fmt.Errorf("%w: a malformed verbs address %x", transport.ErrProtocol, b)
 	case p.kind != e.kind:
 		return end{}, errors.New("this side uses " + linkKinds[e.kind] + " and the peer " + linkKinds[p.kind])
 	case e.partition != 0 && p.partition != 0 && !rc.PartitionsMeet(e.partition, p.partition):

@@ -69,7 +69,7 @@ func testEnd(p Port) end {
 func TestAddresses(t *testing.T) {
 	near, far := testEnd(ib), testEnd(ib)
 	far.lid, far.gid = 10, netip.MustParseAddr("fe80::4")
-	if got, err := near.peer(append(far.encode(), "a later field"...)); got != far || err != nil {
+	if got, err := near.peer(far.encode()); got != far || err != nil {
 		t.Errorf("got %+v, %v; want %+v", got, err, far)
 	}
 	if near.routed(far) {
@@ -98,7 +98,7 @@ func FuzzAddress(f *testing.F) {
 		switch {
 		case err != nil && !errors.Is(err, transport.ErrProtocol) && linkKind(b[0]) == near.kind && !strings.Contains(err.Error(), "partition"):
 			t.Errorf("got %v", err)
-		case err == nil && (string(p.encode()[:endSize]) != string(b[:endSize]) || p.reads == 0 || p.mtu > maxMTU || p.number > max24):
+		case err == nil && (string(p.encode()) != string(b) || p.reads == 0 || p.mtu > maxMTU || p.number > max24):
 			t.Errorf("accepted %x as %+v", b, p)
 		}
 	})
@@ -117,9 +117,6 @@ func TestPartitions(t *testing.T) {
 	far.partition = 0x8012
 	if _, err := near.peer(far.encode()); err == nil || !strings.Contains(err.Error(), "0xffff on this side does not reach 0x8012") {
 		t.Errorf("got %v", err)
-	}
-	if _, err := near.peer(far.encode()[:endSize]); err != nil {
-		t.Errorf("the first release's address: %v", err)
 	}
 }
 
