@@ -1,8 +1,9 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+// YIELD takes no time on a core without threads. ISB empties the pipeline, which takes about 20 ns.
 TEXT ·Pause(SB), NOSPLIT, $0-0
-	YIELD
+	ISB $15
 	RET
 
 // The barriers cover the outer shareable domain, so devices see the order too.

@@ -30,6 +30,17 @@ func MoveThread() {
 	others := allowed
 	others.Clear(int(current))
 	if unix.SchedSetaffinity(0, &others) == nil {
-		_ = unix.SchedSetaffinity(0, &allowed) // fails only if all of those processors have gone
+		restoreAffinity(allowed, unix.SchedGetaffinity, unix.SchedSetaffinity)
+	}
+}
+
+// restoreAffinity gives the calling thread its processors back. Linux 6.2 and later
+// remember a mask, and hold the thread to it when its cpuset grows. So a thread
+// that had the whole cpuset is left with the mask that allows everything.
+func restoreAffinity(allowed unix.CPUSet, get, set func(thread int, mask *unix.CPUSet) error) {
+	var whole unix.CPUSet
+	whole.Fill()
+	if set(0, &whole) != nil || get(0, &whole) != nil || whole != allowed {
+		_ = set(0, &allowed) // fails only if all of those processors have gone
 	}
 }

@@ -41,3 +41,22 @@ func TestMoveThreadKeepsItsAffinity(t *testing.T) {
 		}
 	}
 }
+
+// The kernel is a model here, since a real cpuset needs root and three processors.
+func TestMovedThreadFollowsAGrowingCpuset(t *testing.T) {
+	for had, want := range map[unix.CPUSet]unix.CPUSet{{0b0111}: {0b1111}, {0b0011}: {0b0011}} {
+		cpuset, asked := unix.CPUSet{0b0111}, unix.CPUSet{0b0001}
+		get := func(_ int, mask *unix.CPUSet) error {
+			*mask = unix.CPUSet{cpuset[0] & asked[0]}
+			return nil
+		}
+		restoreAffinity(had, get, func(_ int, mask *unix.CPUSet) error {
+			asked = *mask
+			return nil
+		})
+		cpuset.Set(3)
+		if got := cpuset[0] & asked[0]; got != want[0] {
+			t.Errorf("a thread that had %04b has %04b, want %04b", had[0], got, want[0])
+		}
+	}
+}

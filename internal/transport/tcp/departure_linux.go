@@ -12,8 +12,15 @@ func (s *socket) departure() transport.Departure { return socketDeparture(s.fd) 
 // path has swallowed, as for any socket. No reset comes over such a path.
 func socketDeparture(fd int) transport.Departure {
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return transport.InSystem
+	}
+	return departureFrom(fd, info)
+}
+
+func departureFrom(fd int, info *unix.TCPInfo) transport.Departure {
 	switch {
-	case err != nil:
+	case info.Snd_mss == 0: // gVisor leaves this and the counts below at zero, whatever is under way.
 	case info.Unacked == 0 && info.Notsent_bytes == 0:
 		return transport.Departed
 	case info.Retransmits > 0 && info.Notsent_bytes < smallBuffer:

@@ -3,6 +3,7 @@
 package verbs
 
 import (
+	"math"
 	"runtime"
 
 	"github.com/weft-hpc/weft/internal/transport/rc"
@@ -14,8 +15,8 @@ func Ports() ([]Port, error) { return nil, absent() }
 // Open says why this build cannot.
 func Open(Port, Options) (rc.Device, error) { return nil, absent() }
 
-// LockedMemoryLimit is zero, since this build pins nothing.
-func LockedMemoryLimit() uint64 { return 0 }
+// LockedMemoryLimit is no limit, since this build pins nothing.
+func LockedMemoryLimit() uint64 { return math.MaxUint64 }
 
 func absent() error {
 	if runtime.GOOS != "linux" {

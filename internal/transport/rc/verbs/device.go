@@ -34,7 +34,7 @@ type Device struct {
 
 	end       end   // all but the numbers of a queue pair
 	initiates uint8 // reads and atomics that a queue pair may have under way
-	relaxed   bool  // registrations ask for relaxed ordering
+	relaxed   bool  // every registration must ask for relaxed ordering
 	staged    int   // requests in c that wait for Ring
 	err       error // for the next Poll
 

@@ -8,6 +8,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,9 @@ import (
 
 // LockedMemoryLimit returns how many bytes this process may pin.
 func LockedMemoryLimit() uint64 {
+	if locksFreely(os.DirFS("/proc/self")) {
+		return unix.RLIM_INFINITY
+	}
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
 	return limit.Cur
@@ -32,7 +36,7 @@ type memory struct {
 func (d *Device) findOrdering() {
 	line := make([]byte, 64)
 	for _, d.relaxed = range []bool{false, true} {
-		if m, err := d.Register(line, transport.RemoteWrite|transport.LocalWrite); err == nil {
+		if m, err := d.Register(line, transport.RemoteAtomic|transport.RemoteWrite|transport.LocalWrite); err == nil {
 			m.Close()
 			return
 		}
@@ -73,7 +77,7 @@ func (d *Device) RegisterDMABuf(b []byte, fd int, offset uint64, rights transpor
 }
 
 func (d *Device) memoryAccess(rights transport.Rights) C.int {
-	if d.relaxed {
+	if d.relaxed || relaxes(rights, d.limits.Ordered) {
 		return d.access(rights) | C.IBV_ACCESS_RELAXED_ORDERING
 	}
 	return d.access(rights)

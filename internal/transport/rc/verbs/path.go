@@ -103,11 +103,13 @@ func (e end) routed(p end) bool {
 
 // route returns what makes a path differ from the others to p. On InfiniBand that is
 // the low bits of both LIDs. On RoCE v2 it is the flow label, from which the UDP
-// source port is made; the kernel replaces zero by a hash of the queue pairs.
+// source port is made. That depends on both queue pairs too, so that the
+// connections between two adapters spread over the network's routes.
 func (e end) route(p end, path int) (lidBits uint8, flowLabel uint32) {
-	const portBits, mostLIDBits = 14, 7
+	const portBits, mostLIDBits, golden = 14, 7, 0x9e3779b97f4a7c15
 	if e.kind == infiniBand {
 		return uint8(path & (1<<min(e.lidBits, p.lidBits, mostLIDBits) - 1)), 0
 	}
-	return 0, uint32(path & (1<<portBits - 1))
+	pair := uint64(min(e.number, p.number))<<24 | uint64(max(e.number, p.number))
+	return 0, (uint32(pair*golden>>(64-portBits)) + uint32(path)) & (1<<portBits - 1)
 }

@@ -116,6 +116,13 @@ type Options struct {
 	ThreadDomain bool
 }
 
+// relaxes reports whether memory with these rights is registered with relaxed ordering,
+// without which some processors take an adapter's writes far below its rate. The engine
+// flushes before it counts on a write, unless it has been promised order.
+func relaxes(rights transport.Rights, ordered bool) bool {
+	return !ordered && rights&transport.RemoteAtomic == 0
+}
+
 // AnyGID leaves the choice of address to [Choose].
 const AnyGID = -1
 

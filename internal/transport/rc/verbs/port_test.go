@@ -126,9 +126,54 @@ func TestPathsTakeDifferentRoutes(t *testing.T) {
 	for path := range 8 {
 		there, _ := near.route(far, path)
 		back, _ := far.route(near, path)
-		_, label := testEnd(roce).route(testEnd(roce), path)
-		if int(there) != path%4 || back != there || int(label) != path {
-			t.Errorf("path %d: LID bits %d and %d, flow label %d", path, there, back, label)
+		if int(there) != path%4 || back != there {
+			t.Errorf("path %d: LID bits %d and %d", path, there, back)
+		}
+	}
+}
+
+func TestConnectionsOfOnePathTakeDifferentUDPPorts(t *testing.T) {
+	const connections = 64
+	for path := range 4 {
+		labels := make(map[uint32]bool)
+		for i := range uint32(connections) {
+			near, far := testEnd(roce), testEnd(roce)
+			near.number, far.number = 100+i, 7000+i
+			_, there := near.route(far, path)
+			if _, back := far.route(near, path); back != there {
+				t.Fatalf("the labels are %d and %d", there, back)
+			}
+			labels[there] = true
+		}
+		if len(labels) < connections*9/10 {
+			t.Errorf("path %d: %d connections have %d labels", path, connections, len(labels))
+		}
+	}
+}
+
+func TestRelaxedOrdering(t *testing.T) {
+	const data = transport.LocalWrite | transport.RemoteRead | transport.RemoteWrite
+	if !relaxes(data, false) || relaxes(data, true) || relaxes(data|transport.RemoteAtomic, false) {
+		t.Error("want it for data, unless writes are promised to stay in order, and never for atomics")
+	}
+}
+
+func TestCapabilityLiftsTheLockedMemoryLimit(t *testing.T) {
+	const host, rootless = "         0          0 4294967295\n", "         0       1000          1\n"
+	for _, c := range []struct {
+		capabilities, users string
+		want                bool
+	}{
+		{"00000000a80465fb", host, true},
+		{"00000000a80425fb", host, false}, // Docker's default
+		{"000001ffffffffff", rootless, false},
+	} {
+		process := fstest.MapFS{
+			"status":  {Data: []byte("CapPrm:\t000001ffffffffff\nCapEff:\t" + c.capabilities + "\nCapBnd:\t0\n")},
+			"uid_map": {Data: []byte(c.users)},
+		}
+		if got := locksFreely(process); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -41,4 +42,20 @@ func (p *Port) readSysfs(root, config fs.FS) {
 			setClass(value)
 		}
 	}
+}
+
+// locksFreely reports whether the process, given as its folder in /proc, has
+// CAP_IPC_LOCK, which lifts the limit on locked memory. The kernel honours that only
+// in the first user namespace, which maps every user to itself.
+func locksFreely(process fs.FS) bool {
+	const ipcLock = 1 << 14
+	users, err := fs.ReadFile(process, "uid_map")
+	if err == nil && !slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"}) {
+		return false
+	}
+	status, _ := fs.ReadFile(process, "status")
+	_, rest, _ := strings.Cut(string(status), "CapEff:")
+	var effective uint64
+	_, err = fmt.Sscanf(rest, "%x", &effective)
+	return err == nil && effective&ipcLock != 0
 }
