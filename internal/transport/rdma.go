@@ -78,6 +78,10 @@ type Registration interface {
 type Target struct {
 	Addr uint64
 	Key  uint32
+
+	// OnDevice says that a put goes to a device's memory, which the key must also
+	// allow to be read: only a read of that memory shows that a write has reached it.
+	OnDevice bool
 }
 
 // AtomicOp is one of the two atomics that devices have.
