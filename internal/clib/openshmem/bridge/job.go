@@ -1,8 +1,8 @@
 //go:build cgo && linux
 
-// Bridge is the Go half of the OpenSHMEM library: package shmem behind the
-// functions of bridge.h. It is built as a shared library, which shmem_init loads.
-package main
+// Package bridge is the Go side of the OpenSHMEM library: package shmem behind the
+// functions of bridge.h. It is part of the Go half, which shmem_init loads.
+package bridge
 
 // #include "bridge.h"
 import "C"
@@ -21,8 +21,6 @@ import (
 	"github.com/weft-hpc/weft/shmem"
 	_ "github.com/weft-hpc/weft/shmem/pmix" // C programs start under mpirun without asking
 )
-
-func main() {}
 
 // A process joins one job, and stays in it until it exits.
 var (

@@ -8,27 +8,21 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "loader.h"
+
 struct go go;
 struct job job;
 
 // setting returns the variable SHMEM_name, or else its deprecated form.
 #define setting(name) (getenv("SHMEM_" name) ?: getenv("SMA_" name))
 
-// load_go runs only now, so that a program may fork before it initializes. Go's
-// threads inherit the blocked signals, and so never take one that the program waits for.
+// load_go runs only now, so that a program may fork before it initializes.
 static void load_go(const char *call) {
-	Dl_info self;
-	char *path;
-	if (!dladdr(&go, &self) || asprintf(&path, "%.*s/libweftshmem-go.so", (int)(strrchr(self.dli_fname, '/') - self.dli_fname), self.dli_fname) < 0)
-		fatal(call, "cannot find the library's own folder");
-	sigset_t all, before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	free(path);
+	char why[512];
+	void *library = load_go_half(why, sizeof why);
+	if (!library) fatal(call, "%s", why);
 #define LOAD(result, name, parameters) \
-	if (!library || !(go.name = dlsym(library, "bridge_" #name))) fatal(call, "%s", dlerror());
+	if (!(go.name = dlsym(library, "bridge_" #name))) fatal(call, "%s", dlerror());
 	BRIDGE(LOAD)
 }
 
