@@ -78,7 +78,9 @@ const tooMany = "too many open files"
 func TestOutOfDescriptorsAtEveryStep(t *testing.T) {
 	for _, side := range []string{"dialler", "listener"} {
 		t.Run(side, func(t *testing.T) {
-			client, server := startProcess(t, rig.Options{}, shmOrTCP), startProcess(t, rig.Options{}, shmOrTCP)
+			// A dial that comes before the last endpoint has gone would open another shard, which keeps its descriptors.
+			env := []string{shmOrTCP, "WEFT_SHARDS=1"}
+			client, server := startProcess(t, rig.Options{}, env...), startProcess(t, rig.Options{}, env...)
 			dialString := server.do("listen", "127.0.0.1:0")
 			short, least := client, 0
 			if side == "listener" {

@@ -179,22 +179,18 @@ type attempt struct {
 // attempt tries again where a listener may have lost patience with this side,
 // which happens when either is very busy. Nothing has been admitted by then.
 func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
-	mark := true
 	for try := 1; ; try++ {
 		began := time.Now()
-		a := n.attemptOnce(ctx, r, addr, mark)
+		a := n.attemptOnce(ctx, r, addr)
 		dropped := errors.Is(a.err, transport.ErrPeerLost) || errors.Is(a.err, errForeign)
-		switch {
-		case errors.Is(a.err, errMarkRefused):
-			mark = false
-		case !dropped || time.Since(began) < n.limits.grace || try >= maxTries || ctx.Err() != nil:
+		if !dropped || time.Since(began) < n.limits.grace || try >= maxTries || ctx.Err() != nil {
 			return a
 		}
 		n.log.Debug("dialling again", "address", addr, "reason", a.err)
 	}
 }
 
-func (n *Node) attemptOnce(ctx context.Context, r route, addr string, mark bool) attempt {
+func (n *Node) attemptOnce(ctx context.Context, r route, addr string) attempt {
 	dialer := net.Dialer{KeepAlive: -1} // the engine has its own keepalives
 	conn, err := dialer.DialContext(ctx, "tcp", addr)
 	if errors.Is(err, syscall.ECONNRESET) {
@@ -206,7 +202,7 @@ func (n *Node) attemptOnce(ctx context.Context, r route, addr string, mark bool)
 	h := n.newHandshake(ctx, conn, true)
 	host, _, _ := net.SplitHostPort(addr)
 	if err = n.networks.check(conn.LocalAddr()); err == nil {
-		err = h.secureDialler(cmp.Or(r.name, host), mark)
+		err = h.startTLS(cmp.Or(r.name, host))
 	}
 	if err == nil {
 		err = h.greetListener(r.id)
@@ -264,10 +260,10 @@ func (n *Node) race(ctx context.Context, r route) (*handshake, error) {
 
 // atAddress makes sure that a failed attempt's error names its address.
 func atAddress(ctx context.Context, a attempt) error {
-	switch {
+	switch op, ok := errors.AsType[*net.OpError](a.err); {
 	case ctx.Err() != nil:
 		return fmt.Errorf("%s: %w", a.addr, errSilent)
-	case strings.Contains(a.err.Error(), a.addr):
+	case ok && op.Addr != nil:
 		return a.err
 	}
 	return fmt.Errorf("%s: %w", a.addr, a.err)

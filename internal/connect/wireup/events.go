@@ -113,7 +113,7 @@ func (n *Node) AddCounters(counters map[string]uint64) {
 // protocols do not reach the default log; a peer with wrong settings does.
 func (h *handshake) noteFailure(err error) {
 	c, level := causeOf(err), slog.LevelInfo
-	if c == causeResources || h.earnest && c != causeAbandoned {
+	if c == causeResources || h.greeted && c != causeAbandoned {
 		level = slog.LevelWarn
 	}
 	n := h.node

@@ -1,6 +1,7 @@
 package wireup
 
 import (
+	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -10,9 +11,9 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/sockets"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
@@ -23,10 +24,10 @@ const (
 	labelListener = "listener proof"
 )
 
-const (
-	reasonSecrets = "the two sides' secrets differ"
-	secretsHint   = "if they look alike, one may be in a file saved with a byte-order mark or as UTF-16, or have a space: every byte counts"
-)
+const reasonSecrets = "the two sides' secrets differ"
+
+var errSecrets = fmt.Errorf("%w: %s; if they look alike, one may be in a file saved with a byte-order mark or as UTF-16, "+
+	"or have a space: every byte counts", transport.ErrAuth, reasonSecrets)
 
 var errStranger = fmt.Errorf("%w: another worker answers there, not the one in the dial string", transport.ErrAuth)
 
@@ -41,13 +42,14 @@ type handshake struct {
 
 	mine, theirs hello
 	peer         Peer
+	secret       []byte // the one that a dialler proves, or a listener prefers
 	key          []byte // known to both sides and bound to this handshake
 	fallbacks    []fallback
-	tlsHost      string // with tlsMark, how a dialler started TLS
+	tlsHost      string // the name under which a dialler started TLS
 	tlsMark      bool
 
 	heard   bool // the peer has sent something
-	earnest bool // it has sent a whole hello, of weft or of TLS
+	greeted bool // it has sent a whole hello, of weft or of TLS
 
 	// known is called before the last message of the listener's greeting, so a
 	// dialler that has got that is never dropped as a stranger.
@@ -55,14 +57,26 @@ type handshake struct {
 	admission // on a listener
 }
 
+type secretKey struct{}
+
+// WithSecret returns a context under which a dial proves secret in place of the
+// one in the settings, or none if it is nil.
+func WithSecret(ctx context.Context, secret []byte) context.Context {
+	return context.WithValue(ctx, secretKey{}, bytes.Clone(secret))
+}
+
 // newHandshake takes over conn, and closes it if ctx ends before [handshake.detach].
 func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *handshake {
-	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn, known: func() {}}
+	h := &handshake{node: n, dialler: dialler, raw: conn, conn: conn, known: func() {}, secret: n.settings.Secret}
+	if secret, ok := ctx.Value(secretKey{}).([]byte); ok {
+		h.secret = secret
+	}
+	sockets.Mark(conn)
 	h.watch(ctx)
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
 	h.mine = hello{
 		id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(),
-		secret: n.settings.Secret != nil,
+		secret: h.secret != nil,
 	}
 	_, _ = rand.Read(h.mine.nonce[:]) // never fails
 	return h
@@ -105,6 +119,8 @@ func (h *handshake) receive(want kind) (message, []byte, error) {
 	case m.kind == want:
 	case m.kind == kindRefusal && m.fields[tagBusy] != nil:
 		err = ErrBusy
+	case m.kind == kindRefusal && m.fields[tagSecret] != nil:
+		err = errSecrets
 	case m.kind == kindRefusal:
 		err = fmt.Errorf("%w: %s", transport.ErrAuth, m.reason())
 	case m.kind == kindDiallerHello && h.dialler, m.kind == kindListenerHello && !h.dialler:
@@ -131,8 +147,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	if !h.dialler && looksLikeTLS(preamble[:]) {
 		return nil, because(causeTLS, h.refuse(spoken.preamble(), reasonDiallerTLS))
 	}
-	version, err := agreeVersion(preamble)
-	if err != nil {
+	if err := checkVersion(preamble); err != nil {
 		return nil, err
 	}
 	m, raw, err := h.receive(want)
@@ -142,10 +157,9 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 	if h.theirs, err = parseHello(m); err != nil {
 		return nil, err
 	}
-	h.earnest = true
+	h.greeted = true
 	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
 	h.peer.RoundTrip = tcp.RoundTrip(h.raw)
-	h.peer.Version = version
 	return append(preamble[:], raw...), nil
 }
 
@@ -163,7 +177,7 @@ func (h *handshake) greetListener(want *[16]byte) error {
 	if want != nil && h.theirs.id != *want {
 		return errStranger
 	}
-	if err := h.deriveKey(h.node.settings.Secret, sent, got); err != nil || !h.mine.secret {
+	if err := h.deriveKey(h.secret, sent, got); err != nil || !h.mine.secret {
 		return err
 	}
 	// The dialler proves first, so that merely connecting to a listener yields
@@ -172,9 +186,6 @@ func (h *handshake) greetListener(want *[16]byte) error {
 		return err
 	}
 	m, _, err := h.receive(kindProof)
-	if errors.Is(err, transport.ErrAuth) && strings.HasSuffix(err.Error(), reasonSecrets) {
-		return fmt.Errorf("%w; %s", err, secretsHint)
-	}
 	if err == nil && !hmac.Equal(m.fields[tagData], h.derive(labelListener)) {
 		return fmt.Errorf("%w: the listener does not know the secret", transport.ErrAuth)
 	}
@@ -197,14 +208,14 @@ func (h *handshake) greetDialler() error {
 	if err := h.write(sent); err != nil {
 		return err
 	}
-	if err := h.deriveKey(h.node.settings.Secret, got, sent); err != nil || !h.mine.secret {
+	if err := h.deriveKey(h.secret, got, sent); err != nil || !h.mine.secret {
 		return err
 	}
 	m, _, err := h.receive(kindProof)
 	if err != nil {
 		return err
 	}
-	for _, secret := range slices.Concat([][]byte{h.node.settings.Secret}, h.node.settings.AcceptSecrets) {
+	for _, secret := range slices.Concat([][]byte{h.secret}, h.node.settings.AcceptSecrets) {
 		if err := h.deriveKey(secret, got, sent); err != nil {
 			return err
 		}
@@ -213,7 +224,8 @@ func (h *handshake) greetDialler() error {
 			return h.send(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
 		}
 	}
-	return because(causeSecret, fmt.Errorf("%w; %s", h.refuse(nil, reasonSecrets), secretsHint))
+	_ = h.send(message{kind: kindRefusal}.withReason(reasonSecrets).with(tagSecret, nil))
+	return because(causeSecret, errSecrets)
 }
 
 // deriveKey binds the secret to both hellos and to the TLS session. Each side

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/sockets"
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -38,6 +39,7 @@ func (n *Node) Listen(addr string, admit Admit) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
+	sockets.Mark(ln)
 	return n.serve(ln, admit), nil
 }
 
@@ -165,7 +167,7 @@ func (l *Listener) serve(conn net.Conn, known func()) {
 	err := l.greet(h)
 	// A health check leaves before its first byte, and a dialler that has raced
 	// several addresses leaves all but one before it begins.
-	expected := !h.heard && !h.earnest
+	expected := !h.heard && !h.greeted
 	var begin message
 	if err == nil {
 		_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.negotiate))

@@ -49,17 +49,16 @@ func (v versions) preamble() []byte {
 	return binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint16([]byte(magic), v.oldest), v.newest)
 }
 
-// agreeVersion returns the newest version that this side shares with a peer that opens with b.
-func agreeVersion(b [preambleLen]byte) (uint16, error) {
+// checkVersion fails unless a peer that opens with b speaks this side's version.
+func checkVersion(b [preambleLen]byte) error {
 	if string(b[:len(magic)]) != magic {
-		return 0, errForeign
+		return errForeign
 	}
 	peer := versions{binary.LittleEndian.Uint16(b[4:]), binary.LittleEndian.Uint16(b[6:])}
-	newest := min(peer.newest, spoken.newest)
-	if max(peer.oldest, spoken.oldest) > newest {
-		return 0, fmt.Errorf("%w: this side speaks %v and the peer %v", transport.ErrVersion, spoken, peer)
+	if spoken.newest < peer.oldest || spoken.newest > peer.newest {
+		return fmt.Errorf("%w: this side speaks %v and the peer %v", transport.ErrVersion, spoken, peer)
 	}
-	return newest, nil
+	return nil
 }
 
 type kind uint8
@@ -81,10 +80,11 @@ const (
 	tagNonce
 	tagTimeout
 	tagTransports
-	tagSecret // empty; present if the sender has a secret
+	tagSecret // empty; present in a hello if the sender has a secret, and in a refusal if the two differ
 	tagData
 	tagReason
-	tagBusy // empty; present in a refusal that is for lack of room
+	tagBusy     // empty; present in a refusal that is for lack of room
+	tagExpected // empty; present in a step that fails where nobody could have expected the transport to work
 	tagEnd
 )
 

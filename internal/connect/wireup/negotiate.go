@@ -49,6 +49,14 @@ func (d *declined) Error() string {
 	return d.cause.Error()
 }
 
+// An expectedError declines a transport that nobody could have expected to work,
+// as shm between two hosts. Neither side warns of it.
+type expectedError string
+
+func (e expectedError) Error() string { return string(e) }
+
+func isExpected(err error) bool { return errors.As(err, new(expectedError)) }
+
 func isDeclined(err error) bool { return errors.As(err, new(*declined)) }
 
 // tell reports the outcome of this side's step, and declines if it failed.
@@ -58,7 +66,9 @@ func (h *handshake) tell(data []byte, failure error) error {
 		if err := h.ended(); err != nil {
 			return err // The transport is not at fault, and the peer must not fall back or warn.
 		}
-		m = m.withReason(failure.Error())
+		if m = m.withReason(failure.Error()); isExpected(failure) {
+			m = m.with(tagExpected, nil)
+		}
 	} else if data != nil {
 		m = m.with(tagData, data)
 	}
@@ -71,7 +81,11 @@ func (h *handshake) tell(data []byte, failure error) error {
 // hear learns the outcome of the peer's step, and declines if it failed.
 func (h *handshake) hear() ([]byte, error) {
 	m, _, err := h.receive(kindStep)
-	if err == nil && m.fields[tagReason] != nil {
+	switch {
+	case err != nil || m.fields[tagReason] == nil:
+	case m.fields[tagExpected] != nil:
+		err = &declined{cause: expectedError(m.reason()), remote: true}
+	default:
 		err = &declined{cause: errors.New(m.reason()), remote: true}
 	}
 	return m.fields[tagData], err
@@ -152,19 +166,11 @@ func (h *handshake) addFallback(name string, err error) {
 		if last >= 0 {
 			h.fallbacks[last].err = appendError(h.fallbacks[last].err, err)
 		}
-	case name == nameSHM && (strings.HasSuffix(err.Error(), reasonElsewhere) || strings.HasSuffix(err.Error(), reasonNeedsLinux)):
-	case name == nameRC && !h.node.hasRDMA():
+	case isExpected(err), name == nameRC && !h.node.hasRDMA():
 	default:
 		h.fallbacks = append(h.fallbacks, fallback{name, err})
 	}
 }
-
-// The reasons for which shm is declined between hosts. They cross the wire, and
-// the first release gives them in these words too.
-const (
-	reasonElsewhere  = "the two sides are on different hosts or in different network namespaces"
-	reasonNeedsLinux = "shared memory needs Linux"
-)
 
 // hasRDMA reports whether this host has an RDMA port that is up, whether or not
 // this build can drive it.

@@ -30,7 +30,6 @@ type Peer struct {
 	TLS           *tls.ConnectionState
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
 	RoundTrip     time.Duration // of the path that the handshake took; zero if it is unknown
-	Version       uint16        // the wire version that both sides speak
 }
 
 // A Node makes the connections of one worker.

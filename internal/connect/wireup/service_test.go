@@ -78,6 +78,19 @@ func TestAcceptSecrets(t *testing.T) {
 	wantError(t, wrong.dialError(s.DialString()), transport.ErrAuth, "secrets differ", "byte-order mark", "UTF-16")
 }
 
+func TestDialWithASecretOfItsOwn(t *testing.T) {
+	s := newNode(t, config.Settings{Secret: []byte("theirs")}).serve(t, nil)
+	for _, own := range [][]byte{nil, []byte("mine")} {
+		n := newNode(t, config.Settings{Secret: own})
+		_, link, err := n.Dial(WithSecret(t.Context(), []byte("theirs")), s.DialString())
+		check(t, err)
+		e := await(t, s.started)
+		n.closeLink(link)
+		e.node.closeLink(e.link)
+		wantError(t, n.dialError(s.DialString()), transport.ErrAuth)
+	}
+}
+
 func TestFailuresAreCountedByReasonAndLoggedSeldom(t *testing.T) {
 	b := newNode(t, config.Settings{Secret: []byte("right"), Transports: []string{nameTCP}})
 	s := b.serve(t, nil)

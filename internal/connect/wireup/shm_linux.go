@@ -194,7 +194,7 @@ func (h *handshake) reachDialler(_ context.Context, at meeting) (*net.UnixConn, 
 	}
 	conn, err := at.dial()
 	if errors.Is(err, errOtherNamespace) && (bootID() == "" || !hmac.Equal(mark, h.hostMark())) {
-		err = errors.New(reasonElsewhere)
+		err = expectedError("the two sides are on different hosts or in different network namespaces")
 	}
 	if err == nil {
 		_, err = h.checkUser(conn)

@@ -4,7 +4,6 @@ package wireup
 
 import (
 	"context"
-	"errors"
 
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -18,7 +17,7 @@ func (h *handshake) trySHM(context.Context, bool) (transport.Link, error) {
 			return nil, err
 		}
 	}
-	return nil, h.tell(nil, errors.New(reasonNeedsLinux))
+	return nil, h.tell(nil, expectedError("shared memory needs Linux"))
 }
 
 // prepareSocketDir has nothing to do where there is no shm.

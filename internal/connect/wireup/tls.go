@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
 const (
@@ -25,9 +26,6 @@ const (
 	// tell the two apart. A listener need not choose it.
 	alpn = "weft/1"
 )
-
-// errMarkRefused comes from a listener of the first release whose NextProtos lack alpn.
-var errMarkRefused = errors.New("the listener's TLS refuses weft's application protocol")
 
 // looksLikeTLS reports whether b starts a TLS handshake record.
 func looksLikeTLS(b []byte) bool { return b[0] == tlsHandshake && b[1] == 3 }
@@ -70,39 +68,36 @@ func serverTLS(cfg *tls.Config) *tls.Config {
 	return outer
 }
 
-// secureDialler starts TLS if the settings have it. The certificate must name the
-// host that was dialled, unless the settings name a server.
-func (h *handshake) secureDialler(host string, mark bool) error {
+// startTLS begins a dialler's TLS, if the settings have it. The certificate must
+// name the host that was dialled, unless the settings name a server.
+func (h *handshake) startTLS(host string) error {
 	if h.node.settings.TLS == nil {
 		return nil
 	}
-	h.tlsHost, h.tlsMark = host, mark
+	h.tlsHost = host
 	cfg := h.node.settings.TLS.Clone()
 	if cfg.ServerName == "" {
 		cfg.ServerName, _, _ = strings.Cut(host, "%")
 	}
-	if mark {
-		cfg.NextProtos = append(slices.Clip(cfg.NextProtos), alpn)
-	}
-	err := h.secure(tls.Client(h.raw, cfg))
-	// Package tls exports no type for an alert that it receives.
-	if mark && isAlert(err) && strings.HasSuffix(err.Error(), "no application protocol") {
-		return errMarkRefused
-	}
-	return err
+	cfg.NextProtos = append(slices.Clip(cfg.NextProtos), alpn)
+	cfg.Renegotiation = tls.RenegotiateNever // No listener asks for it.
+	return h.secure(tls.Client(tcp.Carrier(h.raw), cfg))
 }
+
+// secureDialler is startTLS for a lane.
+func (h *handshake) secureDialler(host string, _ bool) error { return h.startTLS(host) }
 
 // secureListener starts TLS if the settings have it.
 func (h *handshake) secureListener() error {
 	if h.node.serverTLS == nil {
 		return nil
 	}
-	return h.secure(tls.Server(h.raw, h.node.serverTLS))
+	return h.secure(tls.Server(tcp.Carrier(h.raw), h.node.serverTLS))
 }
 
 func (h *handshake) secure(conn *tls.Conn) error {
 	if err := conn.Handshake(); err != nil {
-		h.earnest = conn.ConnectionState().Version != 0
+		h.greeted = conn.ConnectionState().Version != 0
 		return h.tlsFailure(err)
 	}
 	state := conn.ConnectionState()

@@ -36,7 +36,7 @@ func end(t testing.TB, conn net.Conn) transporttest.End {
 	return transporttest.End{Link: link, Set: transporttest.NewSet(t)}
 }
 
-// wrapped hides a socket, as TLS does, and so gets the pump.
+// wrapped hides a socket, as some listeners do, and so gets the pump.
 type wrapped struct{ net.Conn }
 
 func TestConformance(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 // Departure implements [transport.DepartureTeller].
 func (l *link) Departure() transport.Departure {
-	if len(l.out) > 0 || l.writeErr != nil {
+	if l.unwritten() || l.writeErr != nil {
 		return transport.InProcess
 	}
 	return l.stream.departure()
@@ -31,12 +31,20 @@ func (p *pump) departure() transport.Departure {
 	return result
 }
 
-// withSocket calls f with the socket under conn, if it has one that is open.
-func withSocket(conn net.Conn, f func(fd int)) {
-	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+// innermost returns the connection under any that wrap it as [tls.Conn] does.
+func innermost(conn net.Conn) net.Conn {
+	for {
+		wrapper, ok := conn.(interface{ NetConn() net.Conn })
+		if !ok {
+			return conn
+		}
 		conn = wrapper.NetConn()
 	}
-	if socket, ok := conn.(syscall.Conn); ok {
+}
+
+// withSocket calls f with the socket under conn, if it has one that is open.
+func withSocket(conn net.Conn, f func(fd int)) {
+	if socket, ok := innermost(conn).(syscall.Conn); ok {
 		if raw, err := socket.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // fails only if it is closed
 		}

@@ -44,14 +44,14 @@ func (s *scripted) read(first, second []byte) (int, error) {
 	return n, nil
 }
 
-func (s *scripted) write(parts [][]byte) (n int, _ error) {
+func (s *scripted) write(parts [][]byte) (n int, held bool, _ error) {
 	limit := s.limit()
 	for _, p := range parts {
 		p = p[:min(len(p), limit-n)]
 		s.output = append(s.output, p...)
 		n += len(p)
 	}
-	return n, nil
+	return n, false, nil
 }
 
 func (s *scripted) start(set *poll.Set, src poll.Source) (*poll.Handle, error) {
@@ -84,7 +84,7 @@ var (
 			"92 28 0000 08000000 0100000000000000 0001000000000000"+strings.Repeat("00", 40)+"6761746865726564", " ", ""))
 )
 
-// TestGoldenFrames pins wire version 1, wherever the stream cuts the writes.
+// TestGoldenFrames pins the frames, wherever the stream cuts the writes.
 func TestGoldenFrames(t *testing.T) {
 	for _, steps := range [][]byte{nil, {0}, {3}, {8}, {11}} {
 		stream := &scripted{steps: steps}

@@ -1,8 +1,10 @@
 // Package tcp carries frames over a byte stream: a raw non-blocking socket on
-// Linux, and otherwise any [net.Conn], served by two goroutines.
+// Linux, and otherwise any [net.Conn], served by two goroutines. TLS runs over
+// either, within the poller.
 package tcp
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 
@@ -13,11 +15,20 @@ import (
 // New makes a link of a connected conn. It owns conn even if it fails.
 func New(conn net.Conn) (transport.Link, error) {
 	withSocket(conn, widenInput)
-	s, err := newStream(conn)
+	s, err := streamOf(conn)
 	if err != nil {
 		return nil, err
 	}
 	return newLink(s), nil
+}
+
+func streamOf(conn net.Conn) (stream, error) {
+	if session, ok := conn.(*tls.Conn); ok {
+		if c, ok := session.NetConn().(*carrier); ok {
+			return newSecured(session, c)
+		}
+	}
+	return newStream(conn)
 }
 
 // A stream moves bytes without blocking. A count of zero with a nil error means
@@ -28,7 +39,9 @@ type stream interface {
 
 	// read fills first, which is not empty, and then second.
 	read(first, second []byte) (int, error)
-	write(parts [][]byte) (int, error)
+	// write takes the first n bytes of parts. If it reports held, some that it has
+	// taken have not left, and only a later write, which may be empty, moves them on.
+	write(parts [][]byte) (n int, held bool, err error)
 
 	// cork says whether written bytes may wait for more to fill their packet.
 	cork(on bool)

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"crypto/tls"
 	"net"
 	"testing"
 
@@ -9,13 +10,20 @@ import (
 	"github.com/weft-hpc/weft/internal/transport/transporttest"
 )
 
-// dial makes a link of either kind of stream.
-func dial(address string, pumped bool) (transport.Link, error) {
-	conn, err := net.Dial("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	if pumped {
+// The kinds of stream.
+const (
+	kindSocket = "socket"
+	kindPump   = "pump"
+	kindTLS    = "tls"
+)
+
+func linkOf(kind string, conn net.Conn, server bool) (_ transport.Link, err error) {
+	switch {
+	case kind == kindTLS:
+		if conn, err = handshake(conn, server, new(tls.Config)); err != nil {
+			return nil, err
+		}
+	case kind == kindPump && !server:
 		conn = wrapped{conn}
 	}
 	return New(conn)
@@ -31,17 +39,19 @@ var peerRole = rig.NewRole("peer", func(parent *rig.Parent) error {
 	if err != nil {
 		return err
 	}
-	link, err := New(conn)
+	link, err := linkOf(parent.Args[0], conn, true)
 	if err != nil {
 		return err
 	}
 	return transporttest.Child(parent, link)
 })
 
-func spawner(pumped bool) transporttest.Spawn {
+func spawner(kind string) transporttest.Spawn {
 	return func(t testing.TB) (transport.Link, *rig.Child) {
-		child := peerRole.Start(t, rig.Options{})
-		link, err := dial(child.Hear(), pumped)
+		child := peerRole.Start(t, rig.Options{Args: []string{kind}})
+		conn, err := net.Dial("tcp", child.Hear())
+		must(t, err)
+		link, err := linkOf(kind, conn, false)
 		must(t, err)
 		return link, child
 	}
@@ -49,8 +59,10 @@ func spawner(pumped bool) transporttest.Spawn {
 
 func TestProcesses(t *testing.T) {
 	rig.CheckLeaks(t)
-	t.Run("socket", func(t *testing.T) { transporttest.RunProcesses(t, spawner(false)) })
-	t.Run("pump", func(t *testing.T) { transporttest.RunProcesses(t, spawner(true)) })
+	for _, kind := range []string{kindSocket, kindPump, kindTLS} {
+		t.Run(kind, func(t *testing.T) { transporttest.RunProcesses(t, spawner(kind)) })
+	}
 }
 
-func BenchmarkLink(b *testing.B) { transporttest.Benchmark(b, spawner(false)) }
+func BenchmarkLink(b *testing.B)    { transporttest.Benchmark(b, spawner(kindSocket)) }
+func BenchmarkTLSLink(b *testing.B) { transporttest.Benchmark(b, spawner(kindTLS)) }

@@ -17,8 +17,8 @@ const (
 	pumpLimit = 256 << 10
 	// maxChunk bounds one read of the connection.
 	maxChunk = 32 << 10
-	// closeGrace is how long Close lets the writer hand flushed bytes to the
-	// system, where a socket's would already be. A full queue gets no grace.
+	// closeGrace is how long the writer of a closed pump has to hand flushed bytes
+	// to the system, where a socket's would already be. A full queue gets no grace.
 	closeGrace = 100 * time.Millisecond
 	// drainGrace is how long each read may wait once a write has failed.
 	drainGrace = 250 * time.Millisecond
@@ -29,7 +29,6 @@ const (
 type pump struct {
 	conn       net.Conn
 	handle     *poll.Handle
-	readerDone chan struct{}
 	writerDone chan struct{}
 
 	// Summaries of what mu guards, so that an idle poll takes no lock.
@@ -59,7 +58,7 @@ func (p *pump) start(set *poll.Set, src poll.Source) (_ *poll.Handle, err error)
 	if p.handle, err = set.Add(src, poll.NoFD, poll.Memory); err != nil {
 		return nil, err
 	}
-	p.readerDone, p.writerDone = make(chan struct{}), make(chan struct{})
+	p.writerDone = make(chan struct{})
 	go p.reader()
 	go p.writer()
 	return p.handle, nil
@@ -74,7 +73,6 @@ func (p *pump) wake() {
 }
 
 func (p *pump) reader() {
-	defer close(p.readerDone)
 	chunk := make([]byte, smallBuffer)
 	for {
 		n, err := p.conn.Read(chunk)
@@ -154,7 +152,7 @@ func (p *pump) read(first, second []byte) (n int, err error) {
 	return n, err
 }
 
-func (p *pump) write(parts [][]byte) (n int, _ error) {
+func (p *pump) write(parts [][]byte) (n int, held bool, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock() // also if a part faults
 	if len(p.out) < pumpLimit && p.writeErr == nil {
@@ -166,7 +164,7 @@ func (p *pump) write(parts [][]byte) (n int, _ error) {
 	} else {
 		p.full.Store(true)
 	}
-	return n, nil
+	return n, false, nil
 }
 
 func (p *pump) cork(bool)      {}
@@ -189,32 +187,30 @@ func (p *pump) trim() {
 	}
 }
 
+// close runs under a shard's lock, so it leaves all that may wait to a goroutine.
 func (p *pump) close() {
 	p.mu.Lock()
-	again := p.closed
-	p.closed, p.armed = true, false
-	p.canRead.Signal()
-	p.canWrite.Signal()
-	p.mu.Unlock()
-	if again {
-		return
+	defer p.mu.Unlock()
+	if !p.closed {
+		p.closed, p.armed = true, false
+		p.canRead.Signal()
+		p.canWrite.Signal()
+		go p.hangUp()
 	}
-	started := p.handle != nil
-	if started && !p.full.Load() {
+}
+
+func (p *pump) hangUp() {
+	if p.writerDone != nil && !p.full.Load() {
 		select {
 		case <-p.writerDone:
 		case <-time.After(closeGrace):
 		}
 	}
-	// Closing a TLS connection writes an alert, and so can wait for the peer.
-	if wrapper, ok := p.conn.(interface{ NetConn() net.Conn }); ok {
-		_ = wrapper.NetConn().Close()
-	}
+	// Closing a connection from a TLS listener writes an alert, and so can wait for the peer.
+	_ = innermost(p.conn).Close()
 	_ = p.conn.Close()
-	if started {
-		<-p.readerDone
-		<-p.writerDone
-	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.in, p.out, p.spare = bytes.Buffer{}, nil, nil
 }
 

@@ -17,6 +17,7 @@ type output struct {
 	sent     int
 	reserved int   // payload length between Reserve and Commit
 	stuck    bool  // the stream is full, and polls carry on the flush
+	held     bool  // the stream has taken bytes that it has yet to write
 	unasked  int   // writes since the last Flush
 	refused  bool  // Writable is owed
 	writeErr error // reported once the input is used up
@@ -110,22 +111,24 @@ func (l *link) Flush() {
 }
 
 func (l *link) flush() {
-	if len(l.out) == 0 || l.stuck {
+	if !l.unwritten() || l.stuck {
 		return
 	}
 	l.parts[0] = l.out[l.sent:]
 	l.write(l.parts[:1])
 	l.parts[0] = nil
-	if len(l.out) > 0 {
+	if l.unwritten() {
 		l.stick()
 	}
 }
 
+func (l *link) unwritten() bool { return len(l.out) > 0 || l.held }
+
 // write offers parts, which begin with whatever is buffered, and returns how
 // many bytes beyond the buffered ones were taken.
 func (l *link) write(parts [][]byte) int {
-	n, err := l.stream.write(parts)
-	if err != nil {
+	n, held, err := l.stream.write(parts)
+	if l.held = held; err != nil {
 		l.breakOutput(err)
 		l.stream.notify() // what the peer sent before it went must be read first
 		l.heat()
@@ -164,6 +167,8 @@ func (l *link) Gather(h transport.Header, parts [][]byte) bool {
 	case taken < gatherHeader+length:
 		l.keep(all[1:], taken, gatherHeader+length-taken)
 		l.stick()
+	case l.held:
+		l.stick()
 	}
 	clear(all)
 	return taken > 0
@@ -200,5 +205,5 @@ func (l *link) resume() bool {
 }
 
 func (l *link) breakOutput(err error) {
-	l.out, l.sent, l.unasked, l.stuck, l.writeErr = nil, 0, 0, false, err
+	l.out, l.sent, l.unasked, l.stuck, l.held, l.writeErr = nil, 0, 0, false, false, err
 }

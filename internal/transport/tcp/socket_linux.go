@@ -97,7 +97,7 @@ func (s *socket) read(first, second []byte) (int, error) {
 	return result("read", n, errno)
 }
 
-func (s *socket) write(parts [][]byte) (int, error) {
+func (s *socket) write(parts [][]byte) (_ int, held bool, _ error) {
 	const flags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 	var n uintptr
 	errno := unix.EINTR
@@ -109,7 +109,8 @@ func (s *socket) write(parts [][]byte) (int, error) {
 			n, errno = s.vectored(unix.SYS_SENDMSG, parts, flags)
 		}
 	}
-	return result("write", n, errno)
+	taken, err := result("write", n, errno)
+	return taken, false, err
 }
 
 func (s *socket) vectored(call uintptr, parts [][]byte, flags uintptr) (uintptr, unix.Errno) {
