@@ -21,13 +21,17 @@ type Config struct {
 	Interfaces []string
 
 	// Secret makes both sides prove that they know it, without sending it
-	// (WEFT_SECRET or WEFT_SECRET_FILE). It authenticates; only TLS encrypts.
+	// (WEFT_SECRET or WEFT_SECRET_FILE). It authenticates; only Encrypt or TLS encrypts.
 	Secret []byte
 
 	// AcceptSecrets lists further secrets that a dialler may prove, so that a fleet
 	// can change its Secret with no failed dial. This worker still dials with
 	// Secret, which must be set. WEFT_ACCEPT_SECRET_FILES lists files, one secret each.
 	AcceptSecrets [][]byte
+
+	// Encrypt gives what TLS gives, from Secret alone and with no certificate
+	// (WEFT_ENCRYPT). Both sides need it. If TLS is set as well, that is used.
+	Encrypt bool
 
 	// TLS encrypts the handshake and the tcp transport. RDMA is then used only if
 	// Transports names it.
@@ -80,6 +84,7 @@ func (c Config) settings() config.Settings {
 		Transports:    c.Transports,
 		Interfaces:    c.Interfaces,
 		Secret:        c.Secret,
+		Encrypt:       c.Encrypt,
 		TLS:           c.TLS,
 		Insecure:      c.Insecure,
 		PeerTimeout:   c.PeerTimeout,

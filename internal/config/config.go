@@ -35,6 +35,7 @@ const (
 	EnvSocketDir         = "WEFT_SOCKET_DIR"
 	EnvLanes             = "WEFT_LANES"
 	EnvReconnect         = "WEFT_RECONNECT"
+	EnvEncrypt           = "WEFT_ENCRYPT"
 )
 
 // EnvDeviceAtomics is read by package shmem.
@@ -79,6 +80,7 @@ type Settings struct {
 	SocketDir     string        // an absolute path, or ""
 	Lanes         int           // 0: weft chooses
 	Reconnect     bool
+	Encrypt       bool
 }
 
 // Resolve reads each zero field from its variable, defaults what is still zero,
@@ -90,17 +92,21 @@ func Resolve(s Settings) (Settings, error) {
 	warnOnce.Do(func() { warnUnknown(s.Logger, os.Environ()) })
 	err := errors.Join(s.resolveTransports(), s.resolveSecrets(), s.resolvePeerTimeout(), s.resolveMaxBuffered(), s.resolveRDMA(),
 		resolveCount(&s.Shards, "Shards", EnvShards, maxShards), resolveCount(&s.Lanes, "Lanes", EnvLanes, maxLanes),
-		s.resolveSpin(), s.resolveSocketDir(), s.resolveReconnect())
+		s.resolveSpin(), s.resolveSocketDir(), resolveSwitch(&s.Reconnect, EnvReconnect), resolveSwitch(&s.Encrypt, EnvEncrypt))
 	if err != nil {
 		return Settings{}, err
 	}
+	if s.Encrypt && s.Secret == nil && s.TLS == nil {
+		return Settings{}, fmt.Errorf("Config.Encrypt (%s): there is no secret to know the peer by; want Config.Secret, %s or %s too",
+			EnvEncrypt, EnvSecret, EnvSecretFile)
+	}
 	s.Interfaces, _ = list(s.Interfaces, "Interfaces", EnvInterfaces)
 	if s.Protocol == "" {
-		s.Protocol = env(EnvProtocol)
+		s.Protocol = Env(EnvProtocol)
 	}
 	s.Protocol = strings.ToLower(strings.TrimSpace(s.Protocol))
 	if s.Profile == "" {
-		s.Profile = env(EnvProfile)
+		s.Profile = ParsePath(Env(EnvProfile))
 	}
 	if s.Profile == "" {
 		s.Profile = DefaultProfile()
@@ -118,14 +124,12 @@ func DefaultProfile() string {
 	return filepath.Join(dir, "weft", "profile.json")
 }
 
-func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
 // list returns a field's items, or else its variable's, and which it was.
 func list(field []string, fieldName, variable string) (items []string, source string) {
 	if items = ParseList(strings.Join(field, ",")); items != nil {
 		return items, "Config." + fieldName
 	}
-	return ParseList(env(variable)), variable
+	return ParseList(Env(variable)), variable
 }
 
 func (s *Settings) resolveLogger() error {
@@ -133,7 +137,7 @@ func (s *Settings) resolveLogger() error {
 		return nil
 	}
 	level := slog.LevelWarn
-	switch v := env(EnvLog); strings.ToLower(v) {
+	switch v := Env(EnvLog); strings.ToLower(v) {
 	case "debug":
 		level = slog.LevelDebug
 	case "info":
@@ -163,7 +167,7 @@ func (s *Settings) resolveTransports() error {
 func (s *Settings) resolvePeerTimeout() error {
 	source, shown := "Config.PeerTimeout", s.PeerTimeout.String()
 	if s.PeerTimeout == 0 {
-		source, shown = EnvPeerTimeout, env(EnvPeerTimeout)
+		source, shown = EnvPeerTimeout, Env(EnvPeerTimeout)
 		var err error
 		switch strings.ToLower(shown) {
 		case "":
@@ -186,7 +190,7 @@ func (s *Settings) resolvePeerTimeout() error {
 func (s *Settings) resolveMaxBuffered() error {
 	source, shown := "Config.MaxBuffered", fmt.Sprint(s.MaxBuffered)
 	if s.MaxBuffered == 0 {
-		source, shown = EnvMaxBuffered, env(EnvMaxBuffered)
+		source, shown = EnvMaxBuffered, Env(EnvMaxBuffered)
 		var err error
 		if shown == "" {
 			s.MaxBuffered = DefaultMaxBuffered
@@ -204,12 +208,12 @@ func (s *Settings) resolveMaxBuffered() error {
 func resolveCount(count *int, fieldName, variable string, most int) error {
 	source, shown := "Config."+fieldName, strconv.Itoa(*count)
 	if *count == 0 {
-		source, shown = variable, env(variable)
+		source, shown = variable, Env(variable)
 	}
 	if shown == "" || strings.EqualFold(shown, automatic) || strings.EqualFold(shown, "auto") {
 		return nil
 	}
-	n, err := strconv.Atoi(shown)
+	n, err := ParseInt(shown)
 	if err != nil || n < 0 || n > most {
 		return fmt.Errorf("%s: %q will not do; want a whole number from 1 to %d, or 0 to let weft choose", source, shown, most)
 	}
@@ -221,7 +225,7 @@ func (s *Settings) resolveSpin() error {
 	if s.Spin != 0 {
 		return nil
 	}
-	switch shown := env(EnvSpin); strings.ToLower(shown) {
+	switch shown := Env(EnvSpin); strings.ToLower(shown) {
 	case "", automatic, "auto":
 	case "never", "off", "none", "-1":
 		s.Spin = -1
@@ -240,7 +244,7 @@ func (s *Settings) resolveSpin() error {
 func (s *Settings) resolveSocketDir() error {
 	source := "Config.SocketDir"
 	if s.SocketDir == "" {
-		source, s.SocketDir = EnvSocketDir, env(EnvSocketDir)
+		source, s.SocketDir = EnvSocketDir, ParsePath(Env(EnvSocketDir))
 	}
 	if s.SocketDir == "" {
 		return nil
@@ -260,16 +264,13 @@ func (s *Settings) resolveSocketDir() error {
 	return nil
 }
 
-func (s *Settings) resolveReconnect() error {
-	if s.Reconnect {
+// resolveSwitch reads a switch from its variable, unless the field has turned it on.
+func resolveSwitch(on *bool, variable string) (err error) {
+	if *on || Env(variable) == "" {
 		return nil
 	}
-	switch shown := env(EnvReconnect); strings.ToLower(shown) {
-	case "", "0", "false", "no", "n", "off":
-	case "1", "true", "yes", "y", "on":
-		s.Reconnect = true
-	default:
-		return fmt.Errorf("%s: %q is neither on nor off; want true, false, 1, 0, yes, no, on or off", EnvReconnect, shown)
+	if *on, err = ParseSwitch(Env(variable)); err != nil {
+		return fmt.Errorf("%s: %w", variable, err)
 	}
 	return nil
 }
@@ -324,6 +325,7 @@ func (s Settings) Describe() map[string]string {
 		EnvSocketDir:         or(s.SocketDir, "none"),
 		EnvLanes:             count(s.Lanes),
 		EnvReconnect:         strconv.FormatBool(s.Reconnect),
+		EnvEncrypt:           strconv.FormatBool(s.Encrypt),
 	}
 }
 

@@ -64,6 +64,8 @@ func TestVariablesAsTyped(t *testing.T) {
 		{EnvSpin, "0", "never"},
 		{EnvReconnect, "Yes", "true"},
 		{EnvReconnect, "0", "false"},
+		{EnvLog, `"Info"`, "info"},
+		{EnvShards, "'1,000'", "1000"},
 		{EnvSocketDir, os.TempDir(), filepath.Clean(os.TempDir())},
 	} {
 		s, err := resolveWith(t, Settings{}, c.name, c.typed)

@@ -10,7 +10,7 @@ import (
 var variables = []string{
 	EnvTransports, EnvInterfaces, EnvSecret, EnvSecretFile, EnvPeerTimeout,
 	EnvMaxBuffered, EnvLog, EnvProtocol, EnvProfile, EnvRDMA,
-	EnvAcceptSecretFiles, EnvShards, EnvSpin, EnvSocketDir, EnvLanes, EnvReconnect, EnvDeviceAtomics,
+	EnvAcceptSecretFiles, EnvShards, EnvSpin, EnvSocketDir, EnvLanes, EnvReconnect, EnvEncrypt, EnvDeviceAtomics,
 }
 
 var warnOnce sync.Once

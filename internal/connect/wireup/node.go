@@ -77,6 +77,9 @@ var defaultLimits = limits{
 // New returns a node for resolved settings. It fails if Transports names only
 // what cannot work here, or Interfaces only what does not exist.
 func New(s config.Settings, set *poll.Set) (*Node, error) {
+	if s.Encrypt && s.TLS == nil {
+		s.TLS = throwAwayTLS()
+	}
 	n := &Node{settings: s, set: set, log: s.Logger, limits: defaultLimits, serverTLS: serverTLS(s.TLS)}
 	n.events.init()
 	n.lookup = func(ctx context.Context, host string) ([]net.IPAddr, error) {
@@ -158,7 +161,7 @@ func (n *Node) excluded(name string) error {
 	case name == nameMLX5:
 		return errors.New("experimental, so used only when Transports names it")
 	case name == nameRC && s.TLS != nil:
-		return errors.New("not encrypted, so with TLS it is used only when Transports names it")
+		return errors.New("not encrypted, so with Encrypt or TLS it is used only when Transports names it")
 	}
 	return nil
 }

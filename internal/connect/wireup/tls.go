@@ -2,21 +2,25 @@ package wireup
 
 import (
 	"cmp"
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
 const (
-	reasonDiallerTLS  = "the dialler uses TLS and the listener does not; set Config.TLS on both sides or on neither"
-	reasonListenerTLS = "the listener uses TLS and the dialler does not; set Config.TLS on both sides or on neither"
+	reasonDiallerTLS  = "the dialler uses TLS and the listener does not; set Config.Encrypt (WEFT_ENCRYPT) or Config.TLS on both sides or on neither"
+	reasonListenerTLS = "the listener uses TLS and the dialler does not; set Config.Encrypt (WEFT_ENCRYPT) or Config.TLS on both sides or on neither"
 )
 
 const (
@@ -42,6 +46,26 @@ func checkServerTLS(c *tls.Config) error {
 		return errors.New("listening with TLS needs Certificates, GetCertificate or GetConfigForClient in Config.TLS")
 	}
 	return nil
+}
+
+// throwAwayTLS returns the TLS of Encrypt. Nobody checks its certificate. The proofs
+// of the secret are bound to the session, and so show who is at its other end.
+func throwAwayTLS() *tls.Config {
+	certificate := sync.OnceValues(func() (*tls.Certificate, error) {
+		public, private, err := ed25519.GenerateKey(nil)
+		if err != nil {
+			return nil, err
+		}
+		var blank x509.Certificate
+		der, err := x509.CreateCertificate(rand.Reader, &blank, &blank, public, private)
+		return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}, err
+	})
+	return &tls.Config{
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate() },
+		InsecureSkipVerify:     true,
+		MinVersion:             tls.VersionTLS13,
+		SessionTicketsDisabled: true,
+	}
 }
 
 // serverTLS returns cfg, but letting in a dialler that names no protocol but alpn.
