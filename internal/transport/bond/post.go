@@ -93,7 +93,7 @@ func (d *device) route(t *task) bool {
 		d.stranded = 0
 		l := d.eligible[0]
 		if n := t.bytes(); len(d.eligible) > 1 && n > maxStreamed {
-			l = soonest(d.eligible, n, clock(), func(l *lane) *gauge { return &l.transfers })
+			l = soonest(d.eligible, n, d.bond.now(), func(l *lane) *gauge { return &l.transfers })
 		}
 		return !l.blocked && d.postOn(l, t, keys.on(l).key)
 	case o.right == transport.RemoteAtomic:
@@ -205,7 +205,7 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 		d.waiting.PushFront(&task{device: d, op: o, pieces: t.pieces[taken:]})
 	}
 	t.pieces, t.lane = t.pieces[:taken], l
-	l.transfers.start(t.bytes(), clock)
+	l.transfers.start(t.bytes(), d.bond.now)
 	return true
 }
 
@@ -214,7 +214,7 @@ func (t *task) Complete(old uint64, err error) {
 	d, l, o := t.device, t.lane, t.op
 	if err == nil {
 		n := t.bytes()
-		l.transfers.finish(n, clock())
+		l.transfers.finish(n, d.bond.now())
 		if o.right == transport.RemoteWrite {
 			l.slot.Sent += uint64(n)
 		} else {

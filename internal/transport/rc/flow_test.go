@@ -124,14 +124,14 @@ func TestStalledPeersStopNoOther(t *testing.T) {
 		l := newLab(t, simnic.Options{})
 		a := l.host(rc.Defaults())
 		alone := l.rounds(a, size)
-		// One host with few buffers stalls every link to it. It speaks as the first
-		// release, so that the senders' windows stay wide.
+		// One host with few buffers stalls every link to it. It claims to have
+		// many, so that the senders' windows stay wide.
 		small := rc.Defaults()
 		small.Receives = 4
 		stalled := l.host(small)
 		var stuck, peers []*app
 		for range 64 {
-			sender, peer := l.connectToRelease(a, stalled)
+			sender, peer := l.connectBoasting(a, stalled)
 			sender.payload = make([]byte, size)
 			sender.send(400)
 			l.run(a)

@@ -1,6 +1,7 @@
 package rc_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/transport"
@@ -44,6 +45,21 @@ func (l lab) connect(a, b rctest.Host) (fromA, fromB *app) {
 	fromA, fromB = &app{Link: endA.Link}, &app{Link: endB.Link}
 	must(l, fromA.Start(a.Set, fromA))
 	must(l, fromB.Start(b.Set, fromB))
+	return fromA, fromB
+}
+
+// connectBoasting connects hosts whose addresses promise any number of receive buffers.
+func (l lab) connectBoasting(a, b rctest.Host) (fromA, fromB *app) {
+	const receives = 21 // where an address has their number
+	mine, errA := a.PreparePath(0)
+	theirs, errB := b.PreparePath(0)
+	must(l, errors.Join(errA, errB))
+	theirs.Address()[receives+1] = 0xff
+	fromA, fromB = new(app), new(app)
+	fromA.Link, errA = mine.Connect(theirs.Address(), nil)
+	fromB.Link, errB = theirs.Connect(mine.Address(), nil)
+	must(l, errors.Join(errA, errB))
+	must(l, errors.Join(fromA.Start(a.Set, fromA), fromB.Start(b.Set, fromB)))
 	return fromA, fromB
 }
 
