@@ -18,7 +18,7 @@ import (
 // Its gets and fetches, and the owner's view after each fence, must agree with that.
 var _ = addOperation("access", 4, func(d *draft) {
 	l, from, to := d.direction()
-	size, phases := 64+pick(d.Rand, drawSize(d.Rand), drawSize(d.Rand), d.IntN(2<<20)), 1+d.IntN(4)
+	size, phases := 64+pick(d.Rand, d.size(), d.size(), d.upTo(2<<20)), 1+d.IntN(4)
 	d.on(to, func(a *actor) {
 		region := a.region(size, weft.RemoteAll)
 		a.say(l, region.Key())
@@ -236,7 +236,7 @@ var _ = addOperation("counter", 1, func(d *draft) {
 // No put may bring bytes from after it ended, or change the memory once it is closed.
 var _ = addOperation("revoke", 1, func(d *draft) {
 	l, from, to := d.direction()
-	size := 1 + drawSize(d.Rand)
+	size := 1 + d.size()
 	d.on(to, func(a *actor) {
 		memory := make([]byte, size)
 		region := a.keep(a.w.Register(memory, weft.RemoteWrite))

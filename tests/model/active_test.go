@@ -17,7 +17,7 @@ var _ = addOperation("active", 3, func(d *draft) {
 	s := &activeSeries{link: l, id: uint16(d.id), messages: make([]activeMessage, 2+d.IntN(20))}
 	hasty := oneIn(d.Rand, 3)
 	for i := range s.messages[1:] { // The last is empty, and ends the series.
-		s.messages[i] = activeMessage{testbed.Spread(d.Rand, 4095), drawSize(d.Rand), hasty && oneIn(d.Rand, 2), reading(d.IntN(4))}
+		s.messages[i] = activeMessage{testbed.Spread(d.Rand, 4095), d.size(), hasty && oneIn(d.Rand, 2), reading(d.IntN(4))}
 	}
 	d.on(from, s.send)
 	d.on(to, s.handle)

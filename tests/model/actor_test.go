@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"runtime"
 	"syscall"
 	"time"
@@ -29,12 +28,9 @@ const noLink link = -1
 // Helper makes an actor a testbed.T.
 func (*actor) Helper() {}
 
-// Errorf records a fault. It also writes it at once, since other parts may now
-// wait for this one until their patience ends.
+// Errorf records a fault.
 func (a *actor) Errorf(format string, args ...any) {
-	text := a.part.name + ": " + fmt.Sprintf(format, args...)
-	fmt.Fprintln(os.Stderr, text)
-	a.fault("%s", text)
+	a.fault("%s: %s", a.part.name, fmt.Sprintf(format, args...))
 }
 
 // Fatalf records a fault and ends the part.

@@ -2,17 +2,20 @@ package model
 
 import (
 	"bytes"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
-// drawSize is mostly small, and now and then needs each of the larger protocols.
-func drawSize(rng *rand.Rand) int {
+// upTo draws a large size.
+func (d *draft) upTo(limit int) int { return d.IntN(limit >> d.round.shrink) }
+
+// size is mostly small, and now and then needs each of the larger protocols.
+func (d *draft) size() int {
+	rng := d.Rand
 	if oneIn(rng, 12) {
-		return rng.IntN(pick(rng, 300<<10, 3<<19)) &^ pick(rng, 0, 63)
+		return d.upTo(pick(rng, 300<<10, 3<<19)) &^ pick(rng, 0, 63)
 	}
 	return testbed.Spread(rng, 64<<10) &^ pick(rng, 0, 7)
 }

@@ -15,7 +15,7 @@ var _ = addOperation("calls", 3, func(d *draft) {
 	s := &callSeries{link: l, id: uint16(d.id), calls: make([]call, 1+d.IntN(12))}
 	hasty := oneIn(d.Rand, 3)
 	for i := range s.calls {
-		s.calls[i] = call{drawSize(d.Rand), drawSize(d.Rand), hasty && oneIn(d.Rand, 2), answering(d.IntN(4))}
+		s.calls[i] = call{d.size(), d.size(), hasty && oneIn(d.Rand, 2), answering(d.IntN(4))}
 	}
 	s.inline = oneIn(d.Rand, 2)
 	d.on(from, s.call)

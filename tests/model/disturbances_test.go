@@ -68,9 +68,9 @@ var _ = addDisturbance("stop", func(rng *rand.Rand) disturbance {
 		name: fmt.Sprintf("node %d stopped %d times for %v", i, times, pause),
 		outside: func(c *cluster) {
 			for range times {
-				c.children[i].Freeze()
+				c.processes.freeze(i)
 				time.Sleep(pause)
-				c.children[i].Resume()
+				c.processes.resume(i)
 				time.Sleep(pause / 4)
 			}
 		},
@@ -84,11 +84,10 @@ var _ = addDisturbance("kill", func(rng *rand.Rand) disturbance {
 		ends: ending(i, linksOf(i), weft.ErrPeerLost, weft.ErrPeerLost),
 		outside: func(c *cluster) {
 			if stopFirst { // so that work for it piles up
-				c.children[i].Freeze()
+				c.processes.freeze(i)
 				time.Sleep(5 * time.Millisecond)
 			}
-			c.children[i].Kill()
-			c.children[i] = nil
+			c.processes.kill(i)
 		},
 	}
 })

@@ -80,7 +80,8 @@ func TestModel(t *testing.T) {
 	for _, s := range setups {
 		for _, shards := range []int{1, 4} {
 			t.Run(fmt.Sprintf("%s/shards=%d", s.name, shards), func(t *testing.T) {
-				c := &cluster{t: t, setup: s, options: s.prepare(t), script: script{s.name, shards, *only}}
+				c := &cluster{t: t, setup: s, options: s.prepare(t), script: script{Setup: s.name, Shards: shards, Only: *only, Operations: operationsPerRound}}
+				c.processes = c
 				for i := range nodes {
 					c.start(i)
 				}
@@ -99,13 +100,29 @@ func TestModel(t *testing.T) {
 
 // A cluster is the test's hold on the nodes.
 type cluster struct {
-	t        *testing.T
-	setup    setup
-	script   script
-	options  [nodes]rig.Options
-	children [nodes]*rig.Child // nil once killed
+	processes processes
+	t         *testing.T
+	setup     setup
+	script    script
+	options   [nodes]rig.Options
+	children  [nodes]*rig.Child // nil once killed
 
 	cutShort, cancelled int
+}
+
+// processes are what a disturbance can do to the nodes from outside, in the simulator too.
+type processes interface {
+	freeze(node int)
+	resume(node int)
+	kill(node int)
+}
+
+func (c *cluster) freeze(i int) { c.children[i].Freeze() }
+func (c *cluster) resume(i int) { c.children[i].Resume() }
+
+func (c *cluster) kill(i int) {
+	c.children[i].Kill()
+	c.children[i] = nil
 }
 
 func (c *cluster) start(i int) {
@@ -168,22 +185,29 @@ func (c *cluster) play(number int) {
 
 // judge fails the test on what any node found, and on what only all of them can show.
 func (c *cluster) judge(lines []string) {
-	var all report
+	all := judge(lines)
+	c.cutShort, c.cancelled = c.cutShort+all.CutShort, c.cancelled+all.Cancelled
+	if len(all.Faults) > 0 {
+		c.t.Fatal(strings.Join(all.Faults, "\n"))
+	}
+}
+
+func judge(lines []string) (all report) {
 	for _, line := range lines {
 		var r report
-		testbed.Check(c.t, json.Unmarshal([]byte(line), &r))
+		if err := json.Unmarshal([]byte(line), &r); err != nil {
+			r.Faults = append(r.Faults, err.Error())
+		}
 		all.Faults = append(all.Faults, r.Faults...)
 		all.Promised = append(all.Promised, r.Promised...)
 		all.Delivered = append(all.Delivered, r.Delivered...)
-		c.cutShort += r.CutShort
-		c.cancelled += r.Cancelled
+		all.CutShort += r.CutShort
+		all.Cancelled += r.Cancelled
 	}
 	for _, what := range all.Promised {
 		if !slices.Contains(all.Delivered, what) {
 			all.Faults = append(all.Faults, what+" was sent without an error, and never arrived")
 		}
 	}
-	if len(all.Faults) > 0 {
-		c.t.Fatal(strings.Join(all.Faults, "\n"))
-	}
+	return all
 }

@@ -20,6 +20,8 @@ import (
 // A node is one of the three processes.
 type node struct {
 	briefing
+	config    weft.Config
+	failed    func(text string) // hears of each fault at once
 	w         *weft.Worker
 	listener  *weft.Listener
 	endpoints [links]*weft.Endpoint
@@ -44,7 +46,8 @@ type report struct {
 }
 
 var nodeRole = rig.NewRole("node", func(p *rig.Parent) error {
-	n := new(node)
+	// Other parts may now wait for the one that failed, until their patience ends.
+	n := &node{failed: func(text string) { fmt.Fprintln(os.Stderr, text) }}
 	if err := json.Unmarshal([]byte(p.Args[0]), &n.briefing); err != nil {
 		return err
 	}
@@ -83,7 +86,7 @@ func (n *node) listen() (err error) {
 	if n.w != nil {
 		return nil
 	}
-	if n.w, err = weft.NewWorker(weft.Config{}); err != nil {
+	if n.w, err = weft.NewWorker(n.config); err != nil {
 		return err
 	}
 	n.listener, err = n.w.Listen(cmp.Or(n.Listen, "127.0.0.1:0"))
@@ -196,7 +199,9 @@ func (n *node) note(change func(*report)) {
 }
 
 func (n *node) fault(format string, args ...any) {
-	n.note(func(r *report) { r.Faults = append(r.Faults, fmt.Sprintf(format, args...)) })
+	text := fmt.Sprintf(format, args...)
+	n.failed(text)
+	n.note(func(r *report) { r.Faults = append(r.Faults, text) })
 }
 
 func (n *node) takeReport() (line string) {

@@ -32,7 +32,7 @@ func gather(memory []byte, spans []weft.Span) (data []byte) {
 // find the data in place. The peer then goes on putting while the owner closes.
 var _ = addOperation("pages", 3, func(d *draft) {
 	l, from, to := d.direction()
-	size, id, leased := pick(d.Rand, drawSize(d.Rand), d.IntN(2<<20)), uint16(d.id), oneIn(d.Rand, 2)
+	size, id, leased := pick(d.Rand, d.size(), d.upTo(2<<20)), uint16(d.id), oneIn(d.Rand, 2)
 	spans, extent := drawSpans(d.Rand, size, 3)
 	leaseSpans, poolSize := drawSpans(d.Rand, extent, 5)
 	d.on(to, func(a *actor) {

@@ -46,9 +46,12 @@ func linksOf(node int) (own []link) {
 
 // A script is all that the rounds depend on, besides WEFTTEST_SEED.
 type script struct {
-	Setup  string
-	Shards int
-	Only   string
+	Setup      string
+	Shards     int
+	Only       string // the kinds to draw from, if not all
+	Without    string // a kind to leave out
+	Operations int    // in a round
+	Shrink     int    // halves the large sizes so many times
 }
 
 // A round is what all nodes do between two points of rest.
@@ -56,6 +59,8 @@ type round struct {
 	parts       []part
 	disturbance disturbance
 	delay       time.Duration // before the disturbance
+	slow        bool          // an operation waits for a timeout
+	shrink      int
 	taken       map[string]bool
 }
 
@@ -106,6 +111,7 @@ func (d *draft) take(name string) bool {
 // A disturbance happens to the nodes while they play.
 type disturbance struct {
 	name    string
+	slow    bool           // it takes a timeout to be noticed
 	inside  func(*node)    // runs in every node
 	outside func(*cluster) // runs in the test's process
 
@@ -152,9 +158,11 @@ func (s script) draw(number int) *round {
 	stream := fnv.New32a()
 	fmt.Fprintln(stream, s.Setup, s.Shards, number)
 	rng := testbed.Rand(int(stream.Sum32()))
-	wanted := func(name string) bool { return s.Only == "" || slices.Contains(strings.Split(s.Only, ","), name) }
+	wanted := func(name string) bool {
+		return name != s.Without && (s.Only == "" || slices.Contains(strings.Split(s.Only, ","), name))
+	}
 
-	r := &round{disturbance: disturbance{name: "no disturbance"}, taken: map[string]bool{}}
+	r := &round{disturbance: disturbance{name: "no disturbance"}, shrink: s.Shrink, taken: map[string]bool{}}
 	var disturbances []disturbanceKind
 	for _, k := range disturbanceKinds {
 		if wanted(k.name) && (k.setups == nil || slices.Contains(k.setups, s.Setup)) {
@@ -173,7 +181,7 @@ func (s script) draw(number int) *round {
 			kinds = append(kinds, slices.Repeat([]operationKind{k}, k.weight)...)
 		}
 	}
-	for i := range operationsPerRound {
+	for i := range s.Operations {
 		k := pick(rng, kinds...)
 		k.draw(&draft{rng, 1 + number*operationsPerRound + i, k.name, r})
 	}

@@ -17,7 +17,7 @@ var _ = addOperation("stream", 2, func(d *draft) {
 	if !d.take(fmt.Sprint("stream", l, from)) {
 		return
 	}
-	size := pick(d.Rand, drawSize(d.Rand), d.IntN(3<<20))
+	size := pick(d.Rand, d.size(), d.upTo(3<<20))
 	d.on(from, func(a *actor) {
 		conn, data := a.endpoints[l].Conn(), testbed.Pattern(size, a.part.op)
 		for len(data) > 0 {

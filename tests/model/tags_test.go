@@ -16,7 +16,7 @@ var _ = addOperation("tags", 4, func(d *draft) {
 	m := &matching{over: over, hastySends: oneIn(d.Rand, 3), hastyReceives: oneIn(d.Rand, 3)}
 	for _, l := range over {
 		for range 1 + d.IntN(12) {
-			m.messages = append(m.messages, message{link: l, size: drawSize(d.Rand), label: uint32(d.IntN(4)<<classShift | len(m.messages))})
+			m.messages = append(m.messages, message{link: l, size: d.size(), label: uint32(d.IntN(4)<<classShift | len(m.messages))})
 		}
 		d.on(l.peerOf(to), func(a *actor) { m.send(a, l) })
 	}
@@ -242,7 +242,7 @@ var _ = addOperation("ping-pong", 2, func(d *draft) {
 	l, from, to := d.direction()
 	sizes := make([]int, 1+d.IntN(30))
 	for i := range sizes {
-		sizes[i] = pick(d.Rand, 8, 8, drawSize(d.Rand))
+		sizes[i] = pick(d.Rand, 8, 8, d.size())
 	}
 	for turn, node := range []int{from, to} {
 		d.on(node, func(a *actor) {

@@ -1,3 +1,5 @@
+//go:build !weftsim
+
 package poll
 
 import (

@@ -1,4 +1,4 @@
-//go:build !linux
+//go:build !linux && !weftsim
 
 package poll
 
@@ -53,14 +53,3 @@ func YieldThread() { runtime.Gosched() }
 
 // MoveThread does nothing on this system.
 func MoveThread() {}
-
-// Here no set waits in the netpoller, so none needs a neighbour to wake it.
-var neighbours neighbourhood
-
-type neighbourhood struct{}
-
-func (neighbourhood) add(*Set)    {}
-func (neighbourhood) remove(*Set) {}
-
-// WakeNeighbours does nothing on this system.
-func WakeNeighbours() bool { return false }

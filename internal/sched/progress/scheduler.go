@@ -1,3 +1,5 @@
+//go:build !weftsim
+
 package progress
 
 import "runtime/metrics"
