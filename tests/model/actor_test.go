@@ -110,7 +110,7 @@ func (a *actor) gaveUp(err error) bool {
 
 // wait ends a request in one of the ways that there are.
 func (a *actor) wait(ctx context.Context, r weft.Request) (weft.Status, error) {
-	switch a.IntN(4) {
+	switch a.IntN(7) {
 	case 0:
 		select {
 		case <-r.Done():
@@ -122,6 +122,18 @@ func (a *actor) wait(ctx context.Context, r weft.Request) (weft.Status, error) {
 		}
 	case 2:
 		r.Ready()
+	case 3:
+		defer context.AfterFunc(ctx, r.Cancel)()
+		return r.Wait(a.ctx)
+	case 4:
+		defer context.AfterFunc(ctx, r.Cancel)()
+		q, out := a.w.NewQueue(), make([]weft.Completion, 1)
+		defer q.Close()
+		q.Add(r, 0)
+		if _, err := q.Wait(a.ctx, out); err != nil {
+			a.Fatalf("a queue gave no completion: %v", err)
+		}
+		return out[0].Status, out[0].Err
 	}
 	return r.Wait(ctx)
 }

@@ -32,12 +32,11 @@ func (a *actor) buffer(size int) *buffer {
 	// A closed worker's memory is garbage, which would hide what happened to it.
 	shared := oneIn(a.Rand, 6) && !a.doomed(noLink)
 	b := &buffer{a: a}
+	var region *weft.Region
 	reserve := func(n int) []byte {
 		if b.memory = make([]byte, n); shared {
-			region, err := a.w.Alloc(n, 0)
-			a.must(noLink, err)
+			region = a.alloc(n, pick(a.Rand, 0, weft.RemoteRead))
 			b.memory = region.Bytes()
-			a.afterRound(func() { region.Close() })
 		}
 		return testbed.Poison(b.memory)
 	}
@@ -52,14 +51,18 @@ func (a *actor) buffer(size int) *buffer {
 	case layout <= 1:
 		count := 1 + testbed.Spread(a.Rand, 40)
 		rest := reserve(size + count)
+		var spans []weft.Span
 		for i, left := 0, size; i < count; i++ {
 			n := left
 			if i < count-1 {
 				n = a.IntN(min(left, 2*size/count) + 1)
 			}
+			spans = append(spans, weft.Span{Off: len(b.memory) - len(rest), Len: n})
 			b.pieces, rest, left = append(b.pieces, rest[:n]), rest[n+1:], left-n
 		}
-		b.Buffer = weft.Vector(b.pieces...)
+		if b.Buffer = weft.Vector(b.pieces...); shared && oneIn(a.Rand, 2) {
+			b.Buffer = region.Spans(spans...)
+		}
 	default:
 		skip := pick(a.Rand, 0, 0, 3)
 		b.pieces = [][]byte{reserve(skip + size + 1)[skip:][:size]}

@@ -51,17 +51,19 @@ type script struct {
 	Only       string // the kinds to draw from, if not all
 	Without    string // a kind to leave out
 	Operations int    // in a round
-	Shrink     int    // halves the large sizes so many times
+	Simulated  bool
+	Shrink     int // halves the large sizes so many times
 }
 
 // A round is what all nodes do between two points of rest.
 type round struct {
-	parts       []part
-	disturbance disturbance
-	delay       time.Duration // before the disturbance
-	slow        bool          // an operation waits for a timeout
-	shrink      int
-	taken       map[string]bool
+	parts            []part
+	disturbance      disturbance
+	delay            time.Duration // before the disturbance
+	slow             bool          // an operation waits for a timeout
+	lanes, simulated bool
+	shrink           int
+	taken            map[string]bool
 }
 
 // A part is what one goroutine of one node does for an operation.
@@ -99,6 +101,26 @@ func (d *draft) fanIn() (to int, over []link) {
 	over = linksOf(to)
 	d.Shuffle(len(over), func(i, j int) { over[i], over[j] = over[j], over[i] })
 	return to, over[:1+d.IntN(len(over))]
+}
+
+// spares reports whether the round's disturbance leaves these links alone.
+func (d *draft) spares(over ...link) bool {
+	return d.round.disturbance.closes == nil && !slices.ContainsFunc(over, func(l link) bool {
+		dialler, _ := l.ends()
+		return d.round.disturbance.ends[end{dialler, l}] != nil
+	})
+}
+
+// calm reports whether the nodes can make further endpoints, which nothing will disturb.
+func (d *draft) calm() bool { return d.round.disturbance.ends == nil && !d.round.lanes }
+
+// rest draws a pause, which is mostly none, and always so by a real clock.
+func (d *draft) rest(limit time.Duration) time.Duration {
+	if !d.round.simulated || !oneIn(d.Rand, 4) {
+		return 0
+	}
+	d.round.slow = true
+	return time.Duration(d.Int64N(int64(limit)))
 }
 
 // take reports whether no other operation of the round has taken the named thing.
@@ -163,6 +185,7 @@ func (s script) draw(number int) *round {
 	}
 
 	r := &round{disturbance: disturbance{name: "no disturbance"}, shrink: s.Shrink, taken: map[string]bool{}}
+	r.lanes, r.simulated = strings.HasPrefix(s.Setup, "lanes"), s.Simulated
 	var disturbances []disturbanceKind
 	for _, k := range disturbanceKinds {
 		if wanted(k.name) && (k.setups == nil || slices.Contains(k.setups, s.Setup)) {

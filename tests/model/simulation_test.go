@@ -102,7 +102,7 @@ var _ = addDisturbance("silence", func(rng *rand.Rand) disturbance {
 func (s *simulation) configure() {
 	s.script = script{
 		Setup: world.Pick("shm", "shm", "tcp", "tcp", "mixed", "lanes-tcp"), Shards: world.Pick(0, 1, 1, 2, 4), Only: *only,
-		Operations: world.Pick(1, 1, 2, 2, 3, 6), Shrink: world.Pick(0, 2, 3, 4, 4, 5, 5, 6, 6, 8),
+		Simulated: true, Operations: world.Pick(1, 1, 2, 2, 3, 6), Shrink: world.Pick(0, 2, 3, 4, 4, 5, 5, 6, 6, 8),
 	}
 	if s.script.Setup == "lanes-tcp" {
 		s.script.Without = "kill" // A bond would outlive it.
@@ -204,7 +204,7 @@ func (s *simulation) play(number int) {
 		n.play(ctx)
 		return nil
 	})
-	calm := !r.slow && !r.disturbance.slow && (s.script.Setup != "lanes-tcp" || r.disturbance.outside == nil && r.disturbance.inside == nil)
+	calm := !r.slow && !r.disturbance.slow && (!r.lanes || r.disturbance.outside == nil && r.disturbance.inside == nil)
 	if idle := world.Idle() - began; idle > maxIdle && calm {
 		world.Fail("every goroutine slept for %v in all, so a wake-up was lost", idle)
 	}
