@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/connect/paths"
 )
 
 // An interfaceSet names the network interfaces that a worker may use. Nil means all.
@@ -140,7 +141,7 @@ func needsZone(addr netip.Addr) bool { return addr.Is6() && addr.IsLinkLocalUnic
 
 // advertise picks the addresses for the dial string of a listener on every
 // interface: routable ones in the order of the set or else of the system, then
-// link-local ones of interfaces that have no other, then one of loopback.
+// link-local ones of interfaces that have no other or share a subnet, then one of loopback.
 func (s interfaceSet) advertise(local []localAddr, ipv6 bool) []netip.Addr {
 	const maxLinkLocal = 4
 	local = slices.DeleteFunc(slices.Clone(local), func(a localAddr) bool { return a.addr.Is6() && !ipv6 })
@@ -158,7 +159,7 @@ func (s interfaceSet) advertise(local []localAddr, ipv6 bool) []netip.Addr {
 	}
 	addrs, linkLocal := slices.Concat(turns[:]...), 0
 	for _, a := range local {
-		if needsZone(a.addr) && count[a.iface] == 0 && linkLocal < maxLinkLocal {
+		if needsZone(a.addr) && (count[a.iface] == 0 || s.shares(a.iface)) && linkLocal < maxLinkLocal {
 			addrs = append(addrs, a.addr)
 			linkLocal++
 		}
@@ -167,6 +168,11 @@ func (s interfaceSet) advertise(local []localAddr, ipv6 bool) []netip.Addr {
 		addrs = append(addrs, local[i].addr)
 	}
 	return addrs[:min(len(addrs), maxAddrs)]
+}
+
+// shares reports whether an interface was named, and is on one network with another.
+func (s interfaceSet) shares(iface string) bool {
+	return s != nil && paths.Local().Named([]string{iface}).Has(paths.Shared)
 }
 
 // targets turns a dial string into addresses for package net. A link-local

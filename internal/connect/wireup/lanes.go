@@ -3,10 +3,9 @@ package wireup
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
@@ -14,35 +13,41 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/throttle"
+	"github.com/weft-hpc/weft/internal/connect/paths"
+	"github.com/weft-hpc/weft/internal/connect/witness"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 // maxLanes bounds the lanes that carry one endpoint's data.
 const maxLanes = 64
 
-// lanes is what a node keeps for its bonds.
+// lanes is what a node keeps for its bonds. They outlive [Node.Close], since an
+// endpoint may need a new lane while it closes.
 type lanes struct {
-	totals bond.Counts
-	lines  throttle.Log
+	totals    bond.Counts
+	lines     throttle.Log
+	survey    paths.Survey
+	witnesses witness.Set
+	running   sync.WaitGroup // attempts, each of which ends soon after its bond
 
-	mu        sync.Mutex
-	sessions  map[sessionName]*session
-	witnesses map[netip.Addr]uint16 // ports, by local address
-	fabric    *bond.Fabric
+	mu       sync.Mutex
+	accepted map[[16]byte]*session
+	fabric   *bond.Fabric
 }
 
-// A worker that dials itself has both sides of one session.
-type sessionName struct {
-	id      [16]byte
-	dialler bool
-}
-
-func (l *lanes) find(name sessionName) *session {
+func (l *lanes) find(id [16]byte) *session {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.sessions[name]
+	return l.accepted[id]
+}
+
+// AwaitLanes follows Close and the closing of every link. It waits for the last attempts at lanes to end.
+func (n *Node) AwaitLanes() {
+	n.lanes.running.Wait()
+	n.lanes.witnesses.Wait()
 }
 
 // LaneStats adds the figures of every endpoint that has lanes. It needs no lock.
@@ -52,30 +57,38 @@ func (n *Node) LaneStats(counters map[string]uint64, gauges map[string]int64) {
 
 // A wish is what one side's settings ask of lanes.
 //
-//	| most lanes, or 0 | reconnect | named interfaces | RDMA ports | ...
+//	| most lanes, or 0 | reconnect | named interfaces | RDMA ports | shared |
 type wish struct {
 	most       int
 	reconnect  bool
 	interfaces int
-	ports      int // zero unless the endpoint uses RDMA
+	ports      int  // zero unless the endpoint uses RDMA
+	shared     bool // a named interface is on one network with another
+}
+
+func flag(on bool) byte {
+	if on {
+		return 1
+	}
+	return 0
 }
 
 func (w wish) encode() []byte {
-	return []byte{byte(w.most), byte(count(w.reconnect)), byte(min(w.interfaces, maxLanes)), byte(w.ports)}
+	return []byte{byte(w.most), flag(w.reconnect), byte(min(w.interfaces, maxLanes)), byte(w.ports), flag(w.shared)}
 }
 
 func parseWish(b []byte) (wish, error) {
-	if len(b) < 4 {
+	if len(b) < 5 {
 		return wish{}, fmt.Errorf("%w: its wish for lanes has %d bytes", transport.ErrProtocol, len(b))
 	}
-	return wish{min(int(b[0]), maxLanes), b[1] != 0, min(int(b[2]), maxLanes), min(int(b[3]), maxLanes)}, nil
+	return wish{min(int(b[0]), maxLanes), b[1] != 0, min(int(b[2]), maxLanes), min(int(b[3]), maxLanes), b[4] != 0}, nil
 }
 
 // meet returns what two sides' wishes come to. The result is the same on both.
 func (w wish) meet(other wish) wish {
 	both := wish{
 		most: max(w.most, other.most), reconnect: w.reconnect && other.reconnect,
-		interfaces: min(max(w.interfaces, other.interfaces), maxLanes),
+		interfaces: min(max(w.interfaces, other.interfaces), maxLanes), shared: w.shared || other.shared,
 	}
 	if w.most > 0 && other.most > 0 {
 		both.most = min(w.most, other.most)
@@ -92,14 +105,15 @@ func (w wish) lanes() int { return cmp.Or(w.most, w.ports, w.interfaces, 1) }
 // connection that made the handshake, and then its successors. With RDMA that
 // stands by, and the other slots hold the ports.
 type session struct {
-	node   *Node
-	name   sessionName
-	key    []byte
-	peer   [16]byte
-	agreed wish
-	roles  []bond.Role
-	bond   *bond.Bond
-	ctx    context.Context // ends with the bond
+	node    *Node
+	dialler bool
+	id      [16]byte
+	key     []byte
+	peer    [16]byte
+	agreed  wish
+	roles   []bond.Role
+	bond    *bond.Bond
+	ctx     context.Context // ends with the bond
 
 	fabric    *bond.Fabric // nil without RDMA
 	ports     []string
@@ -107,11 +121,14 @@ type session struct {
 
 	// The dialler's.
 	tlsHost  string // as in the first handshake, whatever address a lane has
-	tlsMark  bool
-	paths    []path
+	plan     *paths.Plan
 	attempts []attempts
+	outlets  atomic.Pointer[paths.Reach] // the listener's, as last heard
+	listed   listing
+	proved   [paths.MaxPaths]atomic.Bool // by path: the peer has answered on it
 
 	// The listener's.
+	listener  *Listener
 	mu        sync.Mutex // also held from accepting a connection until it has joined
 	witnesses []netip.AddrPort
 }
@@ -121,7 +138,7 @@ type attempts struct {
 	generation uint64
 	proved     bool
 	shift      int // how many of the peer's ports it has passed over
-	detour     int // how many TCP paths have failed it, where any will do
+	detour     int // how many TCP paths have failed it, where another will do
 }
 
 // bondLanes follows a negotiation. If both sides want lanes, it
@@ -132,11 +149,14 @@ func (h *handshake) bondLanes(ctx context.Context, link transport.Link) (transpo
 		return link, nil
 	}
 	n := h.node
-	s := &session{node: n, peer: h.peer.ID}
+	s := &session{node: n, dialler: h.dialler, peer: h.peer.ID, listener: h.listener}
 	if link != nil {
 		s.ports = n.portNames()
 	}
-	mine := wish{n.settings.Lanes, n.settings.Reconnect, len(n.networks), len(s.ports)}
+	mine := wish{n.settings.Lanes, n.settings.Reconnect, len(n.networks), len(s.ports), false}
+	if n.networks != nil {
+		mine.shared = paths.Local().Named(n.networks).Has(paths.Shared)
+	}
 	data, err := h.agree(mine.encode(), nil)
 	if err != nil {
 		return link, err
@@ -149,7 +169,8 @@ func (h *handshake) bondLanes(ctx context.Context, link transport.Link) (transpo
 	if mine.reconnect && !s.agreed.reconnect {
 		n.log.Debug("the endpoint will not reconnect, since the peer has no Reconnect", "peer", h.peer.Remote)
 	}
-	if s.agreed.lanes() == 1 && !s.agreed.reconnect || link != nil && s.agreed.ports == 0 {
+	single := s.agreed.lanes() == 1 && !s.agreed.reconnect
+	if single && (link != nil || !s.agreed.shared) || link != nil && s.agreed.ports == 0 {
 		return link, nil
 	}
 
@@ -171,7 +192,7 @@ func (h *handshake) bondLanes(ctx context.Context, link transport.Link) (transpo
 // begin makes the bond, and lets lanes find it. The link is the negotiated one, and nil for tcp.
 func (s *session) begin(h *handshake, link transport.Link) {
 	n, caps := h.node, tcp.Caps()
-	s.name, s.key = sessionName{[16]byte(h.derive("lanes name")), h.dialler}, h.derive("lanes key")
+	s.id, s.key = [16]byte(h.derive("lanes name")), h.derive("lanes key")
 	s.roles = make([]bond.Role, s.agreed.lanes())
 	if link != nil {
 		first := bond.Watch
@@ -185,32 +206,42 @@ func (s *session) begin(h *handshake, link transport.Link) {
 	s.attempts[0].generation = firstGeneration
 	s.witnesses = make([]netip.AddrPort, len(s.roles))
 	var cancel context.CancelFunc
-	s.ctx, cancel = context.WithCancel(n.ctx)
+	s.ctx, cancel = context.WithCancel(WithSecret(context.Background(), h.secret))
 	s.bond = bond.New(bond.Options{
 		Caps:      caps,
 		Fabric:    s.fabric,
 		Slots:     s.roles,
 		Beat:      bond.Beat(h.mine.timeout, h.theirs.timeout),
+		Rest:      bond.Rest(h.mine.timeout, h.theirs.timeout),
+		Keepalive: wire.Keepalive,
 		Patience:  n.settings.PeerTimeout,
 		Reconnect: s.agreed.reconnect,
 		Dialler:   h.dialler,
 		Seek:      s.seek,
+		Hinted:    s.hinted,
 		Closed: func() {
 			cancel()
-			n.lanes.mu.Lock()
-			defer n.lanes.mu.Unlock()
-			delete(n.lanes.sessions, s.name)
+			n.lanes.witnesses.Remove(s.witnessName(s.dialler))
+			if !s.dialler {
+				n.lanes.mu.Lock()
+				defer n.lanes.mu.Unlock()
+				delete(n.lanes.accepted, s.id)
+			}
 		},
 		Log:    n.log.With("peer", h.peer.Remote),
 		Lines:  &n.lanes.lines,
 		Totals: &n.lanes.totals,
 	})
+	n.lanes.witnesses.Add(s.witnessName(s.dialler), s)
+	if s.dialler {
+		return
+	}
 	n.lanes.mu.Lock()
 	defer n.lanes.mu.Unlock()
-	if n.lanes.sessions == nil {
-		n.lanes.sessions = make(map[sessionName]*session)
+	if n.lanes.accepted == nil {
+		n.lanes.accepted = make(map[[16]byte]*session)
 	}
-	n.lanes.sessions[s.name] = s
+	n.lanes.accepted[s.id] = s
 }
 
 // firstGeneration is that of the connection that made the handshake.
@@ -218,53 +249,73 @@ const firstGeneration = 1
 
 // openAsDialler tries each further lane once, and reports whether a bond is worth having.
 func (s *session) openAsDialler(ctx context.Context, h *handshake, peerNames bool) (keep bool, err error) {
-	data, err := h.agree(s.witnessFor(h.peer.Local), nil)
+	data, err := h.agree(s.diallerWitness(h.peer.Local), nil)
 	if err != nil {
 		return false, err
 	}
-	remote, err := parseReach(data)
-	if err != nil {
+	from, to := paths.AddrOf(h.peer.Local), paths.AddrOf(h.peer.Remote)
+	var outlets paths.Reach
+	if s.listed, outlets, err = parseListing(data, from, to); err != nil {
 		return false, err
 	}
-	s.tlsHost, s.tlsMark = h.tlsHost, h.tlsMark
-	s.paths = planPaths(s.node.networks.reach(), remote, h.peer, s.node.networks != nil, peerNames)
+	s.outlets.Store(&outlets)
+	s.tlsHost, s.plan = h.tlsHost, paths.NewPlan(from, to, s.localOutlets(), outlets, s.node.networks != nil, peerNames)
+	s.proved[0].Store(true)
+	s.checkListenerWitness(ctx)
 
-	var (
-		running sync.WaitGroup
-		working atomic.Int32
-	)
-	if s.roles[0] == bond.Carrier {
-		working.Add(1)
+	// A first connection whose packets may take the wrong port gives way to a lane.
+	joined, astray := make([]bool, len(s.roles)), s.plan.Has(0, paths.Astray)
+	s.plan.UseLinkLocal(true)
+	s.dialLanes(ctx, joined, func(slot int) bool { return slot > 0 || astray })
+	if !s.linkLocalWorks(joined, to) {
+		s.plan.UseLinkLocal(false)
+		s.dialLanes(ctx, joined, func(slot int) bool { return slot > 0 && !joined[slot] && s.plan.Has(s.pathOf(slot), paths.Shared) })
+		if astray {
+			s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "astray", "traffic may take a port other than the named one", "peer", h.peer.Remote,
+				"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
+		}
 	}
-	for slot := 1; slot < len(s.roles); slot++ {
-		running.Go(func() {
-			if s.hasPath(slot) && s.dialLane(ctx, slot) == nil {
-				working.Add(1)
-			}
-		})
+	working := int(flag(s.roles[0] == bond.Carrier))
+	for _, ok := range joined[1:] {
+		working += int(flag(ok))
+	}
+	keep = working > 1 || working == 1 && (s.agreed.reconnect || joined[0] && s.fabric == nil)
+	return keep, h.tell([]byte{flag(keep)}, nil)
+}
+
+// dialLanes tries the wanted slots at once, and notes which have joined.
+func (s *session) dialLanes(ctx context.Context, joined []bool, wanted func(slot int) bool) {
+	var running sync.WaitGroup
+	for slot := range s.roles {
+		if s.hasPath(slot) && wanted(slot) {
+			running.Go(func() { joined[slot] = s.dialLane(ctx, slot) == nil })
+		}
 	}
 	running.Wait()
-	keep = working.Load() > 1 || working.Load() == 1 && s.agreed.reconnect
-	return keep, h.tell([]byte{byte(count(keep))}, nil)
+}
+
+// linkLocalWorks reports whether the first connection, to some address, or a lane has used a link-local address.
+func (s *session) linkLocalWorks(joined []bool, to netip.AddrPort) bool {
+	for slot, ok := range joined {
+		if ok && s.plan.Has(s.pathOf(slot), paths.Shared) {
+			return true
+		}
+	}
+	return to.Addr().Is6() && to.Addr().IsLinkLocalUnicast()
 }
 
 // openAsListener waits while the dialler tries its lanes.
 func (s *session) openAsListener(h *handshake) (keep bool, err error) {
-	bound, _ := h.listener.Addr().(*net.TCPAddr) // any other listener has only the first path
-	witness, err := h.agree(s.node.networks.reach().at(bound.AddrPort()).encode(), nil)
+	s.pin(h)
+	theirs, err := h.agree(s.listenerOutlets().Append(s.listingFor(h).encode()), nil)
 	if err != nil {
 		return false, err
 	}
-	s.checkWitness(0, witness, h.peer.Remote)
+	s.checkDiallerWitness(0, theirs, h.peer.Remote)
 	verdict, err := h.hear()
-	s.mu.Lock() // lanes that the dialler has heard of are then in the bond
+	s.mu.Lock() // Lanes that the dialler has heard of are then in the bond.
 	defer s.mu.Unlock()
 	return slices.Equal(verdict, []byte{1}), err
-}
-
-// hasPath is false for a slot that the settings allow but the addresses do not.
-func (s *session) hasPath(slot int) bool {
-	return slot < len(s.paths) || s.agreed.most > 0 || s.fabric != nil
 }
 
 // finishBond makes the detached connection the bond's first lane.
@@ -298,38 +349,32 @@ func (n *Node) join(b *bond.Bond, lane bond.Lane) error {
 
 // seek runs under the lock of the bond's set.
 func (s *session) seek(slot int, probe bool) {
-	if s.name.dialler && !s.hasPath(slot) || s.node.enter() != nil {
-		return
-	}
-	go func() {
-		defer s.node.running.Done()
-		var err error
-		switch {
-		case !s.name.dialler:
-			err = s.askWitness(slot)
-		case probe:
-			err = s.probe(slot)
-		default:
-			err = s.dialLane(s.ctx, slot)
+	s.node.lanes.running.Go(func() {
+		if !s.dialler && !probe {
+			s.hint(slot)
+			return
 		}
-		switch {
-		case errors.Is(err, errGone):
-			s.bond.Miss(slot, err)
-		case err != nil:
+		switch err := s.attempt(slot, probe); {
+		case errors.Is(err, errNoPath):
 			s.bond.Miss(slot, nil)
+		case err != nil:
+			s.bond.Miss(slot, err)
 		case probe:
 			s.bond.Reach(slot)
 		}
-	}()
+	})
 }
 
-func appendAddrPort(b []byte, at netip.AddrPort) []byte {
-	addr := at.Addr().As16()
-	return binary.LittleEndian.AppendUint16(append(b, addr[:]...), at.Port())
-}
-
-const addrPortLen = 18
-
-func parseAddrPort(b []byte) netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), binary.LittleEndian.Uint16(b[16:]))
+func (s *session) attempt(slot int, probe bool) error {
+	if !s.dialler {
+		return s.askDiallerWitness(slot)
+	}
+	s.plan.Update(s.localOutlets(), *s.outlets.Load())
+	switch {
+	case !s.hasPath(slot):
+		return errNoPath
+	case probe:
+		return s.probe(slot)
+	}
+	return s.dialLane(s.ctx, slot)
 }

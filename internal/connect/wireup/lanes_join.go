@@ -9,18 +9,14 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"syscall"
-	"time"
 
+	"github.com/weft-hpc/weft/internal/connect/paths"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/bond"
 )
 
-// laneConnect bounds a lane's TCP handshake or RDMA proof, and so what a path that drops
-// packets adds to a Dial. The next attempt comes sooner than the system's would.
-const laneConnect = 750 * time.Millisecond
-
-// errGone marks an answer that a peer with this endpoint would not have given.
-var errGone = errors.New("its host answers, but its end of the endpoint is gone")
+// laneConnect bounds a lane's RDMA proof, and so what a path that drops packets adds to a Dial.
+const laneConnect = paths.Patience
 
 const reasonNoSession = "no such endpoint"
 
@@ -68,7 +64,7 @@ func (s *session) dialLane(ctx context.Context, slot int) error {
 	ctx, cancel := context.WithTimeout(ctx, s.node.limits.dial)
 	defer cancel()
 	s.attempts[slot].generation++
-	j := joining{session: s.name.id, slot: slot, generation: s.attempts[slot].generation}
+	j := joining{session: s.id, slot: slot, generation: s.attempts[slot].generation}
 	h, err := s.connectFor(ctx, slot)
 	switch {
 	case err != nil:
@@ -78,7 +74,7 @@ func (s *session) dialLane(ctx context.Context, slot int) error {
 		err = s.dialConn(ctx, h, j)
 	}
 	if err != nil {
-		s.node.log.Debug("lane not opened", "peer", s.paths[0].remote, "lane", slot, "reason", err)
+		s.node.log.Debug("lane not opened", "peer", s.listed.dialled, "lane", slot, "reason", err)
 	}
 	return err
 }
@@ -94,26 +90,28 @@ func (s *session) probe(slot int) error {
 	return err
 }
 
-// connectFor connects on a slot's path. With RDMA any TCP path will do, so a failure moves on to the next.
+// connectFor connects on a slot's path, or else through the listener's witness.
 func (s *session) connectFor(ctx context.Context, slot int) (*handshake, error) {
-	if s.fabric == nil {
-		return s.connect(ctx, s.paths[slot%len(s.paths)])
-	}
-	a := &s.attempts[slot]
-	turn := a.detour % len(s.paths)
-	h, err := s.connect(ctx, s.paths[turn])
-	if err != nil {
-		// Only the first path is known to lead to the peer, so a refusal on another is not errGone.
-		if a.detour++; turn > 0 {
-			err = errors.New(err.Error())
+	path := s.pathOf(slot)
+	route, err := s.plan.Route(path)
+	var h *handshake
+	if err == nil {
+		h, err = s.connect(ctx, route)
+		if err != nil {
+			h, err = s.turnToWitness(ctx, path, route, err)
 		}
 	}
-	return h, err
+	if err != nil {
+		s.attempts[slot].detour++
+		return nil, err
+	}
+	s.proved[path].Store(true)
+	return h, nil
 }
 
 // dialConn makes the connection itself a lane.
 func (s *session) dialConn(ctx context.Context, h *handshake, j joining) error {
-	j.detail = s.witnessFor(h.peer.Local)
+	j.detail = s.diallerWitness(h.peer.Local)
 	err := s.ask(h, j)
 	if err == nil && !h.detach() {
 		err = ctx.Err()
@@ -126,27 +124,35 @@ func (s *session) dialConn(ctx context.Context, h *handshake, j joining) error {
 }
 
 // connect returns a connection to the session's peer, authenticated as the first was.
-func (s *session) connect(ctx context.Context, p path) (*handshake, error) {
-	dialer := net.Dialer{KeepAlive: -1, Timeout: laneConnect}
-	if p.local.IsValid() {
-		dialer.LocalAddr, dialer.Control = &net.TCPAddr{IP: p.local.AsSlice()}, bindToDevice(p.device)
+func (s *session) connect(ctx context.Context, route paths.Route) (*handshake, error) {
+	if route.Witness {
+		conn, _, err := s.question(ctx, route)
+		if err != nil {
+			return nil, err
+		}
+		return s.enter(ctx, conn)
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", p.remote.String())
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		err = fmt.Errorf("%w: %w", errGone, err)
-	}
+	conn, err := route.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
+	return s.greet(ctx, conn)
+}
+
+// errAnother is what a proxy with several workers behind it, or a restarted process, leads to.
+var errAnother = errors.New("another worker listens")
+
+func (s *session) greet(ctx context.Context, conn net.Conn) (*handshake, error) {
 	h := s.node.newHandshake(ctx, conn, true)
-	if err = s.node.networks.check(conn.LocalAddr()); err == nil {
-		err = h.secureDialler(s.tlsHost, s.tlsMark)
+	err := s.node.networks.check(conn.LocalAddr())
+	if err == nil {
+		err = h.startTLS(s.tlsHost)
 	}
 	if err == nil {
 		err = h.greetListener(&s.peer)
 	}
 	if errors.Is(err, errStranger) {
-		err = fmt.Errorf("%w: another worker listens at %v", errGone, p.remote)
+		err = fmt.Errorf("%w at %v", errAnother, conn.RemoteAddr())
 	}
 	if err != nil {
 		h.close()
@@ -166,7 +172,7 @@ func (s *session) ask(h *handshake, j joining) error {
 	}
 	got, err := h.hear()
 	if isDeclined(err) {
-		return fmt.Errorf("%w: %w", errGone, err)
+		return fmt.Errorf("%w: %w", bond.ErrGone, err)
 	}
 	if err != nil {
 		return err
@@ -185,7 +191,7 @@ func (h *handshake) acceptLane(request []byte) error {
 	if err != nil {
 		return err
 	}
-	s := h.node.lanes.find(sessionName{id: j.session})
+	s := h.node.lanes.find(j.session)
 	if s == nil {
 		return h.tell(nil, errors.New(reasonNoSession))
 	}
@@ -209,11 +215,12 @@ func (h *handshake) acceptLane(request []byte) error {
 	if err := s.acceptConn(h, j, mine); err != nil {
 		return err
 	}
-	s.checkWitness(j.slot, j.detail, h.peer.Remote)
+	s.checkDiallerWitness(j.slot, j.detail, h.peer.Remote)
 	return nil
 }
 
 func (s *session) acceptConn(h *handshake, j joining, proof []byte) error {
+	s.pin(h)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !h.detach() {

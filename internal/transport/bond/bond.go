@@ -36,15 +36,20 @@ type Options struct {
 	Fabric    *Fabric        // of the lanes that have RDMA, or nil if none will
 	Slots     []Role         // each holds at most one lane at a time; the same on both sides
 	Beat      time.Duration  // the same on both sides
+	Rest      time.Duration  // how long a lane of an idle bond may go unheard; zero if the bond never stops beating
+	Keepalive transport.Op   // of the frames that nobody waits for, which do not end a rest
 	Patience  time.Duration  // how long a transfer waits for a lane that can do it; for ever unless positive
 	Reconnect bool           // outlive the last lane
 	Dialler   bool           // this side replaces lanes
 	Clock     Clock          // nil for the system's
 
-	// Seek starts an attempt to make a lane for the slot, which ends in Join or
-	// Miss. A probe only learns whether the peer is there, and ends in Reach or Miss.
-	// Closed says that no more lanes are wanted. Neither may block.
+	// Seek starts an attempt at a slot that lacks a lane. A dialler's ends in Join or
+	// Miss. A listener cannot dial, so its attempt ends in Hint or Miss, and the
+	// dialler's Hinted gets the hint if it arrives. A probe only learns whether the peer
+	// is there, and ends in Reach or Miss. Closed says that no more lanes are wanted.
+	// None of them may block.
 	Seek   func(slot int, probe bool)
+	Hinted func(hint []byte) // may be nil
 	Closed func()
 
 	Log    *slog.Logger
@@ -73,13 +78,14 @@ type Bond struct {
 
 	output
 	input
+	timing
 	health health
 	device *device // nil without RDMA
 
 	retired  []*lane // given up, and still to be closed outside their own poll
-	lastLoss error   // why the last lane ended, or cannot be replaced
-	timer    Timer
-	err      error // why it takes no more frames
+	lastLoss error   // why the last lane ended, or the peer is gone
+	lastMiss error   // why the last attempt failed, if no lane has joined since
+	err      error   // why it takes no more frames
 	closed   bool
 	reported bool // nothing more is delivered
 
@@ -88,15 +94,19 @@ type Bond struct {
 	news    []news
 	ended   bool
 	anyNews atomic.Bool // set before a Wake, and cleared by the Poll that follows
-	beatDue atomic.Bool // likewise
+	timeDue atomic.Bool // likewise
 }
 
 // news is the outcome of an attempt.
 type news struct {
 	Lane
 	reached bool
-	gone    error
+	hint    []byte
+	why     error
 }
+
+// ErrGone marks an answer from the peer's own address that the peer would not have given.
+var ErrGone = errors.New("its host answers, but its end of the endpoint is gone")
 
 // New returns a bond without lanes. At least one must join before Start.
 func New(opt Options) *Bond {
@@ -116,12 +126,12 @@ func bondCaps(lane transport.Caps) transport.Caps {
 	costs := lane.Costs
 	costs.Frame += keepFrame
 	costs.Byte += keepByte
-	costs.GatherByte = costs.Byte
+	costs.GatherByte += keepByte
 	return transport.Caps{
 		Name: lane.Name, MaxShort: lane.MaxShort, MaxFrame: maxFrame,
 		MaxGather: maxGather, MaxParts: maxParts, Batches: true, Costs: costs,
 		MaxBounce: min(lane.MaxBounce, maxStreamed), MaxTransfer: min(lane.MaxTransfer, maxTransfer),
-		GetAlign: lane.GetAlign, Atomics: lane.Atomics, Failover: failover,
+		GetAlign: lane.GetAlign, Atomics: lane.Atomics, Paging: lane.Paging, Failover: failover,
 	}
 }
 
@@ -143,9 +153,13 @@ func (b *Bond) RDMA() transport.RDMA {
 // no lock. If it reports false the bond is closed, and the link still the caller's.
 func (b *Bond) Join(l Lane) bool { return b.tell(news{Lane: l}) }
 
-// Miss ends an attempt that brought no lane. Unless gone is nil, it says how the
-// peer's host has shown that the peer is not there. It needs no lock.
-func (b *Bond) Miss(slot int, gone error) { b.tell(news{Lane: Lane{Slot: slot}, gone: gone}) }
+// Miss ends an attempt that brought no lane. The reason may be nil, and matches
+// [ErrGone] if the peer's host has shown that the peer is not there. It needs no lock.
+func (b *Bond) Miss(slot int, why error) { b.tell(news{Lane: Lane{Slot: slot}, why: why}) }
+
+// Hint ends a listener's attempt with what may help the dialler's, in at most
+// [transport.MinFrame] bytes. It needs no lock.
+func (b *Bond) Hint(slot int, hint []byte) { b.tell(news{Lane: Lane{Slot: slot}, hint: hint}) }
 
 // Reach ends a probe that the peer has answered. It needs no lock.
 func (b *Bond) Reach(slot int) { b.tell(news{Lane: Lane{Slot: slot}, reached: true}) }
@@ -180,11 +194,37 @@ func (b *Bond) readNews() {
 			b.attach(n.Lane)
 		case n.reached:
 			b.health.reached(n.Slot)
+		case n.hint != nil:
+			b.health.missed(n.Slot, false)
+			b.broadcast(transport.Header{Op: opHint}, n.hint)
 		default:
-			b.health.missed(n.Slot, n.gone != nil)
-			b.lastLoss = cmp.Or(n.gone, b.lastLoss)
+			b.missed(n.Slot, n.why)
 		}
 	}
+}
+
+func (b *Bond) missed(slot int, why error) {
+	gone := errors.Is(why, ErrGone)
+	b.health.missed(slot, gone)
+	b.lastMiss = cmp.Or(why, b.lastMiss)
+	if gone {
+		b.lastLoss = why
+	} else if errors.Is(why, transport.ErrAuth) { // which waiting will not mend
+		b.opt.Lines.Print(b.opt.Log, slog.LevelWarn, "lane refused", "lane cannot be opened", "reason", why)
+	}
+}
+
+// Trouble implements [transport.TroubleTeller].
+func (b *Bond) Trouble() error {
+	switch {
+	case b.err != nil, len(b.carriers) > 0 && !b.health.allSilent():
+		return nil
+	case b.lastMiss != nil:
+		return fmt.Errorf("the last attempt to reach it: %v", b.lastMiss) //nolint:errorlint // a timeout or io.EOF in it is not the endpoint's
+	case len(b.carriers) == 0:
+		return fmt.Errorf("its last lane ended: %v", b.lastLoss) //nolint:errorlint // likewise
+	}
+	return nil
 }
 
 // Start implements [transport.Link].
@@ -198,18 +238,14 @@ func (b *Bond) Start(set *poll.Set, r transport.Receiver) (err error) {
 		return err
 	}
 	b.set, b.to = set, r
-	b.timer = b.opt.Clock.AfterFunc(b.untilBeat(), func() {
-		b.beatDue.Store(true)
+	now := b.now()
+	b.beatAt = b.nextBeat(now)
+	b.timer = b.opt.Clock.AfterFunc(b.beatAt-now, func() {
+		b.timeDue.Store(true)
 		b.handle.Wake()
 	})
 	b.readNews()
 	return nil
-}
-
-// untilBeat makes the bonds of a process beat together, so that it wakes once for all.
-func (b *Bond) untilBeat() time.Duration {
-	beat := b.opt.Beat
-	return beat/2 + beat - (b.now()+beat/2)%beat
 }
 
 // source is a Bond as its set sees it. It does what lanes must not do within their own polls.
@@ -226,10 +262,9 @@ func (s *source) Poll() bool {
 	if b.anyNews.Load() {
 		b.readNews()
 	}
-	if b.beatDue.Load() {
-		b.beatDue.Store(false)
-		b.beat()
-		b.timer.Reset(b.untilBeat())
+	if b.timeDue.Load() {
+		b.timeDue.Store(false)
+		b.runTimers()
 	}
 	worked := b.inbox.ready() || len(b.retired) > 0
 	b.drain()
@@ -245,23 +280,6 @@ func (s *source) Poll() bool {
 	return b.unrefuse() || worked
 }
 
-func (b *Bond) beat() {
-	b.health.tick()
-	if b.device != nil {
-		b.device.checkStranded()
-	}
-	for i := range b.slots {
-		l := b.slots[i].lane
-		switch {
-		case l == nil:
-		case b.health.silent(i):
-			b.abandon(l, fmt.Errorf("silent for %v", silentBeats*b.opt.Beat))
-		default:
-			l.ackOwed = true
-		}
-	}
-}
-
 // review ends a bond that has no future, and otherwise asks for the lanes that it lacks.
 func (b *Bond) review() {
 	switch {
@@ -275,7 +293,7 @@ func (b *Bond) review() {
 	default:
 		for i := range b.slots {
 			if b.health.seek(i, len(b.carriers) > 0) {
-				b.opt.Seek(i, !b.opt.Dialler || b.slots[i].Up)
+				b.opt.Seek(i, b.health.probes(i))
 			}
 		}
 	}
@@ -318,6 +336,9 @@ func (b *Bond) Tick() {
 			l.Link.Tick()
 		}
 	}
+	if b.resting() {
+		b.doze()
+	}
 	b.outbox.trim(b.outbox.live())
 	b.inbox.trim(b.inbox.live())
 	b.parser.trim()
@@ -350,7 +371,7 @@ func (b *Bond) end() {
 	}
 	b.reported = true
 	b.opt.Closed()
-	b.broadcast(transport.Header{Op: opClose, B: b.outbox.assigned})
+	b.broadcast(transport.Header{Op: opClose, B: b.outbox.assigned}, nil)
 	for i := range b.slots {
 		if l := b.slots[i].lane; l != nil {
 			b.detach(l)

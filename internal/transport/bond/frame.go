@@ -8,12 +8,19 @@ import (
 )
 
 // The frames of a lane. In each, A is how much of the peer's stream the sender
-// has delivered. docs/lanes.md describes the format.
+// has delivered. docs/wire-format.md describes the format.
 const (
 	opData  = 1 | transport.Bulk // B offset in the stream; payload bytes of it
-	opAck   = transport.Op(2)    // B bytes of data that have arrived on this lane
+	opAck   = transport.Op(2)    // Aux flags; B bytes of data that have arrived on this lane
 	opDrop  = transport.Op(3)    // Aux slot, B generation of a lane that the sender has given up
 	opClose = transport.Op(4)    // B where the stream ends
+	opHint  = transport.Op(5)    // payload for Options.Hinted
+)
+
+// The flags of an opAck.
+const (
+	ackQuestion = 1 << iota // the peer is to answer at once, on this lane
+	ackAnswer
 )
 
 const (

@@ -54,6 +54,21 @@ func (g *gauge) finish(n int, now time.Duration) {
 	g.flying -= n
 }
 
+// learn takes a measurement of too few bytes for the gauge to have timed them itself.
+func (g *gauge) learn(n int, took, now time.Duration) {
+	if n > 0 && n < g.owedFrom {
+		g.bytes, g.took, g.since = n, took, now
+	}
+}
+
+// cost returns the nanoseconds for a byte, as last measured or else as guessed.
+func (g *gauge) cost() float64 {
+	if g.bytes == 0 {
+		return 1
+	}
+	return float64(g.took) / float64(g.bytes)
+}
+
 // eta estimates in nanoseconds when n more bytes would have arrived. An answer
 // that is overdue counts against the lane at once, so one that stalls gets no more.
 func (g *gauge) eta(n int, now time.Duration) float64 {

@@ -3,8 +3,10 @@ package bond
 import "time"
 
 const (
-	// DefaultBeat is the longest time between two heartbeats of a lane.
+	// DefaultBeat is the longest time between two heartbeats of a lane, unless its bond rests.
 	DefaultBeat = 250 * time.Millisecond
+	// DefaultRest is the longest time for which a lane of a resting bond goes unheard.
+	DefaultRest = 5 * time.Second
 	// A lane is given up after this many beats in which only others were heard.
 	silentBeats = 6
 	// A lane that is silent like all others has this many beats left once a probe has reached the peer.
@@ -12,12 +14,12 @@ const (
 	// failover is how long work may stand still before it has moved from a silent lane.
 	failover = (silentBeats + 2) * DefaultBeat
 
-	// A peer is taken for dead when a lane broke and it has been silent since for
-	// this long. If no lane is left and its host says so, refusedFor is enough.
+	// A peer may be dead when a lane broke and it has been silent since for this
+	// long. If no lane is left and its host says so, refusedFor is enough.
 	brokenFor  = 1500 * time.Millisecond
 	refusedFor = time.Second
 	// What a peer sent before it died may arrive this long after a lane broke.
-	afterglow = 500 * time.Millisecond
+	lastWords = 500 * time.Millisecond
 
 	// The longest pauses between attempts at a lane that has worked, and one that never has.
 	maxPause         = 750 * time.Millisecond
@@ -42,8 +44,20 @@ func Beat(timeout, peerTimeout time.Duration) time.Duration {
 	return max(beat, 5*time.Millisecond)
 }
 
+// Rest returns how long an idle lane may go unheard, so that keepalives come sooner,
+// and it can still be replaced in time. It is zero if the timeouts are too short for a rest.
+func Rest(timeout, peerTimeout time.Duration) time.Duration {
+	rest := DefaultRest
+	for _, t := range []time.Duration{timeout, peerTimeout} {
+		if t > 0 {
+			rest = min(rest, t/6)
+		}
+	}
+	return rest.Truncate(tickPeriod)
+}
+
 // health decides which lanes to give up, when to look for new ones, and when
-// the peer is gone. Its only clock is the beat, so that time during which this
+// the peer is gone. Its only clocks are the beat and the tick, so that time during which this
 // process is stopped does not count.
 type health struct {
 	beat      time.Duration
@@ -60,9 +74,11 @@ type health struct {
 // vitals are the health of one slot.
 type vitals struct {
 	up, proved bool
-	heard      bool // since the last beat
-	missed     int  // beats in a row in which only other lanes were heard
-	doubted    int  // beats within which it must be heard, unless zero
+	socket     bool          // its lane ends as soon as the peer's process does
+	heard      bool          // since the last beat
+	unheard    time.Duration // during a rest
+	missed     int           // beats in a row in which only other lanes were heard
+	doubted    int           // beats within which it must be heard, unless zero
 	relapses   int
 	restUntil  time.Duration
 
@@ -74,12 +90,12 @@ type vitals struct {
 }
 
 // joined records a new lane. Like a probe, it shows that a silent peer is running.
-func (h *health) joined(slot int) {
+func (h *health) joined(slot int, socket bool) {
 	for i := range h.slots {
 		h.doubt(i)
 	}
 	v := &h.slots[slot]
-	*v = vitals{up: true, proved: true, heard: true, upAt: h.now, pause: v.pause, relapses: v.relapses}
+	*v = vitals{up: true, proved: true, socket: socket, heard: true, upAt: h.now, pause: v.pause, relapses: v.relapses}
 	h.heardAt = h.now
 }
 
@@ -160,6 +176,32 @@ func (h *health) tick() {
 	}
 }
 
+// settled reports whether each lane has been heard in this beat, and none has just broken.
+func (h *health) settled() bool {
+	return !h.some(func(v *vitals) bool { return v.up && !v.heard }) && (!h.broke || h.now > h.brokeAt+lastWords)
+}
+
+// doze lets time pass during a rest, and returns the longest that a lane has gone unheard.
+func (h *health) doze(d time.Duration) (longest time.Duration) {
+	h.now += d
+	h.heardAt = h.now
+	for i := range h.slots {
+		v := &h.slots[i]
+		if v.unheard += d; v.heard || !v.up {
+			v.unheard = 0
+		}
+		v.heard, v.refused, longest = false, false, max(longest, v.unheard)
+	}
+	return longest
+}
+
+// woke forgets what was heard during a rest, which may be long ago.
+func (h *health) woke() {
+	for i := range h.slots {
+		h.slots[i].heard, h.slots[i].unheard = false, 0
+	}
+}
+
 func (h *health) silent(slot int) bool {
 	return h.slots[slot].up && h.slots[slot].missed >= silentBeats
 }
@@ -168,31 +210,43 @@ func (h *health) quiet() time.Duration { return h.now - h.heardAt }
 
 func (h *health) allSilent() bool { return h.quiet() >= silentBeats*h.beat }
 
-func (h *health) anyUp() bool {
+func (h *health) some(is func(*vitals) bool) bool {
 	for i := range h.slots {
-		if h.slots[i].up {
+		if is(&h.slots[i]) {
 			return true
 		}
 	}
 	return false
 }
 
+func (h *health) anyUp() bool { return h.some(func(v *vitals) bool { return v.up }) }
+
+func (h *health) allUp() bool { return !h.some(func(v *vitals) bool { return !v.up }) }
+
 // cutOff reports whether the peer may have died: no lane is left, or one broke
 // and the others, which may be slower to notice, have been silent since.
 func (h *health) cutOff() bool {
-	return !h.anyUp() || h.broke && h.brokeAt+afterglow >= h.heardAt && h.now-max(h.brokeAt, h.heardAt) >= brokenFor
+	return !h.anyUp() || h.broke && h.brokeAt+lastWords >= h.heardAt && h.now-max(h.brokeAt, h.heardAt) >= brokenFor
 }
 
-// gone reports whether to stop waiting for the peer.
+// gone reports whether to stop waiting for the peer. One that keeps a socket open
+// may only be stopped, whereas a device's lane outlives a dead peer for long.
 func (h *health) gone() bool {
-	if !h.cutOff() {
+	switch {
+	case !h.cutOff():
 		return false
+	case h.quiet() >= refusedFor && h.some(func(v *vitals) bool { return v.refused }):
+		return true
 	}
-	refused := false
-	for i := range h.slots {
-		refused = refused || h.slots[i].refused
+	return !h.reconnect && !h.some(func(v *vitals) bool { return v.up && v.socket })
+}
+
+// probes reports whether an attempt at the slot only asks whether the peer is there.
+func (h *health) probes(slot int) bool {
+	if h.dialler {
+		return h.slots[slot].up
 	}
-	return !h.reconnect || refused && h.quiet() >= refusedFor
+	return h.cutOff()
 }
 
 // seek reports whether an attempt at the slot should start now, and records it.
@@ -201,8 +255,10 @@ func (h *health) seek(slot int, spare bool) bool {
 	v := &h.slots[slot]
 	var wanted bool
 	switch {
-	case !h.dialler: // it cannot dial, and only asks whether the dialler lives
-		wanted = h.reconnect && v.proved && h.cutOff()
+	case !h.dialler && h.cutOff(): // it cannot dial, and only asks whether the dialler lives
+		wanted = h.reconnect && v.proved
+	case !h.dialler: // its addresses may have changed
+		wanted = !v.up
 	case v.up: // a new connection may get through long before an old one tries again
 		wanted = h.reconnect && h.allSilent() && v.doubted == 0
 	default:

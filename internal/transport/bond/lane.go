@@ -73,11 +73,16 @@ type lane struct {
 
 	received, told uint64 // bytes of data, and how many the peer knows of
 	ackOwed        bool
+	ackFlags       uint16
+	pace
 
 	rdma      transport.RDMA // nil if it has none
 	transfers gauge
 	fenced    bool // the peer has been, or will be, asked to destroy its end
 }
+
+// owe has the next push begin with an opAck.
+func (l *lane) owe(flags uint16) { l.ackOwed, l.ackFlags = true, l.ackFlags|flags }
 
 func (b *Bond) attach(n Lane) {
 	s := &b.slots[n.Slot]
@@ -103,7 +108,9 @@ func (b *Bond) attach(n Lane) {
 	restored := s.Transport != ""
 	s.lane, s.floor = l, n.Generation
 	s.Transport, s.Local, s.Remote, s.Up = l.caps.Name, n.Local, n.Remote, true
-	b.health.joined(n.Slot)
+	b.lastMiss = nil
+	b.wake()
+	b.health.joined(n.Slot, l.rdma == nil)
 	b.chooseCarriers()
 	b.count(func(c *Counts) {
 		if c.Up.Add(1); restored {
@@ -132,17 +139,15 @@ func (b *Bond) detach(l *lane) {
 // lose moves the work of a lane to the others.
 func (b *Bond) lose(l *lane, cause error, broke bool) {
 	b.detach(l)
+	b.wake()
 	b.health.left(l.Slot, broke)
 	b.lastLoss = cause
 	b.handle.Heat()
 	if b.peerClosed || b.err != nil {
 		return
 	}
-	resent := b.outbox.takeBack(append(l.ledger.unconfirmed(), l.todo))
-	b.count(func(c *Counts) {
-		c.Failures.Add(1)
-		c.ResentBytes.Add(uint64(resent))
-	})
+	b.takeBack(l)
+	b.count(func(c *Counts) { c.Failures.Add(1) })
 	b.opt.Lines.Print(b.opt.Log, slog.LevelWarn, "lane", "lane failed",
 		"transport", l.caps.Name, "local", l.Local, "remote", l.Remote, "reason", cause, "left", len(b.carriers))
 }
@@ -150,7 +155,7 @@ func (b *Bond) lose(l *lane, cause error, broke bool) {
 // abandon gives up a lane that may look sound to the peer, and says so on the others.
 func (b *Bond) abandon(l *lane, cause error) {
 	b.lose(l, cause, false)
-	b.broadcast(transport.Header{Op: opDrop, Aux: uint16(l.Slot), B: l.Generation})
+	b.broadcast(transport.Header{Op: opDrop, Aux: uint16(l.Slot), B: l.Generation}, nil)
 }
 
 // fence sees to it that no lane of a slot, up to a generation, is used again.
@@ -165,12 +170,12 @@ func (b *Bond) fence(slot int, generation uint64) error {
 	return nil
 }
 
-// broadcast sends a hint on each lane that has room. Without it the peer learns the same, later.
-func (b *Bond) broadcast(h transport.Header) {
+// broadcast sends a frame on each lane that has room. Without it the peer learns the same, later.
+func (b *Bond) broadcast(h transport.Header, payload []byte) {
 	h.A = b.inbox.delivered
 	for i := range b.slots {
 		if l := b.slots[i].lane; l != nil {
-			l.Link.Send(h, nil)
+			l.Link.Send(h, payload)
 			l.Link.Flush()
 		}
 	}

@@ -19,7 +19,7 @@ type outbox struct {
 	assigned uint64 // lanes have been given this much
 	flushed  uint64 // this much is not to wait for more
 	end      uint64
-	again    []span // what failed lanes may have lost, in order
+	again    []span // what failed or late lanes may not deliver, in order
 }
 
 func (o *outbox) live() span { return span{o.acked, o.end} }
@@ -124,10 +124,10 @@ func (l *ledger) confirm(arrived uint64) (int, error) {
 	return n, nil
 }
 
-// unconfirmed returns what may be lost if the lane ends now.
-func (l *ledger) unconfirmed() (spans []span) {
-	for i := range l.entries.Len() {
-		if e := l.entries.At(i); e.sent > l.arrived {
+// release returns what is not known to have arrived, which is then no longer this lane's concern.
+func (l *ledger) release() (spans []span) {
+	for l.entries.Len() > 0 {
+		if e := l.entries.Pop(); e.sent > l.arrived {
 			spans = append(spans, e.after(e.to-min(e.sent-l.arrived, uint64(e.len()))))
 		}
 	}

@@ -29,15 +29,16 @@ func (l *lane) Receive(h transport.Header, payload []byte) (more bool) {
 	case h.Op == opData:
 		more, err = l.receiveData(h.B, payload)
 	case h.Op == opAck:
-		var n int
-		if n, err = l.ledger.confirm(h.B); n > 0 {
-			l.gauge.finish(n, b.now())
-			b.handle.Heat()
-		}
+		err = l.receiveAck(h)
 	case h.Op == opDrop:
 		err = b.fence(int(h.Aux), h.B)
 	case h.Op == opClose:
 		b.peerClosed, b.peerEnd = true, h.B
+		b.wake()
+	case h.Op == opHint:
+		if b.opt.Hinted != nil {
+			b.opt.Hinted(payload)
+		}
 	default:
 		err = violation("unknown frame %#x", h.Op)
 	}
@@ -50,11 +51,34 @@ func (l *lane) Receive(h transport.Header, payload []byte) (more bool) {
 	return more
 }
 
+func (l *lane) receiveAck(h transport.Header) error {
+	n, err := l.ledger.confirm(h.B)
+	if err != nil {
+		return err
+	}
+	now := l.bond.now()
+	if n > 0 {
+		l.gauge.finish(n, now)
+	}
+	if h.Aux&ackAnswer != 0 {
+		l.takeAnswer(now)
+	}
+	if h.Aux&ackQuestion != 0 {
+		l.owe(ackAnswer)
+	}
+	l.bond.handle.Heat()
+	return nil
+}
+
 // receiveData delivers data at once if its turn has come, and otherwise keeps it.
 func (l *lane) receiveData(offset uint64, data []byte) (more bool, err error) {
 	b, in := l.bond, &l.bond.inbox
 	if !in.within(offset, len(data)) {
 		return true, violation("%d bytes at %d, beyond its window", len(data), offset)
+	}
+	if len(data) > headerSize { // The sender's questions may be stuck behind more.
+		b.arrived = true
+		b.wake()
 	}
 	l.received += uint64(len(data))
 	l.slot.Received += uint64(len(data))
@@ -69,7 +93,7 @@ func (l *lane) receiveData(offset uint64, data []byte) (more bool, err error) {
 		err = in.keep(fresh.from, data)
 	}
 	if l.received-l.told >= ackEvery && !l.dead {
-		l.ackOwed = true
+		l.owe(0)
 		l.push()
 	}
 	return more, err
@@ -125,9 +149,9 @@ func (b *Bond) drain() {
 		used, more = b.deliver(b.inbox.next(left))
 		left -= used
 	}
-	if b.inbox.delivered-b.toldDelivered >= ackEvery && len(b.carriers) > 0 {
+	if b.inbox.delivered-b.toldDelivered >= ackEvery && len(b.swift) > 0 {
 		// A lane that is stalled or full must not keep the window shut, so the lanes take turns.
 		b.ackTurn++
-		b.carriers[b.ackTurn%uint(len(b.carriers))].ackOwed = true
+		b.swift[b.ackTurn%uint(len(b.swift))].owe(0)
 	}
 }

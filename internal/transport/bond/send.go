@@ -16,17 +16,20 @@ const (
 )
 
 type output struct {
-	outbox   outbox
-	carriers []*lane // those that data may take now
-	current  *lane   // the one that took the last bytes
-	refused  bool    // Writable is owed
+	outbox    outbox
+	awaited   uint64  // where the last record ends that is not a keepalive
+	carriers  []*lane // those that are up and have the best role
+	swift     []*lane // those of them that data may take now
+	favourite *lane   // the one for small messages, which stays hot
+	current   *lane   // the one that took the last bytes
+	refused   bool    // Writable is owed
 
 	reserved []byte // between Reserve and Commit
 	scratch  []byte // stands in for room that is not in one piece
 }
 
 func (b *Bond) chooseCarriers() {
-	b.carriers, b.current = b.carriers[:0], nil
+	b.carriers, b.current, b.favourite = b.carriers[:0], nil, nil
 	if b.device != nil {
 		b.device.keys.forget()
 	}
@@ -37,6 +40,7 @@ func (b *Bond) chooseCarriers() {
 			}
 		}
 	}
+	b.chooseSwift()
 }
 
 // room reports whether the stream takes a record with n bytes of payload.
@@ -55,11 +59,14 @@ func (b *Bond) write(k kind, h transport.Header, payload []byte) bool {
 	}
 	b.outbox.appendHeader(record{h, k, len(payload)})
 	b.outbox.append(payload)
-	b.wrote()
+	if k != kindFrame || h.Op != b.opt.Keepalive {
+		b.wrote()
+	}
 	return true
 }
 
 func (b *Bond) wrote() {
+	b.awaited = b.outbox.end
 	if b.outbox.end-b.outbox.assigned >= minChunk {
 		b.deal()
 	}
@@ -136,6 +143,9 @@ func (b *Bond) Gather(h transport.Header, parts [][]byte) bool {
 
 // Flush implements [transport.Link].
 func (b *Bond) Flush() {
+	if b.resting() && b.waiting() {
+		b.wake()
+	}
 	if b.err == nil && b.outbox.flushed != b.outbox.end {
 		b.outbox.flushed = b.outbox.end
 		b.deal()
@@ -170,27 +180,38 @@ func (b *Bond) unrefuse() bool {
 // deal hands out what is due. It stops when the lane that would deliver the next
 // chunk soonest is full, since a slower one would only hold up all that follows.
 func (b *Bond) deal() {
-	for len(b.carriers) > 0 {
+	for len(b.swift) > 0 {
 		n := b.outbox.due().len()
 		if n == 0 {
 			return
 		}
-		l := b.current
+		var now time.Duration
+		l, trial := b.current, false
 		switch {
-		case len(b.carriers) == 1:
-			l, n = b.carriers[0], min(n, maxGather)
+		case len(b.swift) == 1:
+			l, n = b.swift[0], min(n, maxGather)
 		case n >= stripeFrom:
-			n = min(n, max(n/len(b.carriers), minChunk), maxChunk)
-			l = soonest(b.carriers, n, b.now(), func(l *lane) *gauge { return &l.gauge })
+			now, n = b.now(), min(n, max(n/len(b.swift), minChunk), maxChunk)
+			l = soonest(b.swift, n, now, func(l *lane) *gauge { return &l.gauge })
+			if trial = b.suspect(l, now); trial {
+				n = min(n, minChunk)
+			}
+			b.checkSoon(now, checkEvery)
 		case l == nil, b.outbox.acked == b.outbox.assigned:
-			l = b.carriers[0] // small messages keep to one lane, which stays hot
+			l = b.favourite
 		}
 		if l.blocked || l.todo.len() > 0 {
 			return
 		}
 		b.current, l.todo = l, b.outbox.assign(n)
 		l.gauge.start(n, b.now)
-		if l.push(); b.refused {
+		l.push()
+		if trial {
+			b.sideline(l, now)
+			l.ask(now)
+			l.push()
+		}
+		if b.refused {
 			b.handle.Heat()
 		}
 	}
@@ -213,8 +234,8 @@ func (l *lane) push() {
 		return
 	}
 	b := l.bond
-	if l.ackOwed && l.Link.Send(transport.Header{Op: opAck, A: b.inbox.delivered, B: l.received}, nil) {
-		l.ackOwed, l.told, b.toldDelivered = false, l.received, b.inbox.delivered
+	if l.ackOwed && l.Link.Send(transport.Header{Op: opAck, Aux: l.ackFlags, A: b.inbox.delivered, B: l.received}, nil) {
+		l.ackOwed, l.ackFlags, l.told, b.toldDelivered = false, 0, l.received, b.inbox.delivered
 	}
 	// The peer may have had the first copy of what is sent again, which the ring then no longer holds.
 	rest := l.todo.after(b.outbox.acked)

@@ -21,6 +21,9 @@ type party struct {
 	set  *poll.Set
 	rand *rand.Rand
 
+	clock   manualClock
+	stopped bool // its process does not run
+
 	sent, whole int
 	got         int // bytes of the next frame
 	waiting     bool
@@ -34,24 +37,56 @@ func newParty(t testing.TB, opt Options, r *rand.Rand) *party {
 	return p
 }
 
-// start leaves the beats to the test.
+// A manualClock has one timer, and moves only when a test says so.
+type manualClock struct {
+	now, at time.Duration // at is zero while the timer is stopped
+	fire    func()
+}
+
+func (c *manualClock) Now() time.Duration { return c.now }
+
+func (c *manualClock) AfterFunc(d time.Duration, f func()) Timer {
+	c.at, c.fire = c.now+d, f
+	return c
+}
+
+func (c *manualClock) Reset(d time.Duration) bool {
+	c.at = max(c.now+d, 1)
+	return true
+}
+
+func (c *manualClock) Stop() bool {
+	c.at = 0
+	return true
+}
+
+// start leaves the time to the test.
 func (p *party) start() {
+	p.opt.Clock, p.now = &p.clock, p.clock.Now
 	must(p.t, p.Start(p.set, p))
-	p.timer.Stop()
 }
 
 func (p *party) poll() {
 	for range 64 {
-		if p.set.Check(); !p.set.Poll() {
+		if p.set.Check(); p.stopped || !p.set.Poll() {
 			return
 		}
 	}
 }
 
-func (p *party) tick() {
-	if !p.reported {
-		p.beat()
-		p.handle.Heat()
+// tick lets a beat pass.
+func (p *party) tick() { p.pass(p.opt.Beat) }
+
+// pass lets time pass, and calls Tick as the engine would.
+func (p *party) pass(d time.Duration) {
+	c := &p.clock
+	c.now += d
+	if c.at != 0 && c.at <= c.now {
+		c.at = 0
+		c.fire()
+	}
+	if !p.stopped && c.now%tickPeriod < d {
+		p.Tick()
 	}
 }
 
@@ -137,10 +172,10 @@ type network struct {
 	generation uint64
 }
 
-func newNetwork(t testing.TB, r *rand.Rand, reconnect bool, roles ...Role) *network {
+func newNetwork(t testing.TB, r *rand.Rand, reconnect bool, rest time.Duration, roles ...Role) *network {
 	n := new(network)
 	opt := options(wireCaps, roles...)
-	opt.Reconnect = reconnect
+	opt.Reconnect, opt.Rest, opt.Keepalive = reconnect, rest, 0x7f
 	n.b = newParty(t, opt, r)
 	opt.Dialler, opt.Seek = true, n.sought.add
 	n.a = newParty(t, opt, r)
@@ -200,7 +235,7 @@ func TestSimulation(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(uint64(seed), 19))
 			roles := [][]Role{{Carrier}, {Carrier, Carrier}, {Standby, Carrier, Carrier, Carrier}}[seed%3]
-			n := newNetwork(t, r, true, roles...)
+			n := newNetwork(t, r, true, time.Duration(seed%2)*DefaultRest, roles...)
 			simulate(t, r, n)
 			failures += n.a.counts.Failures.Load()
 			resent += n.a.counts.ResentBytes.Load()
@@ -247,15 +282,15 @@ func simulate(t *testing.T, r *rand.Rand, n *network) {
 }
 
 func quietNetwork(t *testing.T, reconnect bool, roles ...Role) *network {
-	return newNetwork(t, rand.New(rand.NewPCG(1, 1)), reconnect, roles...)
+	return newNetwork(t, rand.New(rand.NewPCG(1, 1)), reconnect, 0, roles...)
 }
 
 func TestSilentLaneIsReplacedWithinTwoSeconds(t *testing.T) {
 	n := quietNetwork(t, false, Carrier, Carrier)
 	n.beats(2)
 	n.a.send(3)
-	if n.beats(silentBeats-2, true); n.b.whole != 0 {
-		t.Fatal("frames passed a stalled lane before it was given up")
+	if n.beats(silentBeats-2, true); n.b.whole != 3 || !n.a.Lanes()[0].Up {
+		t.Fatalf("%d frames passed a stalled lane before it was given up, lanes %+v", n.b.whole, n.a.Lanes())
 	}
 	if n.beats(4, true); n.b.whole != 3 || n.a.Lanes()[0].Up || n.b.Lanes()[0].Up || len(n.sought) != 1 {
 		t.Fatalf("%d frames arrived, lanes %+v, sought %v", n.b.whole, n.a.Lanes(), n.sought)
@@ -319,7 +354,7 @@ func TestPathThatKeepsStallingRests(t *testing.T) {
 }
 
 func TestLastLane(t *testing.T) {
-	gone := errors.New("refused")
+	gone := fmt.Errorf("%w: refused", ErrGone)
 	for name, c := range map[string]struct {
 		reconnect bool
 		answer    error
@@ -349,6 +384,7 @@ func TestLastLane(t *testing.T) {
 // A device notices a dead process much later than a socket does.
 func TestBrokenLaneAndSilenceMeanDeath(t *testing.T) {
 	n := quietNetwork(t, false, Watch, Carrier)
+	n.a.health.slots[1].socket = false
 	n.wires[0][0].reset()
 	if n.beats(8, false, true); !errors.Is(n.a.failure, errCut) {
 		t.Fatalf("the bond failed with %v", n.a.failure)

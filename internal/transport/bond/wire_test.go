@@ -19,6 +19,7 @@ type wire struct {
 
 	queue   []wireFrame // on their way to this end
 	queued  int
+	frames  int  // that it has taken
 	budget  int  // bytes that it may deliver
 	stuck   bool // it delivers nothing, whatever the budget
 	refused bool
@@ -61,6 +62,7 @@ func (w *wire) Gather(h transport.Header, parts [][]byte) bool {
 		w.refused = true
 		return false
 	}
+	w.frames++
 	if !w.peer.broken {
 		f := wireFrame{h, bytes.Join(parts, nil)}
 		w.peer.queue = append(w.peer.queue, f)

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package paths
+
+import "syscall"
+
+// bind leaves the device to the routes on this system.
+func bind(syscall.RawConn, string) error { return nil }
+
+func lendsARP(string) bool { return false }
