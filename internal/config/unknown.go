@@ -7,10 +7,13 @@ import (
 	"sync"
 )
 
+// EnvMasterPort is read by package pmi.
+const EnvMasterPort = "WEFT_MASTER_PORT"
+
 var variables = []string{
 	EnvTransports, EnvInterfaces, EnvSecret, EnvSecretFile, EnvPeerTimeout,
 	EnvMaxBuffered, EnvLog, EnvProtocol, EnvProfile, EnvRDMA,
-	EnvAcceptSecretFiles, EnvShards, EnvSpin, EnvSocketDir, EnvLanes, EnvReconnect, EnvEncrypt, EnvDeviceAtomics,
+	EnvAcceptSecretFiles, EnvShards, EnvSpin, EnvSocketDir, EnvLanes, EnvReconnect, EnvEncrypt, EnvDeviceAtomics, EnvMasterPort,
 }
 
 var warnOnce sync.Once
