@@ -13,7 +13,9 @@ import (
 // A Verdict says whose a connection is.
 type Verdict int
 
-// The verdicts. A client that leaves it Undecided for too long is Other.
+// The verdicts. A client that leaves it Undecided for too long is Other. If it was
+// silent until then, and its first bytes are Ours, it is taken back: whoever has
+// accepted it as Other finds it closed.
 const (
 	Undecided Verdict = iota
 	Ours
@@ -93,7 +95,6 @@ func (s side) offer(a accepted) {
 			_ = a.conn.Close()
 		}
 	}
-	<-s.room
 }
 
 func (s *splitter) acceptAll() {
@@ -110,13 +111,15 @@ func (s *splitter) acceptAll() {
 			s.cancel()
 		default:
 			s.other.offer(accepted{err: err}) // The caller decides whether and when to go on.
+			<-s.room
 		}
 	}
 }
 
 func (s *splitter) route(conn net.Conn) {
+	defer func() { <-s.room }()
 	stop := context.AfterFunc(s.ctx, func() { _ = conn.Close() })
-	judged, verdict := look(conn, s.rule)
+	judged, verdict := look(conn, s.rule, func(late net.Conn) { s.ours.offer(accepted{conn: late}) })
 	stop()
 	if verdict == Ours {
 		s.ours.offer(accepted{conn: judged})

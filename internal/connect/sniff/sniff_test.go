@@ -92,9 +92,30 @@ func TestSilentClientIsOther(t *testing.T) {
 			t.Fatal(err)
 		}
 		check(t, conn.SetReadDeadline(time.Time{}))
-		_, err = io.WriteString(client, "late.")
+		_, err = io.WriteString(client, "late?")
 		check(t, errors.Join(err, client.Close()))
-		if got, err := io.ReadAll(conn); string(got) != "late." || err != nil {
+		if got, err := io.ReadAll(conn); string(got) != "late?" || err != nil {
+			t.Fatalf("got %q, %v", got, err)
+		}
+	})
+}
+
+func TestLateClientIsTakenBack(t *testing.T) {
+	forEachKind(t, time.Millisecond, func(t *testing.T, client net.Conn, ours, other net.Listener) {
+		given, err := other.Accept()
+		check(t, err)
+		_, err = io.WriteString(client, "late.")
+		check(t, err)
+		if n, err := given.Read(make([]byte, 10)); n > 0 || !errors.Is(err, net.ErrClosed) {
+			t.Fatalf("the other side read %d bytes, %v", n, err)
+		}
+		given.Close()
+		conn, err := ours.Accept()
+		check(t, err)
+		defer conn.Close()
+		_, err = io.WriteString(client, "more")
+		check(t, errors.Join(err, client.Close()))
+		if got, err := io.ReadAll(conn); string(got) != "late.more" || err != nil {
 			t.Fatalf("got %q, %v", got, err)
 		}
 	})

@@ -178,10 +178,12 @@ type attempt struct {
 
 // attempt tries again where a listener may have lost patience with this side,
 // which happens when either is very busy. Nothing has been admitted by then.
+// The first try also gives up on a silent listener, since a port from Upgrade
+// may have passed a late hello to its other service, which waits for more.
 func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
 	for try := 1; ; try++ {
 		began := time.Now()
-		a := n.attemptOnce(ctx, r, addr)
+		a := n.attemptOnce(ctx, r, addr, try == 1)
 		dropped := errors.Is(a.err, transport.ErrPeerLost) || errors.Is(a.err, errForeign)
 		if !dropped || time.Since(began) < n.limits.grace || try >= maxTries || ctx.Err() != nil {
 			return a
@@ -190,7 +192,7 @@ func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
 	}
 }
 
-func (n *Node) attemptOnce(ctx context.Context, r route, addr string) attempt {
+func (n *Node) attemptOnce(ctx context.Context, r route, addr string, first bool) attempt {
 	dialer := net.Dialer{KeepAlive: -1} // the engine has its own keepalives
 	conn, err := dialer.DialContext(ctx, "tcp", addr)
 	if errors.Is(err, syscall.ECONNRESET) {
@@ -198,6 +200,10 @@ func (n *Node) attemptOnce(ctx context.Context, r route, addr string) attempt {
 	}
 	if err != nil {
 		return attempt{addr: addr, err: err}
+	}
+	if first {
+		_ = conn.SetReadDeadline(time.Now().Add(n.limits.answer))
+		defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	}
 	h := n.newHandshake(ctx, conn, true)
 	host, _, _ := net.SplitHostPort(addr)

@@ -56,6 +56,7 @@ type Node struct {
 // limits bound what connecting may cost.
 type limits struct {
 	dial      time.Duration // a whole Dial, unless PeerTimeout is longer
+	answer    time.Duration // a dialler's first wait for the listener's greeting
 	greet     time.Duration // from accepting a connection until it has authenticated
 	negotiate time.Duration // from then until the transport is proved
 	prove     time.Duration // waiting for a transport that another could replace
@@ -66,6 +67,7 @@ type limits struct {
 
 var defaultLimits = limits{
 	dial:      5 * time.Second,
+	answer:    1500 * time.Millisecond,
 	greet:     10 * time.Second,
 	negotiate: 30 * time.Second,
 	prove:     2 * time.Second,
