@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/connect/paths"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -193,8 +194,7 @@ func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
 }
 
 func (n *Node) attemptOnce(ctx context.Context, r route, addr string, first bool) attempt {
-	dialer := net.Dialer{KeepAlive: -1} // the engine has its own keepalives
-	conn, err := dialer.DialContext(ctx, "tcp", addr)
+	conn, err := paths.Dial(ctx, n.networks, addr)
 	if errors.Is(err, syscall.ECONNRESET) {
 		err = lost(err)
 	}

@@ -46,7 +46,6 @@ type handshake struct {
 	key          []byte // known to both sides and bound to this handshake
 	fallbacks    []fallback
 	tlsHost      string // the name under which a dialler started TLS
-	tlsMark      bool
 
 	heard   bool // the peer has sent something
 	greeted bool // it has sent a whole hello, of weft or of TLS

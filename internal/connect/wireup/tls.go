@@ -108,9 +108,6 @@ func (h *handshake) startTLS(host string) error {
 	return h.secure(tls.Client(tcp.Carrier(h.raw), cfg))
 }
 
-// secureDialler is startTLS for a lane.
-func (h *handshake) secureDialler(host string, _ bool) error { return h.startTLS(host) }
-
 // secureListener starts TLS if the settings have it.
 func (h *handshake) secureListener() error {
 	if h.node.serverTLS == nil {
