@@ -47,7 +47,7 @@ type end struct {
 
 func takeEnd(ctx context.Context, parent *child.Link) (e end, err error) {
 	if err = parent.Recv(ctx, &e.service); err == nil && e.Transport != "" {
-		e.worker, err = weft.NewWorker(weft.Config{Transports: []string{e.Transport}, Secret: e.Secret})
+		e.worker, err = weft.NewWorker(weft.Config{Transports: []string{e.Transport}, Secret: e.Secret, Encrypt: e.TLS})
 	}
 	return e, err
 }
@@ -60,17 +60,23 @@ func (e end) close() {
 }
 
 func (e end) listenConn() (net.Listener, error) {
-	if e.worker == nil {
-		return net.Listen("tcp", e.Address)
+	switch {
+	case e.worker != nil:
+		return e.worker.ListenConn(e.Address)
+	case e.TLS:
+		return listenTLS(e.Address)
 	}
-	return e.worker.ListenConn(e.Address)
+	return net.Listen("tcp", e.Address)
 }
 
 func (e end) dialConn(ctx context.Context, address string) (net.Conn, error) {
-	if e.worker == nil {
-		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	switch {
+	case e.worker != nil:
+		return e.worker.DialConn(ctx, address)
+	case e.TLS:
+		return dialTLS(ctx, address)
 	}
-	return e.worker.DialConn(ctx, address)
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 // written returns a buffer with pages of its own. Memory that was never written would all be one page of zeros.

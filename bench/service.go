@@ -16,6 +16,7 @@ import (
 type service struct {
 	Protocol  string // a key of protocols
 	Transport string // weft's, or "" for plain TCP
+	TLS       bool   // Encrypt for weft, and crypto/tls for plain TCP
 	Secret    []byte
 	Address   string
 	load
@@ -99,7 +100,7 @@ func serviceRows() []row {
 	for _, v := range rivalries {
 		rows = append(rows, v.row("shm", v.shm, loopback{}), v.row("tcp", v.tcp, loopback{}))
 	}
-	return grouped("Services", rows)
+	return append(grouped("Services", rows), tlsRows()...)
 }
 
 func networkRows() []row {

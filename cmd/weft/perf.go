@@ -58,6 +58,7 @@ Tests:` + tests.String(),
   weft perf call --goroutines 64 --size 100,1MiB
   weft perf pages --pages 10000 --size 4KiB --lease
   weft perf --memory cuda --size 64MiB
+  weft perf --transport tcp --encrypt
   weft perf --plot sizes.svg
   WEFT_SECRET_FILE=key weft perf --listen :7000           on one host
   WEFT_SECRET_FILE=key weft perf --connect first:7000     on the other`,
@@ -86,6 +87,7 @@ Tests:` + tests.String(),
 	f.Var(&o.cpus, "cpus", "pin the two processes to these cores, such as 0,1")
 	f.StringVar(&o.listen, "listen", "", "serve \"weft perf --connect\" at this `host:port` until interrupted")
 	f.StringVar(&o.setup.Connect, "connect", "", "measure against \"weft perf --listen\" at this `host:port`")
+	f.BoolVar(&o.setup.Encrypt, "encrypt", false, "use TLS, as Config.Encrypt does; it encrypts the traffic of tcp")
 	f.BoolVar(&o.setup.Insecure, "insecure", false, "allow --listen beyond loopback without a secret")
 	f.BoolVar(&o.json, "json", false, "print JSON")
 	f.StringVar(&o.plot, "plot", "", "draw latency and bandwidth against size in this SVG `file`")

@@ -41,16 +41,23 @@ func (o *perfOutput) add(r perf.Result) error {
 	return err
 }
 
+func transportOf(r perf.Result) string {
+	if r.TLS {
+		return r.Transport + "+tls"
+	}
+	return r.Transport
+}
+
 func perfLine(r perf.Result) string {
 	if r.Test == perf.Idle {
 		return fmt.Sprintf("%-9s %-14s %d endpoints take %s of a core, and %s of memory each",
-			r.Transport, r.Test, r.IdleEndpoints, report.Share(r.CoreShare), report.Bytes(r.ResidentBytes))
+			transportOf(r), r.Test, r.IdleEndpoints, report.Share(r.CoreShare), report.Bytes(r.ResidentBytes))
 	}
 	percentiles := []string{"-", "-", "-"}
 	if r.Test.Timed() {
 		percentiles = []string{report.Nanos(r.P50Nanos), report.Nanos(r.P99Nanos), report.Nanos(r.P999Nanos)}
 	}
-	line := fmt.Sprintf(perfColumns, r.Transport, r.Test, config.FormatSize(int64(r.Size)), report.Nanos(r.MeanNanos),
+	line := fmt.Sprintf(perfColumns, transportOf(r), r.Test, config.FormatSize(int64(r.Size)), report.Nanos(r.MeanNanos),
 		percentiles[0], percentiles[1], percentiles[2],
 		report.Rate(r.OpsPerSecond), report.Bandwidth(r.BytesPerSecond), cmp.Or(r.Protocol(), "-"))
 	if r.BulkBytesPerSecond > 0 {
@@ -93,7 +100,7 @@ func (o *perfOutput) finish(plot string) error {
 	latency := &report.Chart{Title: "Latency", Format: report.Nanos}
 	bandwidth := &report.Chart{Title: "Bandwidth", Format: report.Bandwidth}
 	for _, r := range o.results {
-		line := strings.Join([]string{r.Transport, string(r.Test)}, " ")
+		line := strings.Join([]string{transportOf(r), string(r.Test)}, " ")
 		if r.Test.Timed() {
 			latency.Add(line, r.Size, r.MeanNanos)
 		} else {

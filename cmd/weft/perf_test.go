@@ -50,6 +50,16 @@ func TestPerfJSONAndFlagsAsTyped(t *testing.T) {
 		bytes_per_second p50_nanos p99_nanos p999_nanos allocations_per_op protocols`)
 }
 
+func TestPerfWithTLS(t *testing.T) {
+	args := []string{"perf", "bandwidth", "--transport", "tcp", "--size", "100k", "--verify", "--duration", "2ms"}
+	if r := decode[perfReport](t, succeed(t, nil, append(args, "--encrypt", "--json")...)).Results[0]; !r.TLS {
+		t.Errorf("got %+v", r)
+	}
+	if out := succeed(t, nil, append(args, "--encrypt")...); !strings.Contains(out, "tcp+tls") {
+		t.Errorf("the table does not say that TLS was used:\n%s", out)
+	}
+}
+
 func TestPerfPlot(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "sizes.svg")
 	succeed(t, nil, "perf", "--transport", "tcp", "--size", "8,4k", "--duration", "1ms", "--plot", path)

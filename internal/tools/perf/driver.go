@@ -51,7 +51,7 @@ func (c *connection) drive(ctx context.Context, spec Spec) (Result, error) {
 	d := &driver{side: newSide(ctx, w, ep, spec), conn: c, protocols: map[string]uint64{}}
 	result := Result{
 		Test: spec.Test, Transport: ep.Transport(), Size: spec.Size, Memory: spec.Memory,
-		Goroutines: spec.Goroutines, IdleEndpoints: spec.IdleEndpoints,
+		Goroutines: spec.Goroutines, IdleEndpoints: spec.IdleEndpoints, TLS: ep.TLS() != nil && ep.Transport() == "tcp",
 	}
 	addLanes := watchLanes(ep)
 	err := d.close(d.run(&result))

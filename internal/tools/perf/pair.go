@@ -32,6 +32,7 @@ type Setup struct {
 	Env        []string // further entries for their environment
 	Connect    string   // if set, the address of a responder that is already listening
 	Insecure   bool     // as in weft.Config
+	Encrypt    bool     // likewise
 	CPUProfile string   // if set, each process writes a profile to this name plus ".driver" or ".responder"
 }
 
@@ -40,6 +41,7 @@ type briefing struct {
 	Transports []string
 	Secret     []byte
 	Insecure   bool
+	Encrypt    bool
 	Address    string // to listen at, or to dial
 }
 
@@ -64,7 +66,7 @@ func (s Setup) start(ctx context.Context, role, address string, secret []byte) (
 		return nil, "", err
 	}
 	var answer string
-	if err := p.Call(ctx, briefing{config.ParseList(s.Transport), secret, s.Insecure, address}, &answer); err != nil {
+	if err := p.Call(ctx, briefing{config.ParseList(s.Transport), secret, s.Insecure, s.Encrypt, address}, &answer); err != nil {
 		p.Close()
 		return nil, "", err
 	}
@@ -138,7 +140,7 @@ func takeBriefing(ctx context.Context, parent *child.Link) (w *weft.Worker, addr
 	if err := parent.Recv(ctx, &b); err != nil {
 		return nil, "", err
 	}
-	w, err = weft.NewWorker(weft.Config{Transports: b.Transports, Secret: b.Secret, Insecure: b.Insecure})
+	w, err = weft.NewWorker(weft.Config{Transports: b.Transports, Secret: b.Secret, Insecure: b.Insecure, Encrypt: b.Encrypt})
 	return w, b.Address, err
 }
 

@@ -115,6 +115,7 @@ type Result struct {
 	Goroutines    int    `json:"goroutines"`
 	IdleEndpoints int    `json:"idle_endpoints"`
 	Pages         int    `json:"pages,omitempty"` // in each transfer
+	TLS           bool   `json:"tls,omitempty"`   // the traffic was encrypted, and not only the handshake
 
 	Operations     int64   `json:"operations"` // a round trip counts as two messages
 	Seconds        float64 `json:"seconds"`
