@@ -12,15 +12,14 @@ import (
 
 // An Endpoint is a connection to one other [Worker], which may be in the same process.
 type Endpoint struct {
-	e       *engine.Endpoint
-	value   atomic.Pointer[any] // the type is the application's
-	conn    conn
-	message Message // for its handlers, which run one at a time
+	e     *engine.Endpoint
+	value atomic.Pointer[any] // the type is the application's
+	conn  conn
 }
 
 func newEndpoint(inner *engine.Endpoint) *Endpoint {
 	e := &Endpoint{e: inner}
-	e.conn, inner.Current = newConn(e), &e.message.c
+	e.conn = newConn(e)
 	return e
 }
 
@@ -74,6 +73,7 @@ func (e *Endpoint) Flush(ctx context.Context) error { return e.e.OneSided.Flush(
 // Close cancels what is unfinished, drops what was not received, and delivers
 // the sends that returned nil. It never waits for the peer's application, and
 // returns an error if the peer's library has not confirmed within five seconds.
+// A second Close waits for the first, and gives [ErrClosed].
 func (e *Endpoint) Close() error { return e.e.Close() }
 
 // Abort ends the endpoint at once. The peer sees [ErrPeerLost].

@@ -1,6 +1,9 @@
 package weft
 
-import "github.com/weft-hpc/weft/internal/transport"
+import (
+	"github.com/weft-hpc/weft/internal/engine/msg"
+	"github.com/weft-hpc/weft/internal/transport"
+)
 
 // Calls return these wrapped, with the operation and the peer; test for them with [errors.Is].
 var (
@@ -13,6 +16,11 @@ var (
 
 	// ErrCanceled means that the other side gave up this transfer.
 	ErrCanceled = transport.ErrCanceled
+
+	// ErrNotRun means that a call's handler did not run and never will, so the call is
+	// safe to repeat anywhere: the server was shutting down, overloaded or without a
+	// handler, or the call never left. In the last case the error matches its cause too.
+	ErrNotRun = msg.ErrNotRun
 
 	// ErrTruncated means that the buffer was filled and the rest of the message
 	// dropped. [Status.Len] is the full length.

@@ -73,8 +73,8 @@ func version() string {
 	return "(devel)"
 }
 
-// Stats is a snapshot of a worker's figures. A key is a name with an optional
-// label, as in messages_sent{transport="shm"}. Later releases may add keys.
+// Stats is a snapshot of a worker's figures. A key is a name with optional
+// labels, as in messages_sent{transport="shm"}. Later releases may add keys.
 // Puts, gets and atomics on mapped memory are not counted: that would cost more
 // than they do.
 type Stats struct {

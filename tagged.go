@@ -78,11 +78,13 @@ func (w *Worker) StartRecv(m Match, buf Buffer) Request {
 
 // Claim takes the next message that matches without reading it, to learn its length first.
 func (w *Worker) Claim(ctx context.Context, m Match) (*Message, error) {
-	c, err := w.w.Messages.Claim(ctx, m.inner())
+	claimed := new(Message)
+	st, err := w.w.Messages.Claim(ctx, m.inner(), &claimed.c)
 	if err != nil {
 		return nil, err
 	}
-	return &Message{Status: status(c.Status()), c: c}, nil
+	claimed.Status = status(st)
+	return claimed, nil
 }
 
 // TryClaim is [Worker.Claim] for a message that has arrived already.

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/weft-hpc/weft/internal/engine"
+	"github.com/weft-hpc/weft/internal/engine/msg"
 )
 
 // A Worker owns endpoints, one tag space, handlers and regions. Its endpoints
@@ -15,8 +16,14 @@ type Worker struct{ w *engine.Worker }
 // names only what cannot work here.
 func NewWorker(cfg Config) (*Worker, error) {
 	w, err := engine.NewWorker(cfg.settings(), engine.Hooks{
-		Wrap:    func(e *engine.Endpoint) any { return newEndpoint(e) },
-		Failure: func(text string) error { return &CallError{text} },
+		Wrap: func(e *engine.Endpoint) any { return newEndpoint(e) },
+		Hooks: msg.Hooks{
+			NewMessage: func() (any, *msg.Claimed) {
+				m := new(Message)
+				return m, &m.c
+			},
+			Failure: func(text string) error { return &CallError{text} },
+		},
 		Admit: func(e *engine.Endpoint) error {
 			if cfg.Admit == nil {
 				return nil
@@ -53,19 +60,31 @@ func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
 	return public(e), err
 }
 
-// Peer returns this worker's live endpoint to addr, and dials only if there is
-// none. Concurrent callers share one dial. After one has failed, the next waits
-// for a pause that grows from 10 ms to a second. Peer closes the ended endpoint
-// that it replaces, once its handlers have had the messages that arrived. It
-// knows only of endpoints that it has made itself.
+// Peer returns this worker's live endpoint to addr, and dials only if there is none,
+// or if its peer is shutting down. Concurrent callers share one dial, and another
+// joins it each second until one ends. After a failure, Peer returns that error at
+// once during a pause that grows from 10 ms to a second.
+//
+// Peer knows only of endpoints that it has made itself, and forgets each when it
+// ends. What had arrived there stays receivable until that endpoint is closed.
 func (w *Worker) Peer(ctx context.Context, addr string) (*Endpoint, error) {
 	e, err := w.w.Peer(ctx, addr)
 	return public(e), err
 }
 
 // Close closes the worker's endpoints as [Endpoint.Close] does, and then frees
-// its listeners, its regions and everything else. It does not wait for handlers.
+// its listeners, its regions and everything else. It does not wait for handlers;
+// [Worker.Shutdown] does. A second Close waits for the first, and gives [ErrClosed].
 func (w *Worker) Close() error { return w.w.Close() }
+
+// Shutdown stops listening and tells every peer. Their later calls fail with
+// [ErrNotRun], and their [Worker.Peer] dials anew. It waits for the handlers of all
+// that has arrived, for kept calls, and until their answers have reached the
+// callers, and then closes the worker. Meanwhile the worker can still dial and call.
+//
+// If ctx ends first, Shutdown closes the worker without waiting for any peer, and
+// returns that error. A handler that calls it must do so from another goroutine.
+func (w *Worker) Shutdown(ctx context.Context) error { return w.w.Shutdown(ctx) }
 
 // A Listener gives the endpoints that peers dial.
 type Listener struct{ l *engine.Listener }

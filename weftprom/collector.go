@@ -39,11 +39,13 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 
 func collect[T uint64 | int64](ch chan<- prometheus.Metric, figures map[string]T, kind prometheus.ValueType) {
 	for key, figure := range figures {
-		// A key is a name, or name{label="value"}.
-		name, label, _ := strings.Cut(key, "{")
+		// A key is a name, or name{label="value",…}. No value has a quotation mark.
+		name, labels, _ := strings.Cut(key, "{")
 		var values []string
-		if _, value, ok := strings.Cut(label, `="`); ok {
-			values = []string{strings.TrimSuffix(value, `"}`)}
+		for i, part := range strings.Split(labels, `"`) {
+			if i%2 == 1 {
+				values = append(values, part)
+			}
 		}
 		desc, ok := descriptions[name]
 		if !ok {

@@ -1,9 +1,13 @@
 package weftprom
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"strings"
 
-// A metric describes a name in [weft.Stats], with its label if it has one.
-type metric struct{ name, label, help string }
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// A metric describes a name in [weft.Stats], with its labels, which commas separate.
+type metric struct{ name, labels, help string }
 
 var counters = []metric{
 	{"messages_sent", "transport", "Tagged and active messages sent."},
@@ -11,7 +15,10 @@ var counters = []metric{
 	{"messages_received", "transport", "Tagged and active messages received."},
 	{"received_bytes", "transport", "Payload bytes of messages received."},
 	{"calls_started", "transport", "Calls started."},
-	{"calls_served", "transport", "Calls of peers that arrived."},
+	{"calls_served", "transport", "Calls of peers whose handlers were run."},
+	{"calls_ended", "id,outcome", "Calls of peers that have ended, by their handler's id and by what became of them."},
+	{"handler_panics", "", "Handlers that panicked."},
+	{"unhandled_dropped", "", "Active messages for ids without a handler that were dropped to make room, after their senders had gone."},
 	{"calls_abandoned", "transport", "Calls that were given up before their answer came."},
 	{"senders_stopped", "transport", "Times that a peer's sends had to wait because MaxBuffered was used up."},
 	{"gpu_staged_bytes", "transport", "Bytes copied to or from this side's GPUs through pinned host memory."},
@@ -67,6 +74,8 @@ var gauges = []metric{
 	{"buffered_bytes", "", "Bytes held for messages that arrived before their receive."},
 	{"lent_bytes", "", "Bytes of MaxBuffered that are in use or promised to peers."},
 	{"posted_receives", "", "Receives that wait for a message."},
+	{"calls_waiting", "id", "Calls of peers whose handlers have not started."},
+	{"calls_running", "id", "Calls of peers whose handlers have started and not answered."},
 	{"regions", "", "Regions that are open."},
 	{"fragments", "", "Registered fragments in use."},
 	{"registrations", "", "Memory registrations held for single transfers."},
@@ -87,10 +96,7 @@ var descriptions = func() map[string]*prometheus.Desc {
 	all := map[string]*prometheus.Desc{}
 	for suffix, metrics := range map[string][]metric{"_total": counters, "": gauges} {
 		for _, m := range metrics {
-			var labels []string
-			if m.label != "" {
-				labels = []string{m.label}
-			}
+			labels := strings.FieldsFunc(m.labels, func(r rune) bool { return r == ',' })
 			all[m.name] = prometheus.NewDesc("weft_"+m.name+suffix, m.help, labels, nil)
 		}
 	}

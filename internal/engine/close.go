@@ -26,6 +26,7 @@ const closeTimeout = 5 * time.Second
 
 type closing struct {
 	done        chan struct{}
+	saidBye     bool
 	confirmed   bool // ByeAck has arrived
 	linkErr     error
 	ending      list.Node[progress.Task]
@@ -46,6 +47,10 @@ func (e *Endpoint) Close() error {
 	defer l.Loop.Unlock()
 	switch {
 	case l.ClosedHere:
+		e.awaitEnding()
+		if e.saidBye {
+			_ = e.awaitByeFor(closeTimeout) // The first Close reports the outcome.
+		}
 		return l.Describe("close", transport.ErrClosed)
 	case l.Err != nil || l.Link == nil:
 		lost := l.Err != nil && !l.PeerClosed && l.Arrived < l.Issued
@@ -70,24 +75,6 @@ func (e *Endpoint) Abort() {
 	e.awaitEnding()
 }
 
-// closeWhenHandled closes an endpoint that has ended, but not before its handlers
-// have had what arrived. It does not wait for them, since one may be the caller.
-func (e *Endpoint) closeWhenHandled() {
-	loop, pause := e.conn.Loop, time.Millisecond
-	t := new(progress.Timer)
-	t.Fire = func() {
-		if pause = min(2*pause, time.Second); e.Handling() {
-			loop.After(t, pause)
-		} else {
-			e.endHere()
-		}
-	}
-	loop.Lock()
-	defer loop.Unlock()
-	t.Fire()
-	e.awaitEnding()
-}
-
 // awaitEnding lends this goroutine to the task that fails the endpoint's operations.
 func (e *Endpoint) awaitEnding() {
 	for loop := e.conn.Loop; e.ending.Listed() && !loop.Delivering(); loop.Lock() {
@@ -105,9 +92,14 @@ func (e *Endpoint) endHere() {
 }
 
 func (e *Endpoint) sayBye() {
+	bye := transport.Header{Op: wire.Bye, A: e.conn.Arrivals}
+	if e.AllAnswered() {
+		bye.Aux = wire.ByeDrained
+	}
+	e.saidBye = true
 	e.endHere()
 	e.linger()
-	e.conn.PostAlways(transport.Header{Op: wire.Bye, A: e.conn.Arrivals}, nil)
+	e.conn.PostAlways(bye, nil)
 }
 
 // linger bounds the wait for the peer to finish closing.
@@ -138,13 +130,16 @@ func (e *Endpoint) AwaitLinkClosed(ctx context.Context, task string, limit time.
 	}
 }
 
-func (e *Endpoint) onBye(arrivals uint64) {
+func (e *Endpoint) onBye(bye transport.Header) {
 	l := &e.conn
 	if l.PeerClosed {
 		return
 	}
 	l.PeerClosed = true
-	if arrivals == l.Issued {
+	if bye.Aux == wire.ByeDrained {
+		e.NoteDrained()
+	}
+	if bye.A == l.Issued {
 		l.Arrived = l.Issued
 	}
 	if l.Err == nil {
@@ -155,10 +150,10 @@ func (e *Endpoint) onBye(arrivals uint64) {
 }
 
 // byeAfterWrites lets what the peer has sent reach the GPUs before either side learns of the close.
-func (e *Endpoint) byeAfterWrites(arrivals uint64) {
+func (e *Endpoint) byeAfterWrites(bye transport.Header) {
 	e.path.AfterWrites(func() {
 		if !e.conn.LinkFailed {
-			e.onBye(arrivals)
+			e.onBye(bye)
 		}
 	})
 }
@@ -203,6 +198,9 @@ func (e *Endpoint) end(cause error) {
 	e.OneSided.Ended()
 	e.weigh()
 	close(e.done)
+	if e.dialled != nil {
+		e.conn.Loop.Offload(e.dialled.forget, nil)
+	}
 	e.conn.Loop.Schedule(&e.ending, e)
 }
 

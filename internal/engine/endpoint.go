@@ -34,6 +34,7 @@ type Endpoint struct {
 	shard   *Shard
 	member  list.Node[*Endpoint]
 	peer    wireup.Peer
+	dialled *route    // It is set if Peer has made the endpoint.
 	counted count.Set // what the shard's totals have of the conn's counts
 }
 
@@ -59,6 +60,7 @@ func (e *Endpoint) start(link transport.Link) error {
 	s, l := e.shard, &e.conn
 	s.Loop.Lock()
 	defer s.Loop.Unlock()
+	s.starting.Add(-1)
 	switch {
 	case s.closed:
 		e.end(transport.ErrClosed)
@@ -90,9 +92,9 @@ func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 	switch l.Loop.Moved(len(payload)); {
 	case l.LinkFailed:
 	case h.Op == wire.Bye && l.Err == nil && e.path.Writing():
-		e.byeAfterWrites(h.A)
+		e.byeAfterWrites(h)
 	case h.Op == wire.Bye:
-		e.onBye(h.A)
+		e.onBye(h)
 	case h.Op == wire.ByeAck:
 		e.onByeAck()
 	case l.Err != nil, h.Op == wire.Keepalive:

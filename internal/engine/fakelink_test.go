@@ -185,12 +185,12 @@ func (fakeFabric) Target([]byte) transport.Target                               
 func (fakeFabric) Close()                                                              {}
 
 var testHooks = Hooks{
-	Wrap: func(e *Endpoint) any {
-		e.Current = new(msg.Claimed)
-		return e
-	},
-	Admit:   func(*Endpoint) error { return nil },
-	Failure: errors.New,
+	Wrap:  func(e *Endpoint) any { return e },
+	Admit: func(*Endpoint) error { return nil },
+	Hooks: msg.Hooks{Failure: errors.New, NewMessage: func() (any, *msg.Claimed) {
+		c := new(msg.Claimed)
+		return c, c
+	}},
 }
 
 const fakeBuffered = 256 << 10

@@ -135,7 +135,8 @@ func (s *script) run() {
 	kind := linkKind(s.next()) % linkKinds
 	s.region, _ = s.Regions.Register(s.buffer(16384), region.Access(s.next())&allRights|region.Read)
 	s.lease, _ = s.region.Lease([]layout.Span{{Off: 8000, Len: 8200}, {Off: 1, Len: 4095}}, allRights)
-	s.Messages.Handle(1, s.serve, true)
+	s.Messages.Handle(1, s.serve, msg.Handling{Inline: true})
+	s.Messages.Handle(2, s.serve, msg.Handling{Limit: 2})
 	for len(s.input) > 0 {
 		if s.peer == nil || s.peer.Err() != nil {
 			s.reconnect(kind)
@@ -242,8 +243,8 @@ func (s *script) cancel(r progress.Request) {
 }
 
 // serve answers each call with more than fits into one frame.
-func (s *script) serve(from *progress.Peer, _ uint16, _ int, _ []byte) {
-	from.Public.(*Endpoint).Current.StartReply(layout.Bytes(make([]byte, 20000)), 0)
+func (s *script) serve(face any, _ *progress.Peer, _ uint16, _ int, _ []byte) {
+	face.(*msg.Claimed).StartReply([]byte("header"), layout.Bytes(make([]byte, 20000)), 0)
 }
 
 // call does something that the application or the link might. None of it blocks.

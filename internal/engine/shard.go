@@ -27,6 +27,7 @@ type Shard struct {
 	streams   stream.Shard
 
 	load      atomic.Int32         // endpoints that have been placed here and not torn down
+	starting  atomic.Int32         // those of them that have not been started
 	endpoints list.List[*Endpoint] // those that have a link
 	routes    map[transport.Caps]*choose.Route
 	totals    map[string]*count.Set // by transport
@@ -70,7 +71,7 @@ func (w *Worker) place(peer *wireup.Peer) *Shard {
 	s := w.shards[0]
 	if !peer.OnDevice() {
 		s = slices.MinFunc(w.shards, func(a, b *Shard) int { return int(a.load.Load() - b.load.Load()) })
-		if s.load.Load() > 0 && len(w.shards) < w.maxShards && !w.closed {
+		if s.load.Load() > 0 && len(w.shards) < w.maxShards && !w.closed && !w.leaving {
 			if added, err := w.addShard(); added != nil {
 				s = added
 				s.Loop.Watch()
@@ -80,6 +81,7 @@ func (w *Worker) place(peer *wireup.Peer) *Shard {
 		}
 	}
 	s.load.Add(1)
+	s.starting.Add(1)
 	return s
 }
 

@@ -52,7 +52,7 @@ func (s *Shard) addStats(counters map[string]uint64, gauges map[string]int64) {
 	for name, totals := range s.totals {
 		totals.AddTo(counters, gauges, name)
 	}
-	s.messages.Gauges(gauges)
+	s.messages.AddStats(counters, gauges)
 	gauges["fragments"] += int64(s.transfers.Fragments())
 	gauges["registrations"] += s.transfers.Registrations
 }

@@ -32,12 +32,11 @@ const defaultShards = 8
 // Hooks connect a worker to its public wrapper.
 type Hooks struct {
 	// Wrap makes an endpoint's public face, whose type this package cannot name.
-	// It runs without a lock, and must set the endpoint's Current.
+	// It runs without a lock.
 	Wrap func(*Endpoint) any
 	// Admit vets an incoming endpoint, without a lock.
 	Admit func(*Endpoint) error
-	// Failure makes the error of a call that the peer has failed.
-	Failure func(text string) error
+	msg.Hooks
 }
 
 // A Worker owns endpoints, one tag space, handlers and regions.
@@ -55,11 +54,12 @@ type Worker struct {
 
 	mu        sync.Mutex
 	closed    bool
-	closing   chan struct{} // is closed when closed is set
+	leaving   bool          // Shutdown has begun.
+	finished  chan struct{} // It is closed when the first Close returns.
 	shards    []*Shard
 	maxShards int
 	listeners map[*Listener]struct{}
-	peers     peers
+	routes    map[string]*route // They are what Peer knows, by address.
 }
 
 // NewWorker resolves the settings and starts a worker.
@@ -78,11 +78,13 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 	if s, err = config.Resolve(s); err != nil {
 		return nil, err
 	}
+	s.Logger = throttle.Unblocking(s.Logger)
 	w = &Worker{
 		group: progress.NewGroup(s.Spin), settings: s, log: s.Logger, hooks: hooks,
 		chooser:   choose.Chooser{Prefer: choose.ProtocolNamed(s.Protocol), Profile: choose.LoadProfile(s.Profile, s.Logger)},
 		maxShards: min(runtime.GOMAXPROCS(0), defaultShards),
-		closing:   make(chan struct{}),
+		finished:  make(chan struct{}),
+		routes:    make(map[string]*route),
 		listeners: make(map[*Listener]struct{}),
 	}
 	if s.Protocol != "" && w.chooser.Prefer == choose.NoProtocol {
@@ -91,7 +93,7 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 	if s.Shards > 0 {
 		w.maxShards = min(s.Shards, msg.MaxShards)
 	}
-	w.Messages.Init(w.group, s.MaxBuffered, hooks.Failure)
+	w.Messages.Init(w.group, s.MaxBuffered, hooks.Hooks)
 	w.Regions = region.NewTable(w.group, func() (transport.Fabric, error) { return withAtomics(w.node.Fabric()) })
 	// Shards that were asked for are there from the start, and others come as they are needed.
 	for err == nil && len(w.shards) < min(max(s.Shards, 1), w.maxShards) {
@@ -132,21 +134,25 @@ func (w *Worker) LocalLanes(transport string) []bond.LaneInfo { return w.node.Lo
 func (w *Worker) Ranges(caps transport.Caps) []choose.Range { return w.chooser.Ranges(caps) }
 
 // Close closes every endpoint and frees everything. It does not wait for handlers.
-func (w *Worker) Close() error {
+func (w *Worker) Close() error { return w.close(context.Background()) }
+
+// close is Close that stops waiting for peers when ctx ends.
+func (w *Worker) close(ctx context.Context) error {
 	w.mu.Lock()
 	if w.closed {
 		w.mu.Unlock()
+		<-w.finished
 		return progress.Describe("close worker", nil, transport.ErrClosed)
 	}
 	w.closed = true
-	close(w.closing)
+	defer close(w.finished)
 	for l := range w.listeners {
 		l.stop()
 	}
 	w.mu.Unlock()
 	w.node.Close()
 
-	err := w.closeEndpoints()
+	err := w.closeEndpoints(ctx)
 	w.Regions.Close()
 	for _, s := range w.shards {
 		s.stop()
@@ -162,7 +168,7 @@ func (w *Worker) Close() error {
 }
 
 // closeEndpoints closes all endpoints at once, and returns the first error.
-func (w *Worker) closeEndpoints() (first error) {
+func (w *Worker) closeEndpoints(ctx context.Context) (first error) {
 	var all, closing []*Endpoint
 	for _, s := range w.shards {
 		s.Loop.Lock()
@@ -178,7 +184,7 @@ func (w *Worker) closeEndpoints() (first error) {
 		}
 		s.Loop.Unlock()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	for _, e := range closing {
 		e.conn.Loop.Lock()

@@ -12,9 +12,10 @@ import (
 // between the answer's own.
 const (
 	Call       transport.Op = 0x05                  // as Active
-	Answer     transport.Op = 0x06                  // Aux an Outcome, A call id, B length; payload data
+	Answer     transport.Op = 0x06                  // Aux an AnswerAux, A call id, B data length; payload header, data
 	AnswerData              = 0x07 | transport.Bulk // A call id, B offset; payload data
 	CancelCall transport.Op = 0x08                  // Aux CallExpired or 0, A call id
+	Leaving    transport.Op = 0x09                  // The sender refuses further calls.
 )
 
 // Further offer flags.
@@ -23,12 +24,25 @@ const (
 	OfferAnswer uint16 = 1 << 8 // the answer to the call whose id is the offer's tag
 )
 
+// An Outcome says how a server has ended a call.
+type Outcome uint8
+
 // The outcomes of a call.
 const (
-	Answered  uint16 = iota
-	Failed           // the payload is the reason
-	Withdrawn        // the answer was cancelled, perhaps after a part of it
+	Answered  Outcome = iota
+	Failed            // The payload is the reason.
+	NotRun            // The handler has not run, and the payload is the reason.
+	Withdrawn         // The answer was cancelled, perhaps after a part of it.
 )
+
+// AnswerAux returns the Aux of an Answer: its outcome in the low two bits, and above them the length of its header.
+func AnswerAux(o Outcome, header int) uint16 { return uint16(o) | uint16(header)<<2 }
+
+// ParseAnswerAux undoes AnswerAux.
+func ParseAnswerAux(aux uint16) (o Outcome, header int) { return Outcome(aux & 3), int(aux >> 2) }
+
+// ByeDrained is the Aux of a Bye whose sender has answered every call that had arrived.
+const ByeDrained uint16 = 1
 
 // CallExpired says that the caller gave up because its deadline passed.
 const CallExpired uint16 = 1

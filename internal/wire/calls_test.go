@@ -10,8 +10,9 @@ import (
 )
 
 func TestGoldenCalls(t *testing.T) {
-	checkNumbers(t, map[transport.Op]uint64{Call: 0x05, Answer: 0x06, AnswerData: 0x87, CancelCall: 0x08})
-	checkNumbers(t, map[uint16]uint64{OfferCall: 0x80, OfferAnswer: 0x100, Answered: 0, Failed: 1, Withdrawn: 2})
+	checkNumbers(t, map[transport.Op]uint64{Call: 0x05, Answer: 0x06, AnswerData: 0x87, CancelCall: 0x08, Leaving: 0x09})
+	checkNumbers(t, map[uint16]uint64{OfferCall: 0x80, OfferAnswer: 0x100, AnswerAux(NotRun, MaxHeader): 0x4002})
+	checkNumbers(t, map[Outcome]uint64{Answered: 0, Failed: 1, NotRun: 2, Withdrawn: 3})
 	checkNumbers(t, map[int]uint64{MaxCalls: 65536, MaxFailure: 4096, int(CallExpired): 1})
 	b := make([]byte, CallHeaderSize)
 	CallHeader{ID: 0x0102030405060708, Timeout: time.Second}.Put(b)

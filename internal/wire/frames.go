@@ -64,7 +64,7 @@ const (
 // side that closes whether all that it sent got there first.
 const (
 	Keepalive transport.Op = 0x50
-	Bye       transport.Op = 0x51 // A arrivals; only ByeAck follows
+	Bye       transport.Op = 0x51 // Aux ByeDrained or 0, A arrivals; only ByeAck follows
 	ByeAck    transport.Op = 0x52 // everything before the peer's Bye has arrived
 )
 

@@ -3,6 +3,7 @@ package api_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"strings"
 	"sync"
@@ -323,7 +324,6 @@ func TestCallStats(t *testing.T) {
 		{a.W.Stats(), "messages_sent", 4},
 		{other.Stats(), "messages_sent", 1},
 		{other.Stats(), "calls_started", 0},
-		{b.E.Stats(), "calls_served", 2},
 		{b.E.Stats(), "received_bytes", 5},
 	} {
 		equal(t, c.name, c.stats.Counters[c.name+`{transport="tcp"}`], c.want)
@@ -332,4 +332,7 @@ func TestCallStats(t *testing.T) {
 	if n := b.E.Stats().Counters[`messages_received{transport="tcp"}`]; n < 2 || n > 3 {
 		t.Errorf("%d messages were counted as received", n)
 	}
+	received := b.E.Stats().Counters[`messages_received{transport="tcp"}`]
+	equal(t, "calls_served", b.E.Stats().Counters[`calls_served{transport="tcp"}`], received-1)
+	equal(t, "abandoned calls", callsEnded(b, fmt.Sprint(idNeverAnswers), "abandoned"), 1)
 }

@@ -2,12 +2,14 @@ package api_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/testing/rig"
@@ -46,12 +48,12 @@ func TestPeerFindsAServerThatComesBack(t *testing.T) {
 			want(t, errOf(r.Wait(s.Ctx)), weft.ErrPeerLost)
 		}
 		wantError(s, "Peer without a server", errOf(s.W.Peer(s.Ctx, addr)))
-		want(t, got[0].Send(s.Ctx, 1, nil), weft.ErrClosed)
 
 		listeningCallServer.Launch(t, tr, addr, rig.Options{}).Hear()
-		var err error
-		s.E, err = s.W.Peer(s.Ctx, addr)
-		check(t, err)
+		eventually(t, "Peer succeeds", func() bool {
+			s.E, _ = s.W.Peer(s.Ctx, addr)
+			return s.E != nil
+		})
 		callAndCheck(s, idAnswers, 8, 8, 0, nil)
 		check(t, s.W.Close())
 		want(t, errOf(s.W.Peer(s.Ctx, addr)), weft.ErrClosed)
@@ -69,12 +71,14 @@ var dyingSender = testbed.NewBareRole("dying-sender", func(p *testbed.Peer) {
 	for i := range byte(lastMessages) {
 		check(p.T, e.SendActive(p.Ctx, 1, nil, []byte{i}))
 	}
+	check(p.T, e.SendActive(p.Ctx, 2, nil, []byte("kept")))
+	check(p.T, e.Send(p.Ctx, 3, []byte("tagged")))
 	check(p.T, e.Flush(p.Ctx))
 	p.Say("flushed")
 	p.Hear()
 })
 
-func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
+func TestPeerLosesNothingThatHadArrived(t *testing.T) {
 	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
 		server := dyingSender.Launch(t, tr, "127.0.0.1:0", rig.Options{})
 		addr, s := server.Hear(), testbed.NewSide(t, tr.Config())
@@ -86,7 +90,10 @@ func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
 			_, err := m.Recv(s.Ctx, data)
 			handled <- fmt.Sprint(data[0], err)
 		})
-		e, err := s.W.Peer(s.Ctx, addr)
+		kept := make(chan *weft.Message, 1)
+		s.W.Handle(2, func(m *weft.Message) { kept <- m.Keep() })
+		var err error
+		s.E, err = s.W.Peer(s.Ctx, addr)
 		check(t, err)
 		server.Hear()
 		server.Kill()
@@ -98,7 +105,10 @@ func TestPeerLetsHandlersFinishBeforeItCloses(t *testing.T) {
 				t.Fatalf("only %d messages were handled", i)
 			}
 		}
-		eventually(t, "the replaced endpoint is closed", func() bool { return errors.Is(e.Send(s.Ctx, 1, nil), weft.ErrClosed) })
+		m := <-kept
+		time.Sleep(glance)
+		equal(t, "the kept message", string(s.Read(m)), "kept")
+		equal(t, "the tagged message", string(s.Recv(3)), "tagged")
 	})
 }
 
@@ -122,4 +132,51 @@ func TestPeerBacksOff(t *testing.T) {
 	if dials := s.W.Stats().Counters["dials_failed"]; dials > 1 && 5*time.Millisecond<<min(dials-2, 30) > time.Since(start) {
 		t.Errorf("%d dials in %v", dials, time.Since(start))
 	}
+}
+
+func TestPeerGivesTheLastErrorAtOnce(t *testing.T) {
+	s, gone := testbed.NewSide(t, testbed.TCP.Config()), testbed.Listen(t, testbed.TCP)
+	check(t, gone.W.Close())
+	// If each call slept through its pause, each would dial.
+	const calls = 9
+	eventually(t, "some call needs no dial", func() bool {
+		before := s.W.Stats().Counters["dials_failed"]
+		for range calls {
+			wantMention(t, errOf(s.W.Peer(s.Ctx, gone.L.Addr().String())), "refused")
+		}
+		return s.W.Stats().Counters["dials_failed"]-before < calls
+	})
+}
+
+// The address swallows its first connection, as one that drops packets would, and serves the later ones.
+func TestPeerIsNotStuckBehindASilentDial(t *testing.T) {
+	cfg := testbed.TCP.Config()
+	var dials atomic.Int32
+	silence := make(chan struct{})
+	defer close(silence)
+	cfg.Admit = func(*weft.Endpoint) (any, error) { // The value's type is that of Config.Admit.
+		if dials.Add(1) == 1 {
+			<-silence
+		}
+		return nil, nil
+	}
+	server, s := testbed.ListenWith(t, testbed.TCP, cfg), testbed.NewSide(t, testbed.TCP.Config())
+	var err error
+	s.E, err = s.W.Peer(s.Ctx, server.L.Addr().String())
+	check(t, err)
+	exercise(s, server.Accept())
+}
+
+func TestPeerForgetsAnAddressThatHasGone(t *testing.T) {
+	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
+		server, s := testbed.Listen(t, tr), testbed.NewSide(t, tr.Config())
+		e, err := s.W.Peer(s.Ctx, server.L.Addr().String())
+		check(t, err)
+		left := weak.Make(e)
+		check(t, server.W.Close())
+		eventually(t, "the endpoint is collected", func() bool {
+			runtime.GC()
+			return left.Value() == nil
+		})
+	})
 }

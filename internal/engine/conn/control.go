@@ -4,6 +4,7 @@ package conn
 
 import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -44,6 +45,35 @@ func (c *Conn) Reserve(n int) []byte {
 		return nil
 	}
 	return c.Link.Reserve(n)
+}
+
+// SendMessage sends a whole message in one frame, counts it, and sees to it that it
+// is flushed. The caller has checked that nothing waits before it.
+func (c *Conn) SendMessage(h transport.Header, header, data []byte, flags choose.Flags) bool {
+	cpu.RaceRelease()
+	if len(header) == 0 {
+		if !c.Link.Send(h, data) {
+			return false
+		}
+	} else if !c.sendJoined(h, header, data) {
+		return false
+	}
+	c.Issued++
+	c.Counts.SentOneFrame(c.Route.OneFrame(len(data)), len(data))
+	if c.Batches {
+		c.Release(flags)
+	}
+	return true
+}
+
+func (c *Conn) sendJoined(h transport.Header, header, data []byte) bool {
+	room := c.Link.Reserve(len(header) + len(data))
+	if room == nil {
+		return false
+	}
+	copy(room[copy(room, header):], data)
+	c.Link.Commit(h)
+	return true
 }
 
 // Post sends a control frame now or as soon as it can, unless the endpoint has ended.

@@ -15,6 +15,12 @@ type Ledger struct {
 	Held atomic.Bool
 }
 
+// NoteIssued counts what has left towards the peer's arrivals.
+func (c *Ledger) NoteIssued(n int) { c.Issued += uint64(n) }
+
+// NoteArrived counts what has come from the peer.
+func (c *Ledger) NoteArrived(n int) { c.Arrivals += uint64(n) }
+
 // Wrote records a put or atomic that has left in a frame.
 func (c *Ledger) Wrote(arrivals int) {
 	c.Issued += uint64(arrivals)

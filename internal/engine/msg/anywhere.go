@@ -5,7 +5,6 @@ package msg
 // are next met.
 
 import (
-	"context"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -23,10 +22,9 @@ type anyReceive struct {
 
 	// state is a ticket, which stubs carry, plus one more than the index of the
 	// shard whose stub has won. Each new ticket makes the earlier stubs stale.
-	state   atomic.Uint64
-	winner  *receive // guarded by the lock of that shard
-	claimed Claimed
-	places  []uint64 // in each shard's order of receives
+	state  atomic.Uint64
+	winner *receive // guarded by the lock of that shard
+	places []uint64 // in each shard's order of receives
 }
 
 // MaxShards is what the low byte of a state can name.
@@ -67,34 +65,23 @@ func (d *Domain) byAge(m Match, places []uint64) (shards []*Shard, first int) {
 	return shards, first
 }
 
-func (d *Domain) startAnywhere(m Match, buf layout.Buffer) progress.Request {
+func (d *Domain) startAnywhere(m Match, buf layout.Buffer, into *Claimed) progress.Request {
 	err := buf.Err()
-	switch {
-	case m.From != nil:
+	if m.From != nil {
 		err = errForeign
-	case d.fix() != nil:
-		return d.StartRecv(m, buf)
 	}
-	if err != nil {
-		return progress.Failed(m.describe("receive", err))
+	switch {
+	case err != nil:
+		return progress.Failed(m.describe(receiveName(into != nil), err))
+	case d.fix() == nil:
+		return d.spread(m, buf, into)
+	case into != nil:
+		return d.StartClaim(m, into)
 	}
-	_, request := d.spread(m, buf, false)
-	return request
+	return d.StartRecv(m, buf)
 }
 
-func (d *Domain) claimAnywhere(ctx context.Context, m Match) (Claimed, error) {
-	a, _ := d.spread(m, layout.Buffer{}, true)
-	hub := &d.group.Hub
-	hub.Lock()
-	defer hub.Unlock()
-	hub.Await(ctx, &a.Op)
-	c := a.claimed
-	a.claimed = Claimed{}
-	_, err := a.End()
-	return c, err
-}
-
-func (d *Domain) spread(m Match, buf layout.Buffer, claims bool) (*anyReceive, progress.Request) {
+func (d *Domain) spread(m Match, buf layout.Buffer, into *Claimed) progress.Request {
 	hub := &d.group.Hub
 	hub.Lock()
 	a, _ := d.anyReceives.Get().(*anyReceive)
@@ -102,7 +89,7 @@ func (d *Domain) spread(m Match, buf layout.Buffer, claims bool) (*anyReceive, p
 		a = &anyReceive{domain: d, places: make([]uint64, len(*d.shards.Load()))}
 		a.Init(hub, &d.anyReceives, a, 0)
 	}
-	a.claims = claims
+	a.claims = into != nil
 	d.waiting++
 	request, ticket := a.Request(), a.state.Load()
 	hub.Unlock()
@@ -111,17 +98,17 @@ func (d *Domain) spread(m Match, buf layout.Buffer, claims bool) (*anyReceive, p
 	for i := 0; i < len(shards) && a.state.Load() == ticket; i++ {
 		s := shards[(first+i)%len(shards)]
 		s.loop.Lock()
-		s.newStub(a, ticket, m, buf, claims, a.places[s.index]).findOrPost()
+		s.newStub(a, ticket, m, buf, into, a.places[s.index]).findOrPost()
 		s.loop.Unlock()
 	}
-	return a, request
+	return request
 }
 
-func (s *Shard) newStub(a *anyReceive, ticket uint64, m Match, buf layout.Buffer, claims bool, place uint64) *receive {
+func (s *Shard) newStub(a *anyReceive, ticket uint64, m Match, buf layout.Buffer, into *Claimed, place uint64) *receive {
 	s.sweepStub()
 	s.sweepStub()
 	r := s.newReceive(m, buf)
-	r.special, r.claims, r.any, r.ticket, r.place = true, claims, a, ticket, place
+	r.special, r.into, r.any, r.ticket, r.place = true, into, a, ticket, place
 	r.list()
 	return r
 }
@@ -153,7 +140,7 @@ func (r *receive) unlist() {
 }
 
 func (r *receive) freeStub() {
-	r.special, r.claims, r.any = false, false, nil
+	r.special, r.into, r.any = false, nil, nil
 	r.buf.Forget()
 	r.Free()
 }
@@ -172,7 +159,7 @@ func (r *receive) win() bool {
 func (r *receive) completeAnywhere(err error) {
 	a, hub := r.any, &r.shard.domain.group.Hub
 	hub.Lock()
-	a.Status, a.claimed, a.winner = r.Status, r.takeClaim(), nil
+	a.Status, a.winner = r.Status, nil
 	a.state.Store(r.ticket + nextTicket)
 	a.complete(err)
 	hub.UnlockOnly()
@@ -189,7 +176,7 @@ func (a *anyReceive) complete(err error) {
 // in the places that it had. Unless overtaken is nil, it fails with that error
 // if a later receive has started in another shard.
 func (r *receive) retryAnywhere(overtaken error) {
-	home, a, m, buf, claims := r.shard, r.any, r.match, r.buf.Buffer(), r.claims
+	home, a, m, buf, into := r.shard, r.any, r.match, r.buf.Buffer(), r.into
 	ticket, places := r.ticket+nextTicket, slices.Clone(a.places)
 	r.ticket, a.winner = ticket, nil
 	a.state.Store(ticket)
@@ -201,7 +188,7 @@ func (r *receive) retryAnywhere(overtaken error) {
 				continue
 			}
 			s.loop.Lock()
-			if r := s.newStub(a, ticket, m, buf, claims, places[i]); overtaken == nil || s.posted.Newest(r.place) {
+			if r := s.newStub(a, ticket, m, buf, into, places[i]); overtaken == nil || s.posted.Newest(r.place) {
 				r.takeOrPost(s.findInOrder(m, r.place))
 			} else if r.win() {
 				r.fail(overtaken)
@@ -217,7 +204,7 @@ func (a *anyReceive) Name() string { return receiveName(a.claims) }
 // Cancel implements [progress.Owner]. It lets go of the hub's lock meanwhile.
 func (a *anyReceive) Cancel(err error) {
 	hub := &a.domain.group.Hub
-	for canceled := false; !canceled && !a.Done(); {
+	for canceled, gen := false, a.Generation(); !canceled && a.Generation() == gen && !a.Done(); {
 		state := a.state.Load()
 		if state%nextTicket == 0 {
 			if a.state.CompareAndSwap(state, state+nextTicket) {

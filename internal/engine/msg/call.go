@@ -6,6 +6,9 @@ package msg
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/count"
@@ -25,14 +28,61 @@ const maxNewAnswer = 256 << 20
 type calling struct {
 	calls   list.List[*call]
 	callIDs ids.Table[*call] // of those that the peer may know of
+	idless  list.List[*call] // They wait for an id, and hold up no message meanwhile.
+	newIDs  list.Node[progress.Task]
+
+	peerLeaving atomic.Bool // The peer refuses further calls. It is loaded without the lock.
+	peerDrained bool        // The peer has closed with no call unanswered.
 }
+
+// ErrNotRun means that a call's handler did not run and never will.
+var ErrNotRun = errors.New("the call was not run")
+
+var (
+	errPeerLeaving = fmt.Errorf("%w: %s", ErrNotRun, shuttingDown)
+	errCutShort    = fmt.Errorf("%w: the peer closed the endpoint before its answer came", transport.ErrCanceled)
+	errPeerClosed  = errors.New("the peer closed the endpoint")
+)
+
+// cutShort keeps the error of a call from matching io.EOF, which would say that all is well.
+func cutShort(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errCutShort
+	}
+	return err
+}
+
+// notRun returns the error of a call that the peer has never had.
+func notRun(cause error) error {
+	if errors.Is(cause, io.EOF) {
+		cause = errPeerClosed
+	}
+	return fmt.Errorf("%w: %w", ErrNotRun, cause)
+}
+
+// PeerLeaving reports whether the peer refuses further calls. It needs no lock.
+func (e *Messages) PeerLeaving() bool { return e.peerLeaving.Load() }
+
+// NoteDrained precedes the end of an endpoint whose peer had answered every call that it had.
+func (e *Messages) NoteDrained() { e.peerDrained = true }
+
+// A reach says how far a call has got.
+type reach uint8
+
+const (
+	unsent    reach = iota
+	announced       // The peer knows of it, but cannot run it yet.
+	delivered
+)
 
 // A call waits for its answer. Its Len is the answer's.
 type call struct {
 	progress.Op
 	e        *Messages
 	member   list.Node[*call] // in calls
+	inLine   list.Node[*call] // in idless
 	id       uint64
+	reach    reach
 	deadline time.Time
 	request  *send // while the call's data is in use
 
@@ -42,6 +92,9 @@ type call struct {
 	answered bool   // the answer has begun to arrive
 	left     move.Span
 	offer    *offer // of an answer that is being fetched
+
+	into   *Claimed // If it is set, the answer is stored there unread.
+	unread *message // It is that answer.
 
 	onGPU     layout.Buffer // the reply, while an eager answer arrives elsewhere
 	uploading bool
@@ -53,7 +106,7 @@ type call struct {
 // Call waits for the answer, and returns it in reply's array or a new one.
 func (e *Messages) Call(ctx context.Context, id uint16, header, data, reply []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
-		return nil, e.conn.Describe("call", err)
+		return nil, e.conn.Describe("call", notRun(err))
 	}
 	deadline, _ := ctx.Deadline()
 	reply = reply[:cap(reply)]
@@ -86,6 +139,30 @@ func (e *Messages) StartCall(id uint16, header []byte, data, reply layout.Buffer
 	return r
 }
 
+// CallMessage is Call for any layout, with an answer that is stored unread in into.
+func (e *Messages) CallMessage(ctx context.Context, id uint16, header []byte, data layout.Buffer, into *Claimed) (progress.Status, error) {
+	if err := ctx.Err(); err != nil {
+		return progress.Status{}, e.conn.Describe("call", notRun(err))
+	}
+	deadline, _ := ctx.Deadline()
+	e.loop.Lock()
+	return e.loop.RunAndUnlock(ctx, &e.startCallMessage(deadline, id, header, data, into).Op)
+}
+
+// StartCallMessage is CallMessage without waiting. The deadline, which may be zero, only travels with the call.
+func (e *Messages) StartCallMessage(deadline time.Time, id uint16, header []byte, data layout.Buffer, into *Claimed) progress.Request {
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	return e.startCallMessage(deadline, id, header, data, into).Request()
+}
+
+func (e *Messages) startCallMessage(deadline time.Time, id uint16, header []byte, data layout.Buffer, into *Claimed) *call {
+	c := e.newCall(id, layout.Buffer{})
+	c.into, c.deadline = into, deadline
+	c.start(id, header, data, 0)
+	return c
+}
+
 func (e *Messages) newCall(id uint16, reply layout.Buffer) *call {
 	c, _ := e.shard.calls.Get().(*call)
 	if c == nil {
@@ -93,14 +170,18 @@ func (e *Messages) newCall(id uint16, reply layout.Buffer) *call {
 		c.Init(e.loop, &e.shard.calls, c, progress.AwaitsAnswer|progress.BatchesReceives)
 	}
 	c.e, c.Status = e, progress.Status{Tag: uint64(id), From: &e.conn.Peer}
-	c.deadline, c.left, c.grows, c.answered, c.decided = time.Time{}, move.Span{}, false, false, false
+	c.deadline, c.left, c.reach, c.grows, c.answered, c.decided = time.Time{}, move.Span{}, unsent, false, false, false
 	c.reply.Reset(reply)
 	return c
 }
 
 func (c *call) start(id uint16, header []byte, data layout.Buffer, flags choose.Flags) {
-	e, l := c.e, c.e.conn
-	l.Counts[count.CallsStarted]++
+	e := c.e
+	e.conn.Counts[count.CallsStarted]++
+	if e.PeerLeaving() {
+		c.finish(errPeerLeaving)
+		return
+	}
 	if run, ok := e.oneRun(data, flags); ok && c.sendNow(id, header, run, flags) {
 		e.calls.Push(&c.member, c)
 		return
@@ -110,94 +191,155 @@ func (c *call) start(id uint16, header []byte, data layout.Buffer, flags choose.
 	if s.Done() {
 		err := s.Err()
 		s.Free()
-		c.finish(err)
+		c.finish(c.explain(err, checkMessage(len(header), data) == nil))
 		return
 	}
 	e.calls.Push(&c.member, c)
-	c.request, s.call, s.header = s, c, l.Env.Buffers.Get(wire.CallHeaderSize+len(header))
-	copy(s.header[wire.CallHeaderSize:], header)
-	s.submit()
+	c.request, s.call = s, c
+	s.copyHeader(wire.CallHeaderSize, header)
+	switch {
+	case !s.choose(flags):
+	case e.hasCallID():
+		c.submit()
+	default:
+		e.idless.Push(&c.inLine, c)
+	}
+}
+
+func (e *Messages) hasCallID() bool { return e.idless.Empty() && e.callIDs.Len() < wire.MaxCalls }
+
+func (c *call) submit() {
+	c.id = c.e.callIDs.Add(c)
+	c.e.conn.Submit(&c.request.work, c.request.flags)
 }
 
 // sendNow is the short path, for data that oneRun has given.
 func (c *call) sendNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	e, l := c.e, c.e.conn
-	prefixed := wire.CallHeaderSize + len(header)
-	n := prefixed + len(data)
-	if len(header) > wire.MaxHeader || n > l.Route.Fragment || !e.hasCreditFor(n) || e.callIDs.Len() >= wire.MaxCalls {
+	if len(header) > wire.MaxHeader || wire.CallHeaderSize+len(header)+len(data) > l.Route.Fragment || !e.hasCallID() {
 		return false
 	}
-	room := l.Reserve(n)
-	if room == nil {
+	c.id = e.callIDs.Add(c)
+	prefixed := append(e.shard.callHeader[:wire.CallHeaderSize], header...)
+	c.stamp(prefixed)
+	if !e.sendOnCredit(transport.Header{Op: wire.Call, Aux: id, A: uint64(len(prefixed)), B: uint64(len(data))}, prefixed, data, flags) {
+		c.releaseID()
 		return false
 	}
-	c.takeID(room)
-	copy(room[wire.CallHeaderSize:], header)
-	copy(room[prefixed:], data)
-	l.Link.Commit(transport.Header{Op: wire.Call, Aux: id, A: uint64(prefixed), B: uint64(len(data))})
-	if e.sentNow(n, len(data)); l.Batches {
-		l.Release(flags)
-	}
+	c.reach = delivered
 	return true
 }
 
-// takeID writes the call's own header as it is about to leave, unless too many are unanswered.
-func (c *call) takeID(header []byte) bool {
-	if c.id == 0 {
-		if c.e.callIDs.Len() >= wire.MaxCalls {
-			return false
-		}
-		c.id = c.e.callIDs.Add(c)
-	}
+// stamp writes the call's own header as it is about to leave.
+func (c *call) stamp(header []byte) {
 	h := wire.CallHeader{ID: c.id}
 	if !c.deadline.IsZero() {
 		h.Timeout = max(1, time.Until(c.deadline))
 	}
 	h.Put(header)
-	return true
+}
+
+// noteSent records how far the send of the call's data has got.
+func (c *call) noteSent(s *send) {
+	switch {
+	case s.offerID != 0 || s.started && s.off == s.Len:
+		c.reach = delivered
+	case s.started:
+		c.reach = announced
+	}
 }
 
 func (c *call) releaseID() {
 	if e := c.e; c.id != 0 {
-		if e.callIDs.Len() >= wire.MaxCalls {
-			e.conn.Schedule()
-		}
 		e.callIDs.Remove(c.id)
 		c.id = 0
+		if !e.idless.Empty() {
+			e.loop.Schedule(&e.newIDs, (*freedIDs)(e))
+		}
 	}
+}
+
+// freedIDs is the task that starts the calls that have waited for an id.
+type freedIDs Messages
+
+// Step implements [progress.Task].
+func (e *freedIDs) Step(budget int) (more bool) {
+	for !e.idless.Empty() && e.callIDs.Len() < wire.MaxCalls && e.conn.Err == nil {
+		if budget <= 0 {
+			return true
+		}
+		budget -= progress.RecordCost
+		e.idless.Pop().submit()
+	}
+	return false
 }
 
 // sendEnded goes on waiting if the peer has refused the data, since its handler will say why.
 func (c *call) sendEnded(err error) {
-	if c.request = nil; err != nil && !c.decided && (!errors.Is(err, transport.ErrCanceled) || c.e.conn.Err != nil) {
-		c.Cancel(err)
+	c.request = nil
+	if ended := c.e.conn.Err != nil; err != nil && !c.decided && (ended || !errors.Is(err, transport.ErrCanceled)) {
+		c.abort(c.explain(err, ended))
 	} else {
 		c.settle()
 	}
 }
 
-func (e *Messages) onAnswer(h transport.Header, data []byte) {
+// explain says whether a call that ends without an answer may have run. One that
+// failed through its own input is not worth repeating, and so does not say.
+func (c *call) explain(err error, repeatable bool) error {
+	if repeatable && (c.reach != delivered || c.e.peerDrained && !c.answered) {
+		return notRun(err)
+	}
+	return cutShort(err)
+}
+
+func (e *Messages) onAnswer(h transport.Header, payload []byte) {
 	c := e.callIDs.Get(h.A)
-	if h.Aux != wire.Withdrawn {
-		e.conn.Arrivals++
+	outcome, header := wire.ParseAnswerAux(h.Aux)
+	if outcome != wire.Withdrawn {
+		e.conn.NoteArrived(1)
 	}
 	switch {
-	case h.Aux > wire.Withdrawn || h.B > wire.MaxEager || uint64(len(data)) > h.B:
+	case h.B > wire.MaxEager || header > min(wire.MaxHeader, len(payload)) || uint64(len(payload)-header) > h.B:
 		e.conn.Broke("an answer is malformed")
 	case c == nil:
-	case c.offer != nil || c.answered && h.Aux != wire.Withdrawn:
+	case c.offer != nil || c.answered && outcome != wire.Withdrawn:
 		e.conn.Broke("it answered a call twice")
-	case h.Aux == wire.Failed:
-		c.finish(e.shard.domain.failure(string(data)))
-	case h.Aux == wire.Withdrawn:
-		c.finish(transport.ErrCanceled)
+	case outcome == wire.Failed:
+		c.failedThere(e.shard.domain.hooks.Failure(string(payload)))
+	case outcome == wire.NotRun:
+		c.failedThere(fmt.Errorf("%w: %s", ErrNotRun, payload))
+	case outcome == wire.Withdrawn:
+		c.failedThere(transport.ErrCanceled)
 	default:
-		if c.answered, c.Len, c.left = true, int(h.B), (move.Span{End: int(h.B)}); c.needsMemory() {
-			c.useMemory(make([]byte, c.Len))
-		} else if c.reply.Buffer().OnGPU() {
-			c.gather()
-		}
-		c.store(0, data)
+		c.beginAnswer(payload[:header], int(h.B))
+		c.store(0, payload[header:])
+	}
+}
+
+// failedThere ends a call that the server has given up. Past the deadline that is
+// the deadline's doing, though the server's word has come before this side's timer.
+func (c *call) failedThere(err error) {
+	if !c.deadline.IsZero() && !time.Now().Before(c.deadline) {
+		err = context.DeadlineExceeded
+	}
+	c.finish(err)
+}
+
+// beginAnswer finds the memory for an eager answer.
+func (c *call) beginAnswer(header []byte, size int) {
+	c.answered, c.Len, c.left = true, size, move.Span{End: size}
+	switch {
+	case c.into != nil:
+		m := c.e.newMessage(c.Tag, size)
+		m.makeRoom(len(header))
+		copy(m.data, header)
+		c.unread = m
+		c.reply.Reset(layout.Bytes(m.body()))
+	case c.needsMemory():
+		c.useMemory(make([]byte, size))
+	case c.reply.Buffer().OnGPU():
+		c.gather()
 	}
 }
 
@@ -218,7 +360,7 @@ func (e *Messages) placeAnswer(id, off uint64, n int) []byte {
 }
 
 func (e *Messages) onAnswerData(id, off uint64, data []byte) {
-	e.conn.Arrivals += uint64(len(data))
+	e.conn.NoteArrived(len(data))
 	switch c := e.callIDs.Get(id); {
 	case c == nil:
 	case c.left.Len() == 0:
@@ -229,14 +371,18 @@ func (e *Messages) onAnswerData(id, off uint64, data []byte) {
 }
 
 func (c *call) store(off uint64, data []byte) {
-	if !c.left.Store(&c.reply, off, data) {
+	switch {
+	case !c.left.Store(&c.reply, off, data):
 		c.e.conn.Broke("an answer's data is out of place")
-	} else if c.left.Len() == 0 {
-		if c.e.conn.Counts.Received(c.Len); c.onGPU.Len() > 0 && c.Len > 0 {
-			c.gathered()
-		} else {
-			c.filled()
-		}
+	case c.left.Len() > 0:
+	case c.unread != nil:
+		c.finish(nil)
+	case c.onGPU.Len() > 0 && c.Len > 0:
+		c.e.conn.Counts.Received(c.Len)
+		c.gathered()
+	default:
+		c.e.conn.Counts.Received(c.Len)
+		c.filled()
 	}
 }
 
@@ -246,7 +392,14 @@ func (e *Messages) onOfferedAnswer(m *message) {
 		m.discard()
 		return
 	}
-	if c.answered, c.Len, c.offer = true, m.size, f; !c.needsMemory() {
+	c.answered, c.Len = true, m.size
+	if c.into != nil {
+		c.unread, m.entry.Tag = m, c.Tag
+		c.finish(nil)
+		return
+	}
+	c.offer = f
+	if !c.needsMemory() {
 		f.fetchInto(c)
 		return
 	}
@@ -270,7 +423,8 @@ func (e *Messages) onOfferedAnswer(m *message) {
 func (c *call) buffer() *layout.Cursor { return &c.reply }
 
 func (c *call) filled() {
-	if c.offer = nil; c.Len > c.reply.Buffer().Len() {
+	c.offer = nil
+	if c.Len > c.reply.Buffer().Len() {
 		c.finish(transport.ErrTruncated)
 	} else {
 		c.finish(nil)
@@ -279,15 +433,23 @@ func (c *call) filled() {
 
 func (c *call) lost(cause error, _ bool) {
 	c.offer = nil
-	c.finish(cause)
+	c.failedThere(cause)
 }
 
 // Name implements [progress.Owner].
 func (c *call) Name() string { return "call" }
 
-// Cancel implements [progress.Owner]. The peer hears of it behind the withdrawal
-// of the call's data, and the Finish of its answer.
+// Cancel implements [progress.Owner].
 func (c *call) Cancel(err error) {
+	if c.request != nil {
+		c.noteSent(c.request)
+	}
+	c.abort(c.explain(err, true))
+}
+
+// abort gives the call up. The peer hears of it behind the withdrawal of the
+// call's data, and the Finish of its answer.
+func (c *call) abort(err error) {
 	l, id, s, f := c.e.conn, c.id, c.request, c.offer
 	if f != nil && f.fetched || c.uploading {
 		id = 0 // the answer is here, and only its buffer is still to be released
@@ -301,15 +463,16 @@ func (c *call) Cancel(err error) {
 	if f != nil {
 		f.lose(err)
 	}
-	if c.canceling = false; id != 0 {
+	c.canceling = false
+	if id != 0 && c.reach != unsent {
 		h := transport.Header{Op: wire.CancelCall, A: id}
 		if errors.Is(err, context.DeadlineExceeded) {
 			h.Aux = wire.CallExpired
 		}
 		l.Post(h, nil)
 		l.Counts[count.CallsAbandoned]++
-		c.releaseID()
 	}
+	c.releaseID()
 	c.settle()
 }
 
@@ -331,7 +494,14 @@ func (c *call) settle() {
 	if faulted := c.reply.Fault(); faulted != nil {
 		err = faulted
 	}
+	if m := c.unread; m != nil && err == nil {
+		*c.into = m.claimed()
+	} else if m != nil {
+		m.discard()
+	}
+	c.into, c.unread = nil, nil
 	c.member.Remove()
+	c.inLine.Remove()
 	c.reply.Forget()
 	c.e, c.outcome, c.onGPU = nil, nil, layout.Buffer{}
 	c.Complete(err)

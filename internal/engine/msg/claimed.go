@@ -3,6 +3,7 @@ package msg
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/mem/layout"
@@ -12,7 +13,7 @@ import (
 
 var (
 	errConsumed  = errors.New("the message has already been read or discarded")
-	errWouldWait = errors.New("the data is still on its way, and an inline handler must not wait for it: use StartRecv or Keep")
+	errWouldWait = fmt.Errorf("an inline handler must not wait, and so can Recv at most %d bytes: use StartRecv or Keep", MaxInlineRead)
 )
 
 // Claimed is a message that the application holds. It can be read once.
@@ -21,9 +22,10 @@ type Claimed struct {
 	e            *Messages
 	call         *servedCall
 	gen, callGen uint32
-	// whole says of an endpoint's Current that its data is all here and unread.
-	// Nothing else touches that while its handler runs, so reading it takes no lock.
-	whole bool
+	// wholeAt points to a seat's current message, and to no copy of it, while its data is all
+	// here and unread. Nothing else touches that while its handler runs, so reading it takes no lock.
+	wholeAt *Claimed
+	kept    bool // Keep has returned it.
 }
 
 func (m *message) claimed() Claimed { return Claimed{m: m, e: m.e, gen: m.gen} }
@@ -33,6 +35,10 @@ func (c *Claimed) Status() progress.Status {
 	return progress.Status{Tag: c.m.entry.Tag, Len: c.m.size, From: &c.e.conn.Peer}
 }
 
+// Header returns an answer's header, which lasts until the message is read. It may
+// be called only by whoever has just been given c.
+func (c *Claimed) Header() []byte { return c.m.headerBytes() }
+
 // Recv reads the message into buf, and returns how many bytes it stored. Its own
 // code is the short path, for a handler's message that is whole and fits.
 func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
@@ -40,15 +46,12 @@ func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
 	if m == nil {
 		return 0, progress.Describe("receive", nil, errConsumed)
 	}
-	if err := ctx.Err(); err != nil {
-		return 0, e.conn.Describe("receive", err)
-	}
-	if !c.whole || c != e.Current || m.size > len(buf) {
+	if ctx.Err() != nil || c.wholeAt != c || m.size > len(buf) {
 		e.loop.Lock()
 		return c.recvAndUnlock(ctx, buf)
 	}
 	// The message is released when its handler returns.
-	c.whole, c.gen = false, c.gen-1
+	c.wholeAt, c.gen = nil, c.gen-1
 	src := m.body()
 	if !layout.CopyShort(buf, src) {
 		cpu.CopyShared(buf, src)
@@ -57,9 +60,17 @@ func (c *Claimed) Recv(ctx context.Context, buf []byte) (int, error) {
 }
 
 func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
-	if m := c.m; m.gen == c.gen && m.inline && m.handling && !m.kept && !m.whole() && m.size > 0 {
+	var err error
+	switch m := c.m; {
+	// The end of an endpoint ends its handlers' contexts, but what has arrived stays receivable.
+	case ctx.Err() != nil && (c.e.conn.Err == nil || c.call != nil):
+		err = ctx.Err()
+	case m.gen == c.gen && m.inline && m.handling && !m.kept && m.size > MaxInlineRead:
+		err = errWouldWait
+	}
+	if err != nil {
 		c.e.loop.Unlock()
-		return 0, c.e.conn.Describe("receive", errWouldWait)
+		return 0, c.e.conn.Describe("receive", err)
 	}
 	st, err := c.e.loop.RunAndUnlock(ctx, &c.start(layout.Bytes(buf)).Op)
 	return Stored(st, buf, err)
@@ -92,7 +103,7 @@ func (c *Claimed) StartRecv(buf layout.Buffer) progress.Request {
 func (c *Claimed) start(buf layout.Buffer) *receive {
 	m := c.m
 	r := c.e.shard.newReceive(Match{From: c.e}, buf)
-	r.place, c.whole = 0, false
+	r.place, c.wholeAt = 0, nil
 	switch {
 	case m.gen != c.gen && c.abandoned():
 		r.fail(errCallerGone)
@@ -108,23 +119,28 @@ func (c *Claimed) start(buf layout.Buffer) *receive {
 	return r
 }
 
-// Discard drops the message, unless it has been read. A call fails, unless it has been answered or kept.
+// Discard drops the message, unless it has been read. A call that has no answer
+// fails, unless the handler has read it or has left it to a kept copy.
 func (c *Claimed) Discard() {
 	if c.m == nil {
 		return
 	}
 	c.e.loop.Lock()
 	defer c.e.loop.Unlock()
-	if c.whole = false; c.m.gen == c.gen {
+	unread := c.m.gen == c.gen
+	c.wholeAt = nil
+	if unread {
 		c.m.discard()
-		c.failUnlessKept("the handler discarded the call")
+	}
+	if call := c.unanswered(); call != nil && (c.kept || unread && !call.kept) {
+		call.fail("the handler discarded the call")
 	}
 }
 
 // Keep spares the message, and the call that it may be, when its handler returns.
-func (c *Claimed) Keep() {
+func (c *Claimed) Keep() Claimed {
 	if c.m == nil {
-		return
+		return Claimed{}
 	}
 	e := c.e
 	e.loop.Lock()
@@ -133,16 +149,22 @@ func (c *Claimed) Keep() {
 	if call != nil {
 		call.kept = true
 	}
-	switch c.whole = false; {
+	c.wholeAt = nil
+	switch {
 	case c.m.gen != c.gen:
 		c.m, c.gen = &consumed, 0
-	case c.m == &e.borrowed:
-		m := e.copyBorrowed()
+	case c.m.borrowed:
+		m := c.m.own()
 		m.kept, c.m, c.gen = true, m, m.gen
-		call.carriedBy(m)
+		if call != nil {
+			call.message, call.messageGen = m, m.gen
+		}
 	default:
 		c.m.kept = true
 	}
+	kept := *c
+	kept.kept = true
+	return kept
 }
 
 // consumed stands for a message that was read before it was kept. Nothing writes to it.

@@ -25,8 +25,7 @@ type crediting struct {
 	denied  bool // the last one was refused, and nothing has been granted since
 	crowded bool // large messages should be offered
 
-	longPath    bool // large messages wait for credit too
-	refusedLast bool // unless the last Want was refused
+	refusedLast bool // The last Want was refused, so large messages do not wait for credit.
 
 	holding     int // the peer's messages that take memory here
 	toldCrowded bool
@@ -62,7 +61,7 @@ func (e *Messages) hasCreditFor(n int) bool { return int64(n+flow.Overhead) <= e
 func (e *Messages) pollForCredit(header, size int) {
 	l := e.conn
 	if !e.hasCreditFor(header+size) && l.Link != nil && l.Err == nil && size <= l.Route.Eager && !e.denied && l.Empty(conn.Messages) {
-		e.loop.PollOnce()
+		e.loop.PollAside()
 	}
 }
 
@@ -89,7 +88,7 @@ func (e *Messages) afford(s *send) verdict {
 		e.asking = true
 		e.conn.Post(transport.Header{Op: wire.Want, A: uint64(s.cost())}, nil)
 	}
-	if small || e.longPath && !e.refusedLast {
+	if small || e.longPath.roundTrip > 0 && !e.refusedLast {
 		return askedForCredit
 	}
 	return mustOffer
@@ -312,7 +311,7 @@ func (e *Messages) noteSenderStopped() {
 	}
 }
 
-// recaller is the task that takes a shard's unused credit back.
+// recaller is the task that takes back a shard's unused credit, and the room that nobody will use.
 type recaller Shard
 
 func (s *Shard) recallAll() { s.loop.Schedule(&s.recall, (*recaller)(s)) }
@@ -324,7 +323,7 @@ func (s *recaller) Step(budget int) bool {
 			e.recall()
 		}
 	}
-	return !s.borrowers.Empty()
+	return (*Shard)(s).dropLeftovers(progress.ShortStep/progress.RecordCost) || !s.borrowers.Empty()
 }
 
 func (e *Messages) recall() {

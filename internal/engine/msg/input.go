@@ -18,9 +18,9 @@ func (e *Messages) Receive(h transport.Header, payload []byte) (more bool) {
 	cpu.RaceAcquire()
 	s, n := e.shard, len(payload)
 	e.conn.Heard = true
-	if h.Op == wire.Active && !e.scheduled && h.A <= min(wire.MaxHeader, uint64(n)) && h.B == uint64(n)-h.A &&
+	if h.Op == wire.Active && h.A <= min(wire.MaxHeader, uint64(n)) && h.B == uint64(n)-h.A &&
 		!e.partial.arriving() && e.account.Spend(int64(n+flow.Overhead)) {
-		return e.deliver(h.Aux, int(h.A), payload)
+		return e.deliver(h.Aux, int(h.A), payload, nil)
 	}
 	if h.Op != wire.Tag || h.B != uint64(n) {
 		return e.receiveSlowly(h, payload)
@@ -57,7 +57,7 @@ func (e *Messages) receiveSorted(h transport.Header, payload []byte) (more bool)
 	if found == nil {
 		m := e.bufferMessage(h.A, 0, n)
 		cpu.CopyShared(m.data, payload)
-		e.conn.Arrivals++
+		e.conn.NoteArrived(1)
 		e.queueUnexpected(m)
 		e.topUp()
 		return !e.loop.Halted()
@@ -78,7 +78,7 @@ func (e *Messages) fits(r *receive, n int) bool {
 
 func (e *Messages) succeed(r *receive, n int) {
 	r.Succeed()
-	e.conn.Arrivals++
+	e.conn.NoteArrived(1)
 	e.conn.Counts.Received(n)
 }
 
@@ -139,7 +139,7 @@ func (e *Messages) onTag(tag, size uint64, data []byte) {
 	var r *receive
 	for r == nil {
 		found := s.posted.Find(tag, &e.asPosted)
-		if found == nil || found.Value.claims || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().OnGPU() {
+		if found == nil || found.Value.into != nil || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().OnGPU() {
 			e.buffer(e.bufferMessage(tag, 0, n), data)
 			return
 		}
@@ -158,7 +158,7 @@ func (e *Messages) onTag(tag, size uint64, data []byte) {
 
 // received ends a receive that an eager message has gone straight into.
 func (e *Messages) received(r *receive) {
-	e.conn.Arrivals++
+	e.conn.NoteArrived(1)
 	e.conn.Counts.Received(r.Len)
 	r.finish(nil)
 	if e.satisfiesPoller(r) {
@@ -173,7 +173,7 @@ func (e *Messages) buffer(m *message, payload []byte) {
 		e.partial.left, e.partial.message = move.Span{Off: n - int(m.header), End: m.size}, m
 		return
 	}
-	e.conn.Arrivals++
+	e.conn.NoteArrived(1)
 	e.arrive(m)
 	e.topUp()
 }
@@ -181,7 +181,7 @@ func (e *Messages) buffer(m *message, payload []byte) {
 // arrive matches or queues a message that is whole, or an offer.
 func (e *Messages) arrive(m *message) {
 	if m.active {
-		e.enqueueActive(m)
+		e.arriveActive(m)
 		return
 	}
 	s := e.shard
@@ -236,7 +236,8 @@ func (e *Messages) onMore(off uint64, data []byte) {
 		e.received(r)
 		return
 	}
-	if e.conn.Arrivals++; spoilt {
+	e.conn.NoteArrived(1)
+	if spoilt {
 		m.release()
 	} else {
 		e.arrive(m)

@@ -14,7 +14,7 @@ import (
 // A message has arrived before its receive or its handler: whole, or as an offer.
 type message struct {
 	entry     match.Entry[*message] // its Tag is the id of an active message
-	queue     list.Node[*message]   // in an inbox or a backlog
+	queue     list.Node[*message]   // in an inbox, a backlog, a station or a seat
 	e         *Messages
 	offer     *offer
 	call      *servedCall // until its handler starts
@@ -30,6 +30,8 @@ type message struct {
 	inline   bool // that handler must not wait
 	released bool
 	kept     bool
+	borrowed bool // It is part of a seat.
+	inPoll   bool // Its data lies in the link's buffer.
 
 	short [shortBytes]byte // holds data, if that fits
 }
@@ -91,6 +93,8 @@ func (m *message) hold() {
 	m.held = true
 	m.e.hold(heldFor(len(m.data)))
 }
+
+func (m *message) id() uint16 { return uint16(m.entry.Tag) }
 
 func (m *message) body() []byte { return m.data[m.header:] }
 
@@ -155,9 +159,13 @@ func (m *message) unqueue() (wasQueued bool) {
 		e.shard.unexpected.Remove(&m.entry)
 	case m.queue.In(&e.actives):
 		m.queue.Remove()
+		if m.offer != nil && m.offer.waiting.In(&e.behindHandler) {
+			m.offer.waiting.Remove()
+		}
+		e.resume()
 	case m.queue.Listed():
 		m.queue.Remove()
-		e.pruneBacklog(uint16(m.entry.Tag))
+		e.pruneBacklog(m.id())
 	default:
 		return false
 	}
@@ -181,7 +189,11 @@ func (m *message) discard() {
 // release ends a message that is in no queue.
 func (m *message) release() {
 	m.gen++
-	if m.released = true; m.offer != nil && m.offer.forget() {
+	if m.borrowed {
+		return // Its seat frees its data.
+	}
+	m.released = true
+	if m.offer != nil && m.offer.forget() {
 		return // its transfer frees it
 	}
 	m.freeIfUnused()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/ids"
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/base/throttle"
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/engine/flow"
 	"github.com/weft-hpc/weft/internal/engine/match"
@@ -34,10 +35,12 @@ type Domain struct {
 	group       *progress.Group
 	maxBuffered int64
 	pool        flow.Pool
-	failure     func(text string) error
+	hooks       Hooks
+	lines       throttle.Log
 
 	mu       sync.Mutex // comes before a shard's lock
-	handlers map[uint16]handler
+	handlers map[uint16]registration
+	labelled map[uint16]bool
 
 	// Under the lock of the group's hub.
 	anyReceives progress.Pool
@@ -45,10 +48,18 @@ type Domain struct {
 	waiting int // receives from any endpoint that have stubs
 }
 
-// Init readies a domain without shards. Failure makes the error of a call that has failed.
-func (d *Domain) Init(g *progress.Group, maxBuffered int64, failure func(text string) error) {
-	d.group, d.maxBuffered, d.pool, d.failure = g, maxBuffered, flow.NewPool(maxBuffered), failure
-	d.handlers = make(map[uint16]handler)
+// Hooks make the values of the public package.
+type Hooks struct {
+	// NewMessage makes what a handler is given, whose type this package cannot name, and returns its inner part.
+	NewMessage func() (face any, inner *Claimed)
+	// Failure makes the error of a call that the peer's handler has failed.
+	Failure func(text string) error
+}
+
+// Init readies a domain without shards.
+func (d *Domain) Init(g *progress.Group, maxBuffered int64, hooks Hooks) {
+	d.group, d.maxBuffered, d.pool, d.hooks = g, maxBuffered, flow.NewPool(maxBuffered), hooks
+	d.handlers, d.labelled = make(map[uint16]registration), make(map[uint16]bool)
 	d.shards.Store(new([]*Shard))
 }
 
@@ -67,8 +78,20 @@ type Shard struct {
 	offers                 list.Spares[offer]
 	servedCalls            list.Spares[servedCall]
 
-	handlers  []handler
-	unhandled map[uint16]*list.List[*backlog]
+	handlers      [256]*[256]handler // The bytes of an id index it.
+	stations      []*station
+	noHandler     handler
+	unhandled     map[uint16]*list.List[*backlog]
+	hasLeftovers  bool // Some of the unhandled messages may be from peers that have gone.
+	leaving       bool // Calls are refused.
+	unanswered    int
+	pausedInboxes int
+
+	tallies                         map[uint16]*tally
+	handlerPanics, unhandledDropped uint64
+
+	callHeader [wire.CallHeaderSize + wire.MaxHeader]byte // It is where one call's headers are put together.
+
 	stubs     list.List[*receive]
 	stubCount int
 	lending
@@ -92,18 +115,14 @@ func (d *Domain) Grow(s *Shard, env *conn.Env, open func() error) (added bool, e
 	}
 	old := *d.shards.Load()
 	s.domain, s.env, s.loop, s.index, s.pool = d, env, &env.Loop, len(old), d.pool.Share()
-	for id, h := range d.handlers {
-		s.setHandler(id, h)
+	s.unhandled, s.tallies = make(map[uint16]*list.List[*backlog]), make(map[uint16]*tally)
+	s.noHandler.tally = &tally{label: "other"}
+	for id, r := range d.handlers {
+		s.setHandler(id, r)
 	}
 	shards := append(old[:len(old):len(old)], s)
 	d.shards.Store(&shards)
 	return true, nil
-}
-
-// Gauges adds the shard's figures to those of Stats.
-func (s *Shard) Gauges(gauges map[string]int64) {
-	gauges["buffered_bytes"] += s.pool.Held()
-	gauges["posted_receives"] += int64(s.posted.Len() - s.stubCount)
 }
 
 // Gauges adds the figures that belong to no shard. It takes the hub's lock.
@@ -120,6 +139,9 @@ func (s *Shard) Trim() {
 	}
 	s.sends.Trim()
 	s.offers.Trim()
+	for _, st := range s.stations {
+		st.seats.Trim()
+	}
 }
 
 // Close fails the receives from any endpoint, and all later ones.
@@ -137,9 +159,9 @@ func (s *Shard) Drop() {
 	for found := s.unexpected.Oldest(nil); found != nil; found = s.unexpected.Oldest(nil) {
 		found.Value.drop()
 	}
-	for _, backlogs := range s.unhandled {
-		for !backlogs.Empty() {
-			backlogs.First().messages.First().drop()
+	for _, b := range s.allBacklogs() {
+		for !b.messages.Empty() {
+			b.messages.First().drop()
 		}
 	}
 }
@@ -152,6 +174,7 @@ type Messages struct {
 	path  *move.Path
 
 	crediting
+	longPath     longPath
 	partial      partialMessage
 	latestPlace  uint64 // the last receive, in the order of starting, that has matched one of its messages
 	asPosted     match.Source[*receive]
@@ -163,6 +186,7 @@ type Messages struct {
 	outgoing       ids.Table[*send] // offers
 	outgoingWeight int
 	incoming       ids.Map[*offer]
+	offers         list.List[*offer] // It has the same as incoming, in the order of arrival.
 	incomingWeight int
 
 	calling
@@ -177,7 +201,8 @@ type Messages struct {
 // Init needs no lock.
 func (e *Messages) Init(shard *Shard, path *move.Path) {
 	e.conn, e.loop, e.shard, e.path = path.Conn, path.Conn.Loop, shard, path
-	e.borrowed.e = e
+	e.seat.init(shard.domain)
+	e.stallTimer.Fire = e.checkStall
 	e.asPosted, e.asUnexpected = match.NewSource[*receive](), match.NewSource[*message]()
 }
 
@@ -185,6 +210,7 @@ func (e *Messages) Init(shard *Shard, path *move.Path) {
 func (e *Messages) Start(roundTrip time.Duration) {
 	e.credit, e.account, e.opened = flow.Own, e.shard.pool.Open(), true
 	e.fitPath(roundTrip)
+	e.SayLeaving()
 }
 
 // Gauges adds the endpoint's share of the figures of Stats.
@@ -216,6 +242,8 @@ func (e *Messages) Dispatch(h transport.Header, payload []byte) bool {
 		e.onAnswerData(h.A, h.B, payload)
 	case wire.CancelCall:
 		e.onCancelCall(h)
+	case wire.Leaving:
+		e.peerLeaving.Store(true)
 
 	case wire.Offer:
 		e.onOffer(h, payload)
@@ -262,6 +290,9 @@ func (e *Messages) PlaceData(h transport.Header, n int) []byte {
 // Ended follows the end of the conn at once.
 func (e *Messages) Ended() {
 	e.closeCredit()
+	if !e.backlogList.Empty() {
+		e.shard.noteLeftovers()
+	}
 	if e.endCtx != nil {
 		e.endCtx()
 	}
@@ -271,13 +302,6 @@ func (e *Messages) Ended() {
 // many. What has arrived stays receivable, unless the endpoint was closed here.
 func (e *Messages) CancelSome(n int, cause error) (canceled int) {
 	e.losePartial(cause)
-	for f := range e.incoming.All {
-		if canceled++; canceled > n {
-			return n
-		}
-		e.incoming.Remove(f.ID)
-		f.lose(cause)
-	}
 	for canceled < n && e.cancelOne(cause) {
 		canceled++
 	}
@@ -287,6 +311,10 @@ func (e *Messages) CancelSome(n int, cause error) (canceled int) {
 func (e *Messages) cancelOne(cause error) bool {
 	s := e.shard
 	switch {
+	case !e.offers.Empty():
+		f := e.offers.Pop()
+		e.incoming.Remove(f.ID)
+		f.lose(cause)
 	case !e.calls.Empty():
 		e.calls.Pop().Cancel(cause)
 	case !e.sends.Empty():
@@ -310,9 +338,8 @@ func (e *Messages) dropOne() bool {
 	if found := e.shard.unexpected.Oldest(&e.asUnexpected); found != nil {
 		m = found.Value
 	}
-	for _, b := range e.backlogs {
+	if b := e.backlogList.First(); b != nil {
 		m = b.messages.First()
-		break
 	}
 	if m != nil {
 		m.drop()

@@ -22,9 +22,10 @@ func (e *Messages) Notify(id uint16, header []byte, done func(error)) progress.O
 		done(err)
 		return nil
 	}
-	s.header, s.ended = e.conn.Env.Buffers.Get(len(header)), done
-	copy(s.header, header)
-	if s.submit(); s.ended == nil {
+	s.ended = done
+	s.copyHeader(0, header)
+	s.submit()
+	if s.ended == nil {
 		return nil
 	}
 	return s

@@ -16,6 +16,7 @@ type offer struct {
 	move.Offer
 	message  *message
 	header   []byte
+	member   list.Node[*offer] // in offers
 	waiting  list.Node[*offer] // to be fetched early
 	transfer *move.Transfer
 	into     destination // waits for the data
@@ -38,13 +39,14 @@ func (e *Messages) onOffer(h transport.Header, payload []byte) {
 	}
 	e.incomingWeight += weight
 	if !ok || e.incomingWeight > wire.MaxOffers || e.incoming.Get(h.B) != nil || e.partial.arriving() && !isAnswer ||
-		!active && (len(header) > 0 || isCall) || active && (h.A > 1<<16-1 || isAnswer) || !isCall && len(header) > wire.MaxHeader {
+		!active && (len(header) > 0 && !isAnswer || isCall) || active && (h.A > 1<<16-1 || isAnswer) || !isCall && len(header) > wire.MaxHeader {
 		e.conn.Broke("an offer is malformed, repeated or one too many")
 		return
 	}
 	var call *servedCall
 	if isCall {
-		if call = e.admitCall(header); call == nil {
+		call = e.admitCall(uint16(h.A), header)
+		if call == nil {
 			return
 		}
 		header = header[wire.CallHeaderSize:]
@@ -55,6 +57,7 @@ func (e *Messages) onOffer(h transport.Header, payload []byte) {
 	copy(f.header, header)
 	m.offer, m.active, e.Offered = f, active, true
 	e.incoming.Set(f.ID, f)
+	e.offers.Push(&f.member, f)
 	if isAnswer {
 		e.onOfferedAnswer(m)
 		return
@@ -103,11 +106,26 @@ func (e *Messages) fetchWaiting(q *list.List[*offer]) bool {
 		if !e.account.TryHold(m.heldIfFetched()) {
 			return false
 		}
-		e.holding++
-		f.held, f.early, f.Flags, m.data = true, true, f.Flags&^wire.OfferSplit, e.conn.Env.Buffers.Get(m.size)
-		f.fetch(layout.Bytes(m.data))
+		f.fetchIntoHeld()
 	}
 	return true
+}
+
+// fetchForHandler fetches the message that an inline handler is to get next. It does
+// not wait for room, since that message may be all that could free any.
+func (f *offer) fetchForHandler() {
+	if m := f.message; f.transfer == nil {
+		m.e.account.Hold(m.heldIfFetched())
+		f.fetchIntoHeld()
+	}
+}
+
+// fetchIntoHeld fetches into memory of the message's own, which the account holds.
+func (f *offer) fetchIntoHeld() {
+	m := f.message
+	m.e.holding++
+	f.held, f.early, f.Flags, m.data = true, true, f.Flags&^wire.OfferSplit, m.e.conn.Env.Buffers.Get(m.size)
+	f.fetch(layout.Bytes(m.data))
 }
 
 // fetchInto has the data moved to its destination, which may first have to wait for an early fetch.
@@ -162,6 +180,7 @@ func (f *offer) Released(touched bool) {
 	case m.released:
 		m.freeIfUnused()
 	case to == nil:
+		m.e.resume()
 	case f.whole:
 		m.readInto(to)
 	case lost != nil:
@@ -198,6 +217,9 @@ func (f *offer) lose(cause error) {
 	if f.fetched || f.lost != nil {
 		return
 	}
+	if f.Flags&wire.OfferAnswer != 0 {
+		cause = cutShort(cause)
+	}
 	f.lost = cause
 	f.answer(wire.Canceled)
 	switch {
@@ -224,6 +246,7 @@ func (e *Messages) onWithdraw(id uint64) {
 // whether there is a transfer, whose end frees the message.
 func (f *offer) forget() bool {
 	f.waiting.Remove()
+	f.member.Remove()
 	f.message.e.incoming.Remove(f.ID)
 	if f.transfer == nil {
 		return false

@@ -5,6 +5,7 @@ package msg
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
@@ -29,6 +30,7 @@ type send struct {
 	buf    layout.Cursor
 	header []byte // of an active message or a call
 	off    int
+	began  time.Duration // It is when its data began to leave, if that is timed.
 
 	frame    transport.Op // that it begins with if it goes eagerly
 	protocol choose.Protocol
@@ -57,6 +59,13 @@ func (s *send) Name() string {
 	return "send"
 }
 
+func checkMessage(headerSize int, buf layout.Buffer) error {
+	if headerSize > wire.MaxHeader {
+		return fmt.Errorf("a header of %d bytes is longer than the limit of %d", headerSize, wire.MaxHeader)
+	}
+	return buf.Err()
+}
+
 // newSend returns a send that has failed already if it cannot start.
 func (e *Messages) newSend(frame transport.Op, tag uint64, headerSize int, buf layout.Buffer, flags choose.Flags) *send {
 	s, _ := e.shard.sends.Get().(*send)
@@ -66,19 +75,16 @@ func (e *Messages) newSend(frame transport.Op, tag uint64, headerSize int, buf l
 		s.work.Mover = s
 	}
 	s.Status, s.frame = progress.Status{Tag: tag, From: &e.conn.Peer}, frame
-	err := buf.Err()
+	err := checkMessage(headerSize, buf)
 	if err == nil {
 		err = e.conn.Usable()
-	}
-	if err == nil && headerSize > wire.MaxHeader {
-		err = fmt.Errorf("a header of %d bytes is longer than the limit of %d", headerSize, wire.MaxHeader)
 	}
 	if err != nil {
 		s.Complete(err)
 		return s
 	}
 	s.e, s.Len, s.flags, s.work.Queue = e, buf.Len(), flags, conn.Messages
-	s.off, s.offerID, s.aux, s.started, s.ending = 0, 0, 0, false, false
+	s.off, s.began, s.offerID, s.aux, s.started, s.ending = 0, 0, 0, 0, false, false
 	s.buf.Reset(buf)
 	e.sends.Push(&s.member, s)
 	return s
@@ -88,11 +94,16 @@ func (e *Messages) startSend(frame transport.Op, tag uint64, header []byte, buf 
 	e.pollForCredit(len(header), buf.Len())
 	s := e.newSend(frame, tag, len(header), buf, flags)
 	if !s.Done() {
-		s.header = e.conn.Env.Buffers.Get(len(header))
-		copy(s.header, header)
+		s.copyHeader(0, header)
 		s.submit()
 	}
 	return s
+}
+
+// copyHeader gives the send a copy of header, behind room for a prefix.
+func (s *send) copyHeader(prefix int, header []byte) {
+	s.header = s.e.conn.Env.Buffers.Get(prefix + len(header))
+	copy(s.header[prefix:], header)
 }
 
 // submit chooses the protocol and queues the send.
@@ -137,8 +148,8 @@ func (s *send) cost() int64 { return int64(len(s.header) + s.Len + flow.Overhead
 
 // Move implements [conn.Mover].
 func (s *send) Move(budget int) int {
-	if s.call != nil && !s.started && !s.call.takeID(s.header) {
-		return conn.Blocked
+	if s.call != nil && !s.started {
+		s.call.stamp(s.header)
 	}
 	switch {
 	case !s.protocol.Eager():
@@ -171,8 +182,10 @@ func (s *send) sendFrame(budget int) (n int) {
 			return s.blockedOrFaulted()
 		}
 		l.Counts.Prepared(s.protocol, s.Len, inPlace)
-		if s.started = true; answer {
-			l.Issued++
+		s.started = true
+		s.beginTiming()
+		if answer {
+			l.NoteIssued(1)
 		} else {
 			e.credit -= s.cost()
 		}
@@ -181,16 +194,18 @@ func (s *send) sendFrame(budget int) (n int) {
 		if n = e.path.Emit(h, &s.buf, s.off, min(s.Len-s.off, budget), inPlace); n == conn.Blocked {
 			return s.blockedOrFaulted()
 		}
-		l.Issued += uint64(n)
+		l.NoteIssued(n)
 	default:
 		h := transport.Header{Op: wire.More, B: uint64(s.off)}
 		if n = e.path.Emit(h, &s.buf, s.off, min(s.Len-s.off, budget), inPlace); n == conn.Blocked {
 			return s.blockedOrFaulted()
 		}
 	}
-	if s.off += n; s.off == s.Len {
-		if s.work.Leave(); !answer {
-			l.Issued++
+	s.off += n
+	if s.off == s.Len {
+		s.work.Leave()
+		if !answer {
+			l.NoteIssued(1)
 		}
 		s.succeed()
 	}
@@ -253,7 +268,9 @@ func (s *send) offer() int {
 	if !l.Send(transport.Header{Op: wire.Offer, Aux: flags, A: s.Tag, B: e.outgoing.Next()}, l.Env.Scratch) {
 		return conn.Blocked
 	}
-	if s.frame != wire.Answer {
+	if s.frame == wire.Answer {
+		s.answers.freeSlot() // The caller may read the answer long after it has used the slot again.
+	} else {
 		e.outgoingWeight += weight
 	}
 	s.offerID, s.started = e.outgoing.Add(s), true
@@ -264,6 +281,7 @@ func (s *send) offer() int {
 
 func (e *Messages) onPull(h transport.Header, payload []byte) {
 	if s := e.outgoing.Get(h.A); s != nil && !s.ending {
+		s.beginTiming()
 		s.transfer.Pulled(wire.GPU(h.Aux), payload)
 	}
 }
@@ -283,6 +301,8 @@ func (e *Messages) onFinish(h transport.Header) {
 	ending := s.ending // then its Withdraw is on the way, and drops even a message that is whole
 	switch s.transfer.Finished(); {
 	case ending:
+	case wire.Result(h.Aux) != wire.OK && s.frame == wire.Answer:
+		s.finish(nil) // An answer that its caller no longer wants is dropped, and that is no error.
 	case wire.Result(h.Aux) != wire.OK:
 		s.finish(transport.ErrCanceled)
 	default:
@@ -292,6 +312,9 @@ func (e *Messages) onFinish(h transport.Header) {
 
 func (s *send) succeed() {
 	s.e.conn.Counts.Sent(s.Len)
+	if s.began != 0 {
+		s.learn()
+	}
 	if s.entry.Contested() && s.entry.Sent(s.Len) {
 		s.entry.EndRound(s.e.loop.Now())
 	}
@@ -310,7 +333,7 @@ func (s *send) Cancel(err error) {
 		}
 		e.conn.Post(transport.Header{Op: wire.Withdraw, A: s.offerID}, nil)
 	case s.frame == wire.Answer:
-		e.conn.Post(transport.Header{Op: wire.Answer, Aux: wire.Withdrawn, A: s.Tag}, nil)
+		e.conn.Post(transport.Header{Op: wire.Answer, Aux: wire.AnswerAux(wire.Withdrawn, 0), A: s.Tag}, nil)
 	case s.started:
 		e.conn.Post(transport.Header{Op: wire.Abandon}, nil)
 	}
@@ -338,6 +361,9 @@ func (s *send) Moved(error) {}
 // Released implements [move.Sink].
 func (s *send) Released(bool) {
 	err, c := s.outcome, s.call
+	if c != nil {
+		c.noteSent(s)
+	}
 	if s.header != nil {
 		s.e.conn.Env.Buffers.Put(s.header)
 	}

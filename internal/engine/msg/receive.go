@@ -42,11 +42,11 @@ type receive struct {
 	match Match
 	place uint64 // in the order of starting; zero if it has no criteria to wait with
 
-	special bool // the short path must leave it alone: it is a claim or a stub
-	claims  bool
+	special bool     // the short path must leave it alone: it is a claim or a stub
+	into    *Claimed // It is where a claim stores its message.
 	shard   *Shard
 
-	// While its message is not whole, or has been claimed.
+	// These are set while its message is not whole.
 	e        *Messages
 	message  *message
 	canceled error
@@ -58,7 +58,7 @@ type receive struct {
 }
 
 // Name implements [progress.Owner].
-func (r *receive) Name() string { return receiveName(r.claims) }
+func (r *receive) Name() string { return receiveName(r.into != nil) }
 
 func receiveName(claims bool) string {
 	if claims {
@@ -85,7 +85,7 @@ func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status
 	}
 	s := d.shardFor(m)
 	if s == nil {
-		return d.startAnywhere(m, layout.Bytes(buf)).Wait(ctx)
+		return d.startAnywhere(m, layout.Bytes(buf), nil).Wait(ctx)
 	}
 	s.loop.Lock()
 	return s.recvAndUnlock(ctx, m, buf)
@@ -104,7 +104,7 @@ func (e *Messages) Recv(ctx context.Context, tag uint64, buf []byte) (progress.S
 func (s *Shard) recvAndUnlock(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
 	from, open := m.source()
 	if !open || !s.onlyPosts() {
-		return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), false).Op)
+		return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), nil).Op)
 	}
 	r := s.receives.Take().(*receive)
 	r.match = m
@@ -121,7 +121,7 @@ func (s *Shard) onlyPosts() bool { return !s.receives.Empty() && !s.closed && s.
 func (d *Domain) StartRecv(m Match, buf layout.Buffer) progress.Request {
 	s := d.shardFor(m)
 	if s == nil {
-		return d.startAnywhere(m, buf)
+		return d.startAnywhere(m, buf, nil)
 	}
 	if !s.loop.TryLock() {
 		s.loop.Lock()
@@ -144,41 +144,34 @@ func (s *Shard) startRecvAndUnlock(m Match, buf layout.Buffer) (r progress.Reque
 	if err := buf.Err(); err != nil {
 		r = progress.Failed(m.describe("receive", err))
 	} else {
-		r = s.startReceive(m, buf, false).Request()
+		r = s.startReceive(m, buf, nil).Request()
 	}
 	s.loop.Unlock()
 	return r
 }
 
-// Claim takes the next match without reading it.
-func (d *Domain) Claim(ctx context.Context, m Match) (Claimed, error) {
-	if err := ctx.Err(); err != nil {
-		return Claimed{}, m.describe("claim", err)
-	}
+// StartClaim takes the next match without reading it, and stores it in into.
+func (d *Domain) StartClaim(m Match, into *Claimed) progress.Request {
 	s := d.shardFor(m)
-	if s == nil && m.From != nil {
-		return Claimed{}, m.describe("claim", errForeign)
-	}
 	if s == nil {
-		if s = d.fix(); s == nil {
-			return d.claimAnywhere(ctx, m)
-		}
+		return d.startAnywhere(m, layout.Buffer{}, into)
 	}
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	r := s.startReceive(m, layout.Buffer{}, true)
-	s.loop.Await(ctx, &r.Op)
-	c := r.takeClaim()
-	_, err := r.End()
-	r.claims, r.special = false, false
-	return c, err
+	return s.startReceive(m, layout.Buffer{}, into).Request()
 }
 
-func (r *receive) takeClaim() (c Claimed) {
-	if r.message != nil {
-		c, r.message = r.message.claimed(), nil
+// Claim is StartClaim that waits.
+func (d *Domain) Claim(ctx context.Context, m Match, into *Claimed) (progress.Status, error) {
+	if err := ctx.Err(); err != nil {
+		return progress.Status{}, m.describe("claim", err)
 	}
-	return c
+	s := d.shardFor(m)
+	if s == nil {
+		return d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
+	}
+	s.loop.Lock()
+	return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Buffer{}, into).Op)
 }
 
 // TryClaim is Claim for a message that has arrived.
@@ -247,9 +240,9 @@ func (s *Shard) newReceive(m Match, buf layout.Buffer) *receive {
 	return r
 }
 
-func (s *Shard) startReceive(m Match, buf layout.Buffer, claims bool) *receive {
+func (s *Shard) startReceive(m Match, buf layout.Buffer, into *Claimed) *receive {
 	r := s.newReceive(m, buf)
-	r.claims, r.special = claims, claims
+	r.into, r.special = into, into != nil
 	r.place = s.posted.Next()
 	r.findOrPost()
 	return r
@@ -262,7 +255,7 @@ func (r *receive) findOrPost() {
 	if !s.unexpected.Empty() {
 		// The link may hold word that an offer has been withdrawn.
 		if found = s.findMessage(r.match); found != nil && !found.stands() {
-			s.loop.PollOnce()
+			s.loop.PollAside()
 			found = s.findMessage(r.match)
 		}
 	}
@@ -302,8 +295,8 @@ func (r *receive) matched(e *Messages, tag uint64, size int) {
 // take gives a message that is in no queue to the receive or claim that has matched it.
 func (r *receive) take(m *message) {
 	r.matched(m.e, m.entry.Tag, m.size)
-	if r.claims {
-		r.message = m
+	if r.into != nil {
+		*r.into = m.claimed()
 		r.complete(nil)
 		return
 	}
@@ -398,7 +391,9 @@ func (r *receive) finish(err error) {
 }
 
 func (r *receive) complete(err error) {
-	if r.buf.Forget(); r.any != nil {
+	r.buf.Forget()
+	r.into, r.special = nil, false
+	if r.any != nil {
 		r.completeAnywhere(err)
 	} else {
 		r.Complete(err)

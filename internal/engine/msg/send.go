@@ -5,7 +5,6 @@ package msg
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/flow"
 	"github.com/weft-hpc/weft/internal/mem/fault"
@@ -15,17 +14,14 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Send sends a tagged message. Its own code is sendNow for a small one, without the call.
+// Send sends a tagged message. Its own code is the short path, for a small one.
 func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.conn.Describe("send", err)
 	}
 	n := len(data)
 	e.loop.Lock()
-	if cpu.RaceRelease(); e.affordsNow(n) && e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
-		if e.sentNow(n, n); e.conn.Batches {
-			e.conn.Release(0)
-		}
+	if n <= e.conn.ShortSendLimit && e.sendOnCredit(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, nil, data, 0) {
 		e.loop.UnlockOnly()
 		return nil
 	}
@@ -44,18 +40,11 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
 	n := buf.Len()
-	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
+	if !buf.Plain() || flags&choose.Sync != 0 || n > e.conn.ShortSendLimit ||
+		!e.sendOnCredit(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, nil, buf.Run(), flags) {
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
-	data := buf.Run()
-	if cpu.RaceRelease(); !e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
-		return e.startSendAndUnlock(tag, layout.Bytes(data), flags)
-	}
-	l := e.conn
-	if e.sentNow(n, n); l.Batches {
-		l.Release(flags)
-	}
-	r := l.Instant.Request(e.loop, tag, n)
+	r := e.conn.Instant.Request(e.loop, tag, n)
 	e.loop.UnlockOnly()
 	return r
 }
@@ -83,7 +72,7 @@ func (e *Messages) sendSoon(size int, try func() bool) bool {
 	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued {
 		return false
 	}
-	if e.loop.PollBriefly(try, &l.Issued) {
+	if e.loop.PollAsideBriefly(try, &l.Issued) {
 		return true
 	}
 	e.stuckAt = l.Issued
@@ -120,29 +109,17 @@ func (e *Messages) isMedium(header int, data []byte) bool {
 
 func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
 	data, ok := e.oneRun(buf, flags)
-	n := len(data)
-	if !ok || !e.hasCreditFor(n) {
+	return ok && e.sendOnCredit(transport.Header{Op: wire.Tag, A: tag, B: uint64(len(data))}, nil, data, flags)
+}
+
+// sendOnCredit sends a message that may skip the queues, if the peer has room for it.
+func (e *Messages) sendOnCredit(h transport.Header, header, data []byte, flags choose.Flags) bool {
+	cost := int64(len(header) + len(data) + flow.Overhead)
+	if cost > e.credit || !e.conn.SendMessage(h, header, data, flags) {
 		return false
 	}
-	if cpu.RaceRelease(); !e.conn.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
-		return false
-	}
-	if e.sentNow(n, n); e.conn.Batches {
-		e.conn.Release(flags)
-	}
+	e.credit -= cost
 	return true
-}
-
-func (e *Messages) affordsNow(n int) bool {
-	return n <= e.conn.ShortSendLimit && e.hasCreditFor(n)
-}
-
-// sentNow accounts for a frame of n bytes, of which size are the message's data.
-func (e *Messages) sentNow(n, size int) {
-	l := e.conn
-	e.credit -= int64(n + flow.Overhead)
-	l.Issued++
-	l.Counts.SentOneFrame(l.Route.OneFrame(size), size)
 }
 
 // SendActive sends an active message.
@@ -173,25 +150,7 @@ func (e *Messages) StartActive(id uint16, header []byte, buf layout.Buffer, flag
 }
 
 func (e *Messages) sendActiveNow(id uint16, header, data []byte, flags choose.Flags) bool {
-	l, n := e.conn, len(header)+len(data)
-	if len(data) > l.ShortSendLimit && !e.isMedium(len(header), data) || len(header) > wire.MaxHeader || !e.hasCreditFor(n) {
-		return false
-	}
 	h := transport.Header{Op: wire.Active, Aux: id, A: uint64(len(header)), B: uint64(len(data))}
-	if len(header) == 0 {
-		if cpu.RaceRelease(); !l.Link.Send(h, data) {
-			return false
-		}
-	} else {
-		room := l.Reserve(n)
-		if room == nil {
-			return false
-		}
-		copy(room[copy(room, header):], data)
-		l.Link.Commit(h)
-	}
-	if e.sentNow(n, len(data)); l.Batches {
-		l.Release(flags)
-	}
-	return true
+	fits := len(data) <= e.conn.ShortSendLimit || e.isMedium(len(header), data)
+	return fits && len(header) <= wire.MaxHeader && e.sendOnCredit(h, header, data, flags)
 }

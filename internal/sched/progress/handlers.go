@@ -14,13 +14,14 @@ import (
 type Handling interface {
 	// RunHandler lets go of the lock while the handler runs.
 	RunHandler()
-	// HandlerExited takes the lock, and ends a RunHandler whose handler panicked
-	// or called runtime.Goexit.
+	// HandlerExited takes the lock, and ends a RunHandler whose handler has called runtime.Goexit.
 	HandlerExited()
 }
 
 type handlers struct {
 	ready     list.List[Handling]
+	running   int    // handlers that have let go of the lock
+	aside     bool   // The current poll is a side effect of starting an operation.
 	starting  bool   // a goroutine has been started and has not run yet
 	lentTurn  uint64 // the last turn of an Until
 	lender    Op     // what a goroutine awaits that polls in order to run handlers
@@ -45,6 +46,7 @@ func (l *Loop) ReadyAgain(n *list.Node[Handling], h Handling) { l.ready.Push(n, 
 
 // UnlockAfterExit ends HandlerExited, whose goroutine will run no more handlers.
 func (l *Loop) UnlockAfterExit() {
+	l.running--
 	l.hasPending = true
 	l.Unlock()
 }
@@ -60,6 +62,36 @@ func (r *runner) cleanUp() {
 
 // HandlersWait reports whether some handler is ready to run.
 func (l *Loop) HandlersWait() bool { return !l.ready.Empty() }
+
+// HandlersBusy reports whether some handler is ready or running.
+func (l *Loop) HandlersBusy() bool { return l.running > 0 || !l.ready.Empty() || l.Set.Paused }
+
+// Relieve precedes a handler that is likely to take long. It has another goroutine
+// run the other handlers and poll meanwhile, unless somebody does.
+func (l *Loop) Relieve() {
+	if !l.ready.Empty() || l.poller == 0 && !l.Set.Armed() {
+		l.startHandlerGoroutine()
+	}
+}
+
+// PollAside is PollOnce for a call that starts an operation. It runs no handler, since
+// its caller may hold a lock that the handler wants, and so it keeps the loop's lock.
+func (l *Loop) PollAside() {
+	l.aside = true
+	l.PollOnce()
+	l.aside = false
+}
+
+// PollAsideBriefly is to PollBriefly what PollAside is to PollOnce.
+func (l *Loop) PollAsideBriefly(try func() bool, counter *uint64) bool {
+	l.aside = true
+	ok := l.PollBriefly(try, counter)
+	l.aside = false
+	return ok
+}
+
+// MayRunInline reports whether the current poll may run a handler.
+func (l *Loop) MayRunInline() bool { return !l.aside }
 
 // startHandlerGoroutine starts a goroutine that runs handlers, and polls while that pays.
 func (l *Loop) startHandlerGoroutine() {
@@ -100,8 +132,11 @@ func (l *Loop) runHandler(r *runner) {
 	}
 	l.shared = true
 	r.running = l.ready.Pop()
+	l.running++
 	r.running.RunHandler()
-	if r.running = nil; l.wakeWatchers() {
+	l.running--
+	r.running = nil
+	if l.wakeWatchers() {
 		l.lentTurn = l.turn
 	}
 	if l.countWork(); l.sliceOver {
@@ -145,7 +180,11 @@ func (l *Loop) LeaveInline() {
 // The caller goes on to unlock.
 func (l *Loop) AbandonPoll() {
 	l.Lock()
+	o := l.awaited
 	l.Set.Paused, l.poller, l.awaited = false, 0, nil
+	if o != nil && o.owner != nil && !o.done {
+		o.owner.Cancel(context.Canceled) // Nobody is left to take its result.
+	}
 	l.StartWatchdog()
 }
 

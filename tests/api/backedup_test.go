@@ -1,0 +1,50 @@
+package api_test
+
+// Calls that back up must hold up nothing else.
+
+import (
+	"context"
+	"testing"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/testing/rig"
+	"github.com/weft-hpc/weft/internal/testing/testbed"
+)
+
+func TestCallsBeyondTheLimitHoldUpNoMessage(t *testing.T) {
+	const limit = 1 << 16
+	testbed.ForEach(t, []transport{testbed.Shm, testbed.TCP}, func(t *testing.T, tr transport) {
+		a, b := testbed.Pair(t, tr)
+		kept := make(chan *weft.Message, limit+2)
+		b.W.HandleInline(1, func(m *weft.Message) { kept <- m.Keep() })
+		calls := make([]weft.Request, limit+2)
+		for i := range calls {
+			calls[i] = a.E.StartCall(1, nil, weft.Buffer{}, weft.Buffer{})
+		}
+		exercise(a, b)
+		want(t, errOf(calls[limit].Wait(ended)), context.Canceled)
+		calls[limit] = weft.Request{}
+		for range limit + 1 {
+			(<-kept).StartReply(weft.Buffer{})
+		}
+		check(t, weft.WaitAll(a.Ctx, calls...))
+	})
+}
+
+func TestExpiredCallsToAStoppedServerCostNothing(t *testing.T) {
+	rig.NeedLinux(t)
+	if rig.Race {
+		t.Skip("the count is too large for the race detector")
+	}
+	testbed.ForEach(t, []transport{testbed.Shm}, func(t *testing.T, tr transport) {
+		s, child := callServer.Start(t, tr)
+		callAndCheck(s, idAnswers, 8, 8, 0, nil)
+		child.Freeze()
+		for range 540_000 {
+			want(t, errOf(s.E.StartCall(idForgets, nil, weft.Buffer{}, weft.Buffer{}).Wait(ended)), context.Canceled)
+		}
+		child.Resume()
+		callAndCheck(s, idAnswers, 8, 8, 0, nil)
+		check(t, s.E.Close())
+	})
+}
