@@ -17,11 +17,15 @@ import (
 //
 // Closing it closes e. That waits only while the end of this process could still
 // lose what was written, for at most five seconds or until the write deadline.
-func (e *Endpoint) Conn() net.Conn { return &e.conn }
+func (e *Endpoint) Conn() net.Conn {
+	e.e.Stream.Announce()
+	return &e.conn
+}
 
 // ListenConn is [Worker.Listen] for code that wants a [net.Listener]. As with TCP,
 // every connection that waits for Accept counts towards the backlog, and closing
-// the listener resets them.
+// the listener resets them. Accept returns a dialler once that has called
+// [Worker.DialConn] or [Endpoint.Conn]. Others are served as by Listen.
 func (w *Worker) ListenConn(addr string) (net.Listener, error) {
 	l, err := w.w.ListenStreams(addr)
 	if err != nil {

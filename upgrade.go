@@ -7,11 +7,14 @@ import (
 	"sync"
 )
 
-// Upgrade returns a listener that yields a weft stream for each weft dialler that
-// connects to l, and the plain connection, with nothing consumed, for any other
-// client. One that waits for the server to speak first is known by its silence,
-// after half a second. Plain clients are not authenticated, just as before, and
-// [EndpointOf] returns nil for their addresses.
+// Upgrade returns a listener that yields a weft stream for each weft dialler of l
+// that asks for one, with [Worker.DialConn] or [Endpoint.Conn]. Other weft diallers
+// reach only the worker's handlers, receives and regions.
+//
+// Any other client arrives as its plain connection, with nothing consumed. One that
+// waits for the server to speak first is known by its silence, after half a second.
+// Plain clients are not authenticated, just as before, and [EndpointOf] returns nil
+// for their addresses.
 //
 // Closing the result closes l, and so does closing the worker. Beyond loopback,
 // weft diallers are refused unless the worker's [Config] protects it as Listen demands.
@@ -25,8 +28,8 @@ func (w *Worker) Upgrade(l net.Listener) net.Listener {
 		return u
 	}
 	u.streams = connListener{&Listener{streams}}
-	go u.forward(u.streams)
-	go u.forward(plain)
+	u.forwarding.Go(func() { u.forward(u.streams) })
+	u.forwarding.Go(func() { u.forward(plain) })
 	return u
 }
 
@@ -38,6 +41,8 @@ type upgraded struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	closing sync.Once
+
+	forwarding sync.WaitGroup // Each of the two may hold a connection.
 }
 
 type arrival struct {
@@ -49,7 +54,7 @@ func (u *upgraded) forward(from net.Listener) {
 	for {
 		c, err := from.Accept()
 		if errors.Is(err, net.ErrClosed) {
-			_ = u.Close() // in case it was the inner listener or the worker that closed
+			_ = u.stop() // in case it was the inner listener or the worker that closed
 			return
 		}
 		select {
@@ -77,6 +82,11 @@ func (u *upgraded) Accept() (net.Conn, error) {
 func (u *upgraded) Addr() net.Addr { return u.addr }
 
 func (u *upgraded) Close() error {
+	defer u.forwarding.Wait()
+	return u.stop()
+}
+
+func (u *upgraded) stop() error {
 	err := listenerError("close", u, ErrClosed)
 	u.closing.Do(func() {
 		u.cancel()

@@ -2,13 +2,16 @@ package engine
 
 // A listener's backlog is the endpoints that wait for Accept. Each weighs what
 // it holds for the application, and a full backlog keeps new diallers out, so
-// nothing that a dialler was told had arrived is ever dropped.
+// nothing that a dialler was told had arrived is ever dropped. A stream's window
+// weighs as if it were full, and is widened only while the backlog has room.
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/connect/wireup"
 )
 
@@ -26,94 +29,144 @@ const (
 	backlogCheck    = 10 * time.Millisecond
 )
 
-// A backlog is guarded by its worker's mu.
+// A backlog is guarded by its worker's mu, apart from the fields that say otherwise.
 type backlog struct {
-	queue   []*Endpoint
-	streams bool         // its endpoints are of no use until they are accepted
-	weight  atomic.Int64 // of those in queue; each adds its own under its shard's lock
-	pruneAt int
+	limit   int64
+	streams bool          // Accept returns only the endpoints whose diallers use their streams
+	weight  atomic.Int64  // each endpoint adds its own, under its shard's lock
+	arrived chan struct{} // holds a token while ready may not be empty
 
+	mu     sync.Mutex // guards the next three, and comes after a shard's lock
+	ready  list.List[*Endpoint]
+	unused list.List[*Endpoint] // those whose streams are still to be asked for
+	len    int
+
+	pruneAt                        int
 	fullSince, prunedAt, nextPrune time.Time // of a backlog that is full
 }
 
-// A backlogPlace is an endpoint's part in a backlog. Its shard's lock guards it.
+// A backlogPlace is an endpoint's part in a backlog. Its shard's lock guards it, and the backlog's mu its node.
 type backlogPlace struct {
 	backlog *backlog
+	node    list.Node[*Endpoint]
 	weight  int64
+	ready   bool
 }
 
-// weigh brings the endpoint's weight up to date. The messages of one that is alive
-// weigh nothing, since it is being served and MaxBuffered bounds them.
+// HasRoom implements [stream.Backlog].
+func (b *backlog) HasRoom() bool { return b.weight.Load() < b.limit }
+
+// weigh brings the endpoint's weight and place up to date. The messages of one that
+// is alive weigh nothing, since it is being served and MaxBuffered bounds them.
 func (e *Endpoint) weigh() {
 	p := &e.unaccepted
-	if p.backlog == nil {
+	b := p.backlog
+	if b == nil {
 		return
 	}
 	var weight int64
-	if !e.Stream.EverRead() {
-		weight = int64(e.Stream.Unread())
-	}
-	if e.conn.Err != nil && !e.conn.ClosedHere {
+	switch {
+	case e.conn.Err == nil:
+		weight = int64(e.Stream.Promised())
+	case !e.conn.ClosedHere:
 		weight = e.Held() + int64(e.Stream.Unread())
 	}
-	if weight > 0 || p.backlog.streams {
+	if !p.ready && (!b.streams || e.Stream.PeerUses()) {
+		p.ready = true
+		b.mu.Lock()
+		p.node.Remove()
+		b.ready.Push(&p.node, e)
+		b.mu.Unlock()
+		signal(b.arrived)
+	}
+	if weight > 0 || p.ready && b.streams {
 		weight += entryWeight
 	}
-	p.backlog.weight.Add(weight - p.weight)
-	p.weight = weight
+	b.weight.Add(weight - p.weight)
+	if p.weight = weight; weight == 0 && !p.ready && e.conn.Err != nil {
+		e.leaveBacklog()
+	}
 }
 
 func (e *Endpoint) leaveBacklog() {
-	e.unaccepted.backlog.weight.Add(-e.unaccepted.weight)
-	e.unaccepted = backlogPlace{}
+	p := &e.unaccepted
+	if b := p.backlog; b != nil {
+		b.weight.Add(-p.weight)
+		b.mu.Lock()
+		p.node.Remove()
+		b.len--
+		b.mu.Unlock()
+		p.backlog = nil
+	}
 }
 
+// push adds an endpoint that has started.
 func (b *backlog) push(e *Endpoint) {
 	e.conn.Loop.Lock()
+	b.mu.Lock()
+	b.unused.Push(&e.unaccepted.node, e)
+	b.len++
+	crowded := b.len >= max(b.pruneAt, 2*keepEmpty)
+	b.mu.Unlock()
 	e.unaccepted.backlog = b
 	e.weigh()
 	e.conn.Loop.Unlock()
-	if b.queue = append(b.queue, e); len(b.queue) >= max(b.pruneAt, 2*keepEmpty) {
+	if crowded {
 		b.prune()
 	}
 }
 
+// pop returns the next endpoint for Accept, or nil.
 func (b *backlog) pop() *Endpoint {
-	e := b.queue[0]
-	b.queue[0], b.queue, b.fullSince = nil, b.queue[1:], time.Time{}
+	b.mu.Lock()
+	e, more := b.ready.First(), b.ready.Several()
+	b.mu.Unlock()
+	if e == nil {
+		return nil
+	}
+	if b.fullSince = (time.Time{}); more {
+		signal(b.arrived)
+	}
 	e.conn.Loop.Lock()
 	defer e.conn.Loop.Unlock()
 	e.leaveBacklog()
+	e.Stream.Accepted()
 	return e
+}
+
+// all returns the endpoints, with the ready ones last and oldest first.
+func (b *backlog) all() []*Endpoint {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.AppendSeq(slices.Collect(b.unused.All), b.ready.All)
 }
 
 // prune notices what has been received without an Accept, and forgets the older
 // endpoints that have ended and hold nothing.
 func (b *backlog) prune() {
-	old := len(b.queue) - keepEmpty
-	b.queue = slices.DeleteFunc(b.queue, func(e *Endpoint) bool {
-		old--
+	all := b.all()
+	kept := len(all)
+	for i, e := range all {
 		e.conn.Loop.Lock()
-		defer e.conn.Loop.Unlock()
-		if e.weigh(); old < 0 || e.conn.Err == nil || e.unaccepted.weight > 0 {
-			return false
+		if e.weigh(); i < len(all)-keepEmpty && e.conn.Err != nil && e.unaccepted.weight == 0 {
+			e.leaveBacklog()
+			kept--
 		}
-		e.leaveBacklog()
-		return true
-	})
-	b.pruneAt = 2 * len(b.queue)
+		e.conn.Loop.Unlock()
+	}
+	b.pruneAt = 2 * kept
 }
 
-// hasRoom fails once the backlog has been full for too long, and has been weighed
+// admits fails once the backlog has been full for too long, and has been weighed
 // again since the dialler came.
-func (b *backlog) hasRoom(limit int64, came time.Time) (bool, error) {
+func (b *backlog) admits(came time.Time) (bool, error) {
 	now := time.Now()
-	if b.weight.Load() >= limit && !now.Before(b.nextPrune) {
+	if !b.HasRoom() && !now.Before(b.nextPrune) {
 		b.prune()
 		b.prunedAt, b.nextPrune = now, now.Add(backlogCheck+10*time.Since(now))
 	}
 	switch {
-	case b.weight.Load() < limit:
+	case b.HasRoom():
 		b.fullSince = time.Time{}
 		return true, nil
 	case b.fullSince.IsZero():
@@ -127,15 +180,15 @@ func (b *backlog) hasRoom(limit int64, came time.Time) (bool, error) {
 // orphan deals with an endpoint whose listener has closed before accepting it. One
 // that has had messages lives on, since the application may know of it. Otherwise
 // nobody will read its stream, and its peer must learn so, as from a TCP reset.
-func (e *Endpoint) orphan() {
+func (e *Endpoint) orphan(streams bool) {
 	l := &e.conn
 	l.Loop.Lock()
-	streams := e.unaccepted.backlog.streams
 	e.leaveBacklog()
 	messages := l.Arrivals > e.Stream.Received() || e.Offered || e.Arriving() || e.OneSided.Opened
 	unread, reset := e.Stream.Unread() > 0, false
 	switch {
 	case e.Stream.EverRead(), messages && (!streams || !unread || l.Err != nil):
+		e.Stream.Accepted()
 	case streams || unread:
 		reset = true
 	case l.Err == nil:

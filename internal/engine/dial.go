@@ -13,6 +13,7 @@ func (w *Worker) Dial(ctx context.Context, addr string) (*Endpoint, error) {
 		return nil, progress.Describe("dial "+addr, nil, err)
 	}
 	e := w.newEndpoint(peer)
+	e.Stream.Dialled()
 	if err := e.start(link); err != nil {
 		return nil, e.conn.Describe("dial", err)
 	}

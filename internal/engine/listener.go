@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/connect/wireup"
@@ -16,8 +17,8 @@ type Listener struct {
 	w     *Worker
 	inner *wireup.Listener
 	backlog
-	arrived chan struct{} // holds a token while the queue may not be empty
 	closed  chan struct{}
+	closing sync.Once
 }
 
 // Listen accepts endpoints at host:port.
@@ -50,7 +51,8 @@ func (w *Worker) Upgrade(ln net.Listener) (l *Listener, plain net.Listener, err 
 }
 
 func (w *Worker) newListener(streams bool) *Listener {
-	return &Listener{w: w, backlog: backlog{streams: streams}, arrived: make(chan struct{}, 1), closed: make(chan struct{})}
+	limit := max(w.settings.MaxBuffered, minBacklog)
+	return &Listener{w: w, backlog: backlog{limit: limit, streams: streams, arrived: make(chan struct{}, 1)}, closed: make(chan struct{})}
 }
 
 func (l *Listener) begin(inner *wireup.Listener) error {
@@ -71,6 +73,7 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 		return nil, err
 	}
 	e := l.w.newEndpoint(peer)
+	e.Stream.WaitIn(&l.backlog)
 	if err := l.w.hooks.Admit(e); err != nil {
 		_ = e.start(nil)
 		return nil, err
@@ -79,9 +82,9 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 }
 
 func (l *Listener) awaitRoom() error {
-	for came := time.Now(); ; {
+	for came := time.Now(); !isClosed(l.closed); {
 		l.w.mu.Lock()
-		room, err := l.hasRoom(max(l.w.settings.MaxBuffered, minBacklog), came)
+		room, err := l.admits(came)
 		l.w.mu.Unlock()
 		if room || err != nil {
 			return err
@@ -89,9 +92,9 @@ func (l *Listener) awaitRoom() error {
 		select {
 		case <-time.After(backlogCheck):
 		case <-l.closed:
-			return transport.ErrClosed
 		}
 	}
+	return transport.ErrClosed
 }
 
 func (l *Listener) enqueue(e *Endpoint, link transport.Link) {
@@ -102,7 +105,6 @@ func (l *Listener) enqueue(e *Endpoint, link transport.Link) {
 	}
 	if e.start(link) == nil {
 		l.push(e)
-		signal(l.arrived)
 	}
 }
 
@@ -139,14 +141,10 @@ func (l *Listener) Accept(ctx context.Context) (*Endpoint, error) {
 func (l *Listener) next() *Endpoint {
 	l.w.mu.Lock()
 	defer l.w.mu.Unlock()
-	if len(l.queue) == 0 {
+	if isClosed(l.closed) {
 		return nil
 	}
-	e := l.pop()
-	if len(l.queue) > 0 {
-		signal(l.arrived)
-	}
-	return e
+	return l.pop()
 }
 
 // Addr returns the address that the listener is bound to.
@@ -156,24 +154,27 @@ func (l *Listener) Addr() net.Addr { return l.inner.Addr() }
 func (l *Listener) DialString() string { return l.inner.DialString() }
 
 // Close stops listening, and ends the endpoints that only Accept could have led to.
+// A second call waits for the first.
 func (l *Listener) Close() error {
-	l.w.mu.Lock()
-	if isClosed(l.closed) {
+	err := progress.Describe("close listener", nil, transport.ErrClosed)
+	l.closing.Do(func() {
+		l.w.mu.Lock()
+		if isClosed(l.closed) {
+			l.w.mu.Unlock()
+			return
+		}
+		l.stop()
 		l.w.mu.Unlock()
-		return progress.Describe("close listener", nil, transport.ErrClosed)
-	}
-	orphans := l.queue
-	l.stop()
-	l.w.mu.Unlock()
-	for _, e := range orphans {
-		e.orphan()
-	}
-	return nil
+		for _, e := range l.all() {
+			e.orphan(l.streams)
+		}
+		err = nil
+	})
+	return err
 }
 
 func (l *Listener) stop() {
 	close(l.closed)
-	l.queue = nil
 	delete(l.w.listeners, l)
 	_ = l.inner.Close() // fails only if it is closed
 }

@@ -69,7 +69,7 @@ const (
 )
 
 // Version is the version of these frames and of the handshake.
-const Version = 1
+const Version = 2
 
 // Limits that both sides know.
 const (

@@ -32,7 +32,7 @@ func TestGoldenNumbers(t *testing.T) {
 	checkNumbers(t, map[uint16]uint64{PutQuiet: 1})
 	checkNumbers(t, map[Result]uint64{OK: 0, Canceled: 1, NoRegion: 2, NoRight: 3, OutOfBounds: 4, Misaligned: 5, NoDevice: 6})
 	checkNumbers(t, map[int]uint64{MaxHeader: 4096, MaxEager: 1048576, MaxOffers: 131072})
-	checkNumbers(t, map[int]uint64{Version: 1, MaxQuestions: 4096, StreamSpan: 1048576})
+	checkNumbers(t, map[int]uint64{Version: 2, MaxQuestions: 4096, StreamSpan: 1048576})
 	checkNumbers(t, map[int]uint64{Weight(0): 1, Weight(256): 2, Weight(257): 3, Weight(MaxHeader): 17})
 	checkNumbers(t, map[uint64]uint64{SegmentName(5): 0x8000000000000005})
 }

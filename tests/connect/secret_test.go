@@ -114,23 +114,26 @@ func TestReflectedHandshake(t *testing.T) {
 // greeting returns the preamble and hello that start a recording.
 func greeting(b []byte) []byte { return b[:11+int(b[9])+int(b[10])<<8] }
 
-func TestUnknownWireVersion(t *testing.T) {
-	rig.CheckLeaks(t)
-	const versions7To9 = "WEFT\x07\x00\x09\x00"
-	server, wantUnserved := newGuardedServer(t, weft.Config{})
-	ours := fmt.Sprint("version ", server.W.Info().WireVersion)
+func TestOtherWireVersions(t *testing.T) {
+	for theirs, preamble := range map[string]string{"version 1": "WEFT\x01\x00\x01\x00", "versions 7 to 9": "WEFT\x07\x00\x09\x00"} {
+		t.Run(theirs, func(t *testing.T) {
+			rig.CheckLeaks(t)
+			server, wantUnserved := newGuardedServer(t, weft.Config{})
+			ours := fmt.Sprint("version ", server.W.Info().WireVersion)
 
-	addr, _ := fakeServer(t, answerWith([]byte(versions7To9)))
-	wantError(t, server.dialError(addr), weft.ErrVersion, ours, "versions 7 to 9")
+			addr, _ := fakeServer(t, answerWith([]byte(preamble)))
+			wantError(t, server.dialError(addr), weft.ErrVersion, ours, theirs)
 
-	conn := rawDial(t, server.addr())
-	_, err := io.WriteString(conn, versions7To9+"whatever those versions say next")
-	testbed.Check(t, err)
-	if answer, err := io.ReadAll(conn); err != nil || string(answer) != "WEFT\x01\x00\x01\x00" {
-		t.Fatalf("the listener answered %q, %v; want its own versions", answer, err)
+			conn := rawDial(t, server.addr())
+			_, err := io.WriteString(conn, preamble+"whatever those versions say next")
+			testbed.Check(t, err)
+			if answer, err := io.ReadAll(conn); err != nil || string(answer) != "WEFT\x02\x00\x02\x00" {
+				t.Fatalf("the listener answered %q, %v; want its own versions", answer, err)
+			}
+			wantLog(t, server.log.String, "WARN", weft.ErrVersion.Error(), ours, theirs)
+			wantUnserved()
+		})
 	}
-	wantLog(t, server.log.String, weft.ErrVersion.Error(), ours, "versions 7 to 9")
-	wantUnserved()
 }
 
 func TestSecretIsNotSent(t *testing.T) {

@@ -35,7 +35,7 @@ func TestNonsenseIsDroppedAtOnce(t *testing.T) {
 			"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
 			"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
 			"SSH-2.0-client\r\n",
-			"WEFT\x01\x00\x01\x00\x01\xff\xff",
+			"WEFT\x02\x00\x02\x00\x01\xff\xff",
 		}
 		rng := testbed.Rand(0)
 		for i := range 100 {
@@ -43,7 +43,7 @@ func TestNonsenseIsDroppedAtOnce(t *testing.T) {
 			for j := range noise {
 				noise[j] = byte(rng.Uint32())
 			}
-			nonsense = append(nonsense, "WEFT\x01\x00\x01\x00\x01"[:i%10]+string(noise))
+			nonsense = append(nonsense, "WEFT\x02\x00\x02\x00\x01"[:i%10]+string(noise))
 		}
 		for _, text := range nonsense {
 			conn := rawDial(t, server.addr())
@@ -65,7 +65,7 @@ func TestSilentAndSlowConnections(t *testing.T) {
 		strangers    = 3000
 		keptAtMost   = 2048
 		costOfOne    = 16 << 10
-		halfGreeting = "WEFT\x01\x00\x01\x00\x01\x00\x10" // announces the longest hello
+		halfGreeting = "WEFT\x02\x00\x02\x00\x01\x00\x10" // announces the longest hello
 	)
 	env := []string{"WEFT_LOG=warn", "WEFT_SECRET=" + secret}
 	client, server := startProcess(t, rig.Options{}, env...), startProcess(t, rig.Options{}, env...)

@@ -11,25 +11,25 @@ import (
 	"github.com/weft-hpc/weft/internal/config"
 )
 
-// Wire version 1, with the secret "golden". The proofs were computed from the
+// Wire version 2, with the secret "golden". The proofs were computed from the
 // formulas in docs/wire-format.md with Python's hmac module.
 var (
 	goldenDialler = unhex(
-		"57454654 0100 0100", "01 5100",
+		"57454654 0200 0200", "01 5100",
 		"01 1000", strings.Repeat("d1", 16),
 		"02 2000", strings.Repeat("d2", 32),
 		"03 0800 00ac23fc06000000",
 		"04 0a00 73686d2c72632c746370",
 		"05 0000",
-		"03 2300 06 2000 2d2d6da792e89e4486c0202911dc91f3f39b8d7411afdc1b57b0080e71e9f3c0")
+		"03 2300 06 2000 0469d7c3cfa29da6514f5f633245d280b25be87f68b909411a3e76f1edc3f267")
 	goldenListener = unhex(
-		"57454654 0100 0100", "02 4a00",
+		"57454654 0200 0200", "02 4a00",
 		"01 1000", strings.Repeat("a1", 16),
 		"02 2000", strings.Repeat("a2", 32),
 		"03 0800 ffffffffffffffff",
 		"04 0300 746370",
 		"05 0000",
-		"03 2300 06 2000 bfa1d1ba191745e24d6170539143b8e8313eccc9cb8ba29f140d58b2a061ff3a")
+		"03 2300 06 2000 8e8a3c18597c62072b9120eccae14a5c3a669664bbea092de6ff88f853ebf135")
 )
 
 func unhex(parts ...string) []byte {

@@ -147,6 +147,8 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 		return nil, because(causeTLS, h.refuse(spoken.preamble(), reasonDiallerTLS))
 	}
 	if err := checkVersion(preamble); err != nil {
+		// Another release is worth a warning. Noise seldom has version numbers below 256.
+		h.greeted = errors.Is(err, transport.ErrVersion) && preamble[5]|preamble[7] == 0
 		return nil, err
 	}
 	m, raw, err := h.receive(want)

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 // Each side opens with a preamble, and then sends messages made of fields.
@@ -36,7 +37,7 @@ var (
 // versions is a range of wire versions.
 type versions struct{ oldest, newest uint16 }
 
-var spoken = versions{1, 1}
+var spoken = versions{wire.Version, wire.Version}
 
 func (v versions) String() string {
 	if v.oldest == v.newest {

@@ -19,12 +19,12 @@ func keyedHandshake(t *testing.T) *handshake {
 
 func TestGoldenSocketAndTokens(t *testing.T) {
 	h := keyedHandshake(t)
-	if got := h.socketName(); got != "weft-20de9a8a4a402f3e7cdfe1a62c193aaa" {
+	if got := h.socketName(); got != "weft-d208e009b99eab64fd3f3ef1f86fe0c9" {
 		t.Errorf("the socket is %s", got)
 	}
 	for label, want := range map[string]string{
-		labelDiallerToken:  "d1426b5f67ac31b6a66c87c3cd409f967226c8d853bd34d5cfd4bb3740739bd6",
-		labelListenerToken: "90662f5e66f7e7d51cddfb29d7e0818d127d2eb0a198096f47a2976daac98194",
+		labelDiallerToken:  "dd60fa6dc5c626c26924c64d47ea8a663d212319f79357599168f5e1757029d1",
+		labelListenerToken: "dd688b4269c9db4e2703bf7e0075f2de024f90dbfc73f3dc11f145984dc30285",
 	} {
 		if got := h.token(at, label); len(got) != 64 || !bytes.HasPrefix(got, unhex(want)) {
 			t.Errorf("%s: got %x", label, got)

@@ -35,6 +35,7 @@ type Stream struct {
 	readers   list.List[*read] // only while unread is empty
 	unread    queue
 	in        receiveWindow
+	waiting   waiting
 	gathering progress.Timer
 	eof       bool
 	readShut  bool
@@ -71,7 +72,7 @@ func (s *Stream) Dispatch(h transport.Header, payload []byte) bool {
 	case wire.StreamWindow:
 		s.onWindow(h.A, h.B)
 	case wire.StreamBlocked:
-		s.onBlocked(h.A)
+		s.onBlocked(h.A, h.B)
 	case wire.StreamNarrow:
 		s.onNarrow(h.A)
 	case wire.StreamEnd:

@@ -3,6 +3,7 @@ package stream
 // A window starts at wire.StreamSpan. If the writer uses it up although the reader
 // keeps up, the path is what holds the bytes, and the reader doubles the window
 // with memory from MaxBuffered. A writer gives back what it has stopped using.
+// Only a dialler's window starts narrower, and stays so until it has been accepted (waiting.go).
 
 import (
 	"github.com/weft-hpc/weft/internal/engine/conn"
@@ -29,17 +30,24 @@ func (w *sendWindow) room() int { return w.span - w.unacked }
 
 // A receiveWindow is what the peer may write.
 type receiveWindow struct {
+	withheld   int // of wire.StreamSpan
 	loan       int // beyond wire.StreamSpan
 	unreported int // bytes read that the peer has not been told of
 }
 
-func (w *receiveWindow) span() int { return wire.StreamSpan + w.loan }
+func (w *receiveWindow) span() int { return wire.StreamSpan - w.withheld + w.loan }
 
 // consumed follows the reading of n bytes.
 func (s *Stream) consumed(n int) {
-	if s.in.unreported += n; s.in.unreported >= reportEvery {
-		s.report(0)
+	if s.in.unreported += n; s.in.unreported >= reportEvery || s.in.withheld > 0 {
+		s.grant(s.in.withheld)
 	}
+}
+
+// grant lets the peer write n of the bytes that were withheld.
+func (s *Stream) grant(n int) {
+	s.in.withheld -= n
+	s.report(n)
 }
 
 func (s *Stream) report(wider int) {
@@ -53,20 +61,25 @@ func (s *Stream) onWindow(read, wider uint64) {
 		return
 	}
 	s.out.unacked, s.out.span, s.out.blocked = s.out.unacked-int(read), s.out.span+int(wider), false
+	s.waiting.peerUses = true
 	s.conn.Retry(conn.Stream)
 }
 
 func (s *Stream) tellBlocked() {
 	if !s.out.blocked {
 		s.out.blocked = true
-		s.conn.Post(transport.Header{Op: wire.StreamBlocked, A: uint64(s.out.span)}, nil)
+		s.conn.Post(transport.Header{Op: wire.StreamBlocked, A: uint64(s.out.span), B: uint64(len(s.writers.First().left))}, nil)
 	}
 }
 
 // onBlocked ignores a writer that has yet to hear of the last widening, so a
 // window doubles at most once in a round trip.
-func (s *Stream) onBlocked(theirs uint64) {
+func (s *Stream) onBlocked(theirs, wanted uint64) {
 	span := s.in.span()
+	if theirs == uint64(span) && s.in.withheld > 0 {
+		s.ration(wanted)
+		return
+	}
 	if theirs != uint64(span) || s.unread.len > span/laggingShare {
 		return
 	}
