@@ -157,12 +157,26 @@ func (b *backlog) prune() {
 	b.pruneAt = 2 * kept
 }
 
+// dropUnhandled makes room by dropping what peers that have gone had sent to ids without a handler.
+func (b *backlog) dropUnhandled() {
+	for _, e := range b.all() {
+		if b.HasRoom() {
+			return
+		}
+		e.conn.Loop.Lock()
+		e.DropUnhandled()
+		e.weigh()
+		e.conn.Loop.Unlock()
+	}
+}
+
 // admits fails once the backlog has been full for too long, and has been weighed
 // again since the dialler came.
 func (b *backlog) admits(came time.Time) (bool, error) {
 	now := time.Now()
 	if !b.HasRoom() && !now.Before(b.nextPrune) {
 		b.prune()
+		b.dropUnhandled()
 		b.prunedAt, b.nextPrune = now, now.Add(backlogCheck+10*time.Since(now))
 	}
 	switch {
@@ -189,7 +203,7 @@ func (e *Endpoint) orphan(streams bool) {
 	switch {
 	case e.Stream.EverRead(), messages && (!streams || !unread || l.Err != nil):
 		e.Stream.Accepted()
-	case streams || unread:
+	case streams && e.Stream.PeerUses() || unread:
 		reset = true
 	case l.Err == nil:
 		e.sayBye()

@@ -60,8 +60,9 @@ func (l *Listener) begin(inner *wireup.Listener) error {
 	defer l.w.mu.Unlock()
 	l.inner = inner
 	l.w.listeners[l] = struct{}{}
-	if l.w.closed {
+	if l.w.closed || l.w.leaving {
 		l.stop()
+		delete(l.w.listeners, l)
 		return transport.ErrClosed
 	}
 	return nil
@@ -100,7 +101,8 @@ func (l *Listener) awaitRoom() error {
 func (l *Listener) enqueue(e *Endpoint, link transport.Link) {
 	l.w.mu.Lock()
 	defer l.w.mu.Unlock()
-	if isClosed(l.closed) {
+	// A dialler that is already calling must hear of a Shutdown, so that it knows what has run.
+	if _, open := l.w.listeners[l]; !open {
 		e.Abort()
 	}
 	if e.start(link) == nil {
@@ -159,11 +161,8 @@ func (l *Listener) Close() error {
 	err := progress.Describe("close listener", nil, transport.ErrClosed)
 	l.closing.Do(func() {
 		l.w.mu.Lock()
-		if isClosed(l.closed) {
-			l.w.mu.Unlock()
-			return
-		}
 		l.stop()
+		delete(l.w.listeners, l)
 		l.w.mu.Unlock()
 		for _, e := range l.all() {
 			e.orphan(l.streams)
@@ -173,8 +172,10 @@ func (l *Listener) Close() error {
 	return err
 }
 
+// stop refuses further diallers, and leaves those that have come as they are.
 func (l *Listener) stop() {
-	close(l.closed)
-	delete(l.w.listeners, l)
-	_ = l.inner.Close() // fails only if it is closed
+	if !isClosed(l.closed) {
+		close(l.closed)
+		_ = l.inner.Close() // It fails only if it is closed.
+	}
 }

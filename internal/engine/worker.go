@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 
@@ -146,10 +148,11 @@ func (w *Worker) close(ctx context.Context) error {
 	}
 	w.closed = true
 	defer close(w.finished)
-	for l := range w.listeners {
-		l.stop()
-	}
+	listeners := slices.Collect(maps.Keys(w.listeners))
 	w.mu.Unlock()
+	for _, l := range listeners {
+		_ = l.Close() // It fails only if another call has closed it meanwhile.
+	}
 	w.node.Close()
 
 	err := w.closeEndpoints(ctx)
