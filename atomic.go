@@ -58,9 +58,17 @@ func StartFetch[T Integer](r *Remote, off int, op Op, v T, old *T) Request {
 	if op > Swap {
 		return Request{progress.Failed(unknownOp(op))}
 	}
-	var into []byte
-	if old != nil {
-		into = bytesOf(unsafe.Slice(old, 1))
+	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.Op(op), uint64(v), 0, bytesAt(old))}
+}
+
+// StartCompareAndSwap starts a [CompareAndSwap]. Unless old is nil, *old is weft's until the request ends.
+func StartCompareAndSwap[T Integer](r *Remote, off int, want, v T, old *T) Request {
+	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.CompareSwap, uint64(v), uint64(want), bytesAt(old))}
+}
+
+func bytesAt[T Integer](word *T) []byte {
+	if word == nil {
+		return nil
 	}
-	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.Op(op), uint64(v), into)}
+	return bytesOf(unsafe.Slice(word, 1))
 }

@@ -100,6 +100,7 @@ type conn struct {
 	e             *Endpoint
 	local, remote net.TCPAddr // of the connection that carried the handshake
 	publishing    sync.Once
+	closing       sync.Once
 	abortOnClose  atomic.Bool
 }
 
@@ -133,12 +134,19 @@ func (c *conn) Write(b []byte) (int, error) {
 	return n, c.wrap("write", err)
 }
 
+// Close returns, also to a caller that comes second, only once the first has done its waiting.
 func (c *conn) Close() error {
+	err := ErrClosed
+	c.closing.Do(func() { err = c.close() })
+	return c.wrap("close", err)
+}
+
+func (c *conn) close() error {
 	if c.abortOnClose.Load() && c.e.Err() == nil {
 		c.e.Abort()
 		return nil
 	}
-	return c.wrap("close", c.e.e.CloseStream())
+	return c.e.e.CloseStream()
 }
 
 func (c *conn) CloseRead() error  { return c.wrap("close", c.e.e.Stream.CloseRead()) }

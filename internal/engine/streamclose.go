@@ -26,7 +26,7 @@ func (e *Endpoint) CloseStream() error {
 	}
 	defer l.Loop.Unlock()
 	began := time.Now()
-	deadline, cutShort := e.Stream.CloseDeadline(began)
+	deadline := e.Stream.CloseDeadline(began)
 	l.FlushNow()
 	onlyBye := e.departure() == transport.Departed
 	e.sayBye()
@@ -34,7 +34,7 @@ func (e *Endpoint) CloseStream() error {
 	e.awaitEnding()
 	for pause := minDepartureCheck; l.Link != nil; pause = min(2*pause, maxDepartureCheck) {
 		switch d := e.departure(); {
-		case cutShort, d == transport.Departed, d == transport.InSystem && onlyBye:
+		case d == transport.Departed, d == transport.InSystem && onlyBye:
 			return nil
 		case !deadline.IsZero() && !time.Now().Before(deadline):
 			return os.ErrDeadlineExceeded
@@ -44,9 +44,6 @@ func (e *Endpoint) CloseStream() error {
 			pause = min(pause, time.Until(deadline))
 		}
 		e.pauseUnlessLinkCloses(pause)
-	}
-	if cutShort {
-		return nil
 	}
 	return e.awaitByeFor(0)
 }

@@ -60,7 +60,8 @@ func TestCloseKeepsToTheWriteDeadline(t *testing.T) {
 		defer child.Kill()
 		testbed.Check(t, e.SetWriteDeadline(time.Now().Add(50*time.Millisecond)))
 		wantOpError(t, e.writeError(beyondWindow), "write", os.ErrDeadlineExceeded)
-		testbed.Check(t, e.Close())
+		// Only a ring is sure to hold all that was reported written.
+		testbed.Want(t, e.Close(), nil, os.ErrDeadlineExceeded)
 	})
 }
 

@@ -36,9 +36,12 @@ func (p *Path) Stands(o *Offer) bool {
 // on the link tells a cancelled send from an endpoint that has ended.
 func (t *Transfer) Fetch(o Offer) {
 	t.offer, t.end, t.grant = o.ID, min(t.end, o.Source.Size), transport.Ticket(o.Source.Key)
+	t.Hold(t.path.RegionOf(t.Buf.Buffer()))
 	if t.OnGPU() {
-		t.Hold(t.gpu.region)
 		o.Flags &^= wire.OfferMapped | wire.OfferRead // which take the processor
+	}
+	if t.failed() {
+		return
 	}
 	if t.end > 0 && (t.fetchMapped(&o) || t.fetchByRead(&o) || t.fetchByDevice(&o)) {
 		t.path.Conn.Enqueue(&t.Work, conn.Copies)

@@ -68,10 +68,16 @@ type givenSegment struct {
 // A takenSegment is a region of the peer. It has no view while that is being made.
 type takenSegment struct{ view *memory.View }
 
+// mayShow reports whether the peer can read all of r anyway: with its key, or because
+// the system lets it at this whole process.
+func (p *Path) mayShow(r *region.Region) bool {
+	return p.Conn.Route.Caps.PeerWrite || p.given.Get(r.ID) != nil || p.Grants.Granted(r)
+}
+
 // shareSegment reports whether the peer has, or has now been given, a mapping of r, which may
-// be nil. It has shown no key, so the mapping is for reading alone.
+// be nil. A message shows no key, so the mapping is for reading alone.
 func (p *Path) shareSegment(r *region.Region) bool {
-	if r.Kind() != choose.Shared {
+	if r.Kind() != choose.Shared || !p.mayShow(r) {
 		return false
 	}
 	if p.given.Get(r.ID) != nil {
@@ -107,11 +113,14 @@ func (p *Path) OnSegment(id, size uint64) {
 		return
 	}
 	taken := new(takenSegment)
-	started := p.Map(wire.SegmentName(id), int(size), false, func(view *memory.View) {
-		if p.mapped.Get(id) == taken {
-			taken.view = view
-		} else {
+	started := p.Map(wire.SegmentName(id), int(size), false, memory.ForMessage, func(view *memory.View) {
+		switch {
+		case p.mapped.Get(id) != taken:
 			p.Unmap(view)
+		case view == nil:
+			p.mapped.Remove(id)
+		default:
+			taken.view = view
 		}
 	})
 	if started {
@@ -122,7 +131,7 @@ func (p *Path) OnSegment(id, size uint64) {
 // Map maps, off the lock, a descriptor that the peer has shared, and then calls
 // done with the view or nil. It reports false if the descriptor is not there.
 // There is always a slower way to the same bytes.
-func (p *Path) Map(name uint64, size int, writable bool, done func(*memory.View)) bool {
+func (p *Path) Map(name uint64, size int, writable bool, use memory.Use, done func(*memory.View)) bool {
 	const unmapped = "a peer's region is not mapped"
 	fd, ok := p.Shared.Take(name)
 	if !ok {
@@ -132,7 +141,7 @@ func (p *Path) Map(name uint64, size int, writable bool, done func(*memory.View)
 	var view *memory.View
 	p.Conn.Loop.Offload(func() {
 		var err error
-		if view, err = memory.Map(fd, size, writable); err != nil {
+		if view, err = memory.Map(fd, size, writable, use); err != nil {
 			p.Conn.Debug(unmapped, err)
 		}
 	}, func() { done(view) })

@@ -40,12 +40,16 @@ func (s *Shard) Trim(env *conn.Env) {
 	s.fragments.trim(&env.Loop)
 }
 
+// Grants knows which of this side's regions the peer has opened.
+type Grants interface{ Granted(*region.Region) bool }
+
 // A Path is the ways in which data can reach one peer.
 type Path struct {
 	Conn   *conn.Conn
 	Shard  *Shard
 	Shared transport.PeerMemory // nil unless the peer is on this host
 	RDMA   transport.RDMA       // nil without a device
+	Grants Grants
 
 	// DeviceWrites counts the puts that the device has been given.
 	DeviceWrites uint64

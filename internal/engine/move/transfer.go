@@ -14,7 +14,7 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-var errMemoryClosed = fmt.Errorf("the region that holds the buffer is %w", transport.ErrClosed)
+var errMemoryClosed = layout.ErrFreed
 
 // revokeRetry is how often a ticket is tried again under which the peer is still writing.
 const revokeRetry = 100 * time.Microsecond
@@ -86,7 +86,11 @@ func (t *Transfer) Hold(r *region.Region) choose.Memory {
 	if t.OnGPU() {
 		return choose.GPU // even if the region has closed, which the first copy finds out
 	}
-	return t.hold.Region().Kind()
+	kind := t.hold.Region().Kind()
+	if kind == choose.Shared && t.path.Shared != nil && !t.path.mayShow(t.hold.Region()) {
+		return choose.Registered
+	}
+	return kind
 }
 
 // RegionClosed implements [region.Holder].

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/mem/memory"
 	"github.com/weft-hpc/weft/internal/sched/progress"
@@ -43,8 +44,9 @@ type Region struct {
 	secret  [16]byte
 	segment *memory.Segment // of an Alloc
 
-	parent   *Region              // the Alloc that a Register lies in, or what a lease was made of
-	children map[*Region]struct{} // guarded by table.mu
+	parent   *Region                // the Alloc that a Register lies in, or what a lease was made of
+	children map[*Region]struct{}   // guarded by table.mu
+	indexed  *memory.Entry[*Region] // nil if it is not found by address
 
 	closed         atomic.Bool // stored under mu
 	closedByCaller atomic.Bool
@@ -72,6 +74,20 @@ func (r *Region) Kind() choose.Memory {
 	return choose.Registered
 }
 
+// allocation returns the Alloc region whose memory r lies in, or nil.
+func (r *Region) allocation() *Region {
+	for r != nil && r.segment == nil {
+		r = r.parent
+	}
+	return r
+}
+
+// Fragile reports whether a put can fail although the region is open and the put lies within it.
+func (r *Region) Fragile() bool {
+	data, _ := r.Memory()
+	return r.GPU != nil || r.allocation() == nil && !fault.Immune(data)
+}
+
 // Key returns what a peer needs to open the region.
 func (r *Region) Key() []byte { return wire.Key{Region: r.ID, Secret: r.secret}.Append(nil) }
 
@@ -92,11 +108,13 @@ func (r *Region) Wait(ctx context.Context, ok func() bool) error {
 }
 
 // Close revokes the region. It waits only for peers whose devices may be using it.
+// One that comes second waits as long as the first.
 func (r *Region) Close() error {
-	if r.closedByCaller.Swap(true) || r.table.isClosed() {
+	late := r.closedByCaller.Swap(true) || r.table.isClosed()
+	r.shut()
+	if late {
 		return progress.Describe("close region", nil, transport.ErrClosed)
 	}
-	r.shut()
 	return nil
 }
 

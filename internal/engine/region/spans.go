@@ -74,6 +74,9 @@ func (r *Region) Spans(spans []layout.Span) layout.Buffer {
 	if err != nil {
 		return layout.Refused(fmt.Errorf("invalid spans: %w", err))
 	}
+	if owner := r.allocation(); owner != nil {
+		s.Freed = &owner.closed
+	}
 	return s.Buffer()
 }
 

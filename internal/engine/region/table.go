@@ -135,11 +135,11 @@ func (t *Table) index(r *Region) {
 		return
 	}
 	if r.segment != nil {
-		t.allocated.Add(r.Data, r)
+		r.indexed = t.allocated.Add(r.Data, r)
 	} else if parent, ok := t.allocated.Find(r.Data); ok {
 		parent.adopt(r)
 	} else {
-		t.registered.Add(r.Data, r)
+		r.indexed = t.registered.Add(r.Data, r)
 	}
 }
 
@@ -154,10 +154,12 @@ func (r *Region) adopt(child *Region) {
 func (t *Table) unindex(r *Region) []*Region {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r.segment != nil {
-		t.allocated.Remove(r.Data, r)
-	} else if r.parent == nil {
-		t.registered.Remove(r.Data, r)
+	switch {
+	case r.indexed == nil:
+	case r.segment != nil:
+		t.allocated.Remove(r.indexed)
+	default:
+		t.registered.Remove(r.indexed)
 	}
 	return slices.Collect(maps.Keys(r.children))
 }

@@ -77,9 +77,15 @@ func (r *Remote) StartPut(off int, buf layout.Buffer, flags choose.Flags) progre
 }
 
 func (r *Remote) startPutLocked(off int, buf layout.Buffer, flags choose.Flags) (req progress.Request) {
+	src, short := buf.Contiguous()
+	short = short && flags&choose.Sync == 0
+	if short && r.reaches(r.writable, off, len(src)) { // one span of a region
+		r.putMapped(off, src)
+		return r.instant.Unlocked(len(src))
+	}
 	loop := r.e.loop
 	loop.Lock()
-	if src, plain := buf.Contiguous(); plain && flags&choose.Sync == 0 && r.putNow(off, src, flags) {
+	if short && r.putNow(off, src, flags) {
 		req = r.instant.Request(loop, 0, len(src))
 	} else {
 		req = r.start(true, off, buf, flags).Request()
@@ -92,10 +98,11 @@ func (r *Remote) startPutLocked(off int, buf layout.Buffer, flags choose.Flags) 
 func (r *Remote) putNow(off int, src []byte, flags choose.Flags) bool {
 	l, n := r.e.conn, len(src)
 	if !l.CanBypassQueues || n == 0 || n > choose.SmallSend || r.memoryKind() != choose.Heap || l.Route.Prefer == choose.PutInPlace ||
-		r.check(region.Write, off, n) != nil || !l.Send(transport.Header{Op: wire.Put, A: r.info.Region, B: uint64(off)}, src) {
+		r.fragile() && !l.FencedArrived() || r.check(region.Write, off, n) != nil || !l.Send(transport.Header{Op: wire.Put, A: r.info.Region, B: uint64(off)}, src) {
 		return false
 	}
 	l.Wrote(n)
+	r.wrote()
 	l.Counts.Prepared(choose.PutBuffered, n, false)
 	l.Counts[count.Puts]++
 	l.Counts[count.PutBytes] += uint64(n)
@@ -128,7 +135,10 @@ func (r *Remote) StartGet(off int, buf layout.Buffer, flags choose.Flags) progre
 }
 
 func (r *Remote) runAndUnlock(ctx context.Context, put bool, off int, data []byte) error {
-	_, err := r.e.loop.RunAndUnlock(ctx, &r.start(put, off, layout.Bytes(data), 0).Op)
+	a := r.e.newAccess(put)
+	a.flagged = false // its caller has the error before it can write a flag
+	a.start(r, off, layout.Bytes(data), 0, nil)
+	_, err := r.e.loop.RunAndUnlock(ctx, &a.Op)
 	return err
 }
 
@@ -139,6 +149,8 @@ type access struct {
 	flags    choose.Flags
 	outcome  error
 	ending   bool
+	flagged  bool // it is a put that a flag may follow before its request has ended
+	silent   bool // it is a put in frames that has no reply
 	serial   uint64
 	unsent   list.Node[*access]
 	spread
@@ -156,7 +168,7 @@ func (e *OneSided) newAccess(put bool) *access {
 		a = new(access)
 		a.Init(e.loop, &e.shard.accesses, a, progress.AwaitsAnswer)
 	}
-	a.writes, a.notifies = put, false
+	a.writes, a.flagged, a.silent, a.notifies = put, put, false, false
 	return a
 }
 
@@ -175,6 +187,9 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 	}
 	if err != nil {
 		a.Status, a.far = progress.Status{From: &e.conn.Peer}, nil
+		if a.flagged {
+			r.putFailed(&a.Op, e.fences, err)
+		}
 		a.Complete(err)
 		return
 	}
@@ -223,6 +238,10 @@ func (a *access) prepare() *conn.Work {
 		h := transport.Header{Op: wire.Put, A: r.info.Region}
 		if synced {
 			h.Aux = wire.PutQuiet
+		} else {
+			a.silent = true
+			r.sending++
+			r.wrote()
 		}
 		counts.Prepared(a.protocol, a.Len, a.protocol == choose.PutInPlace)
 		t.ToGPU(r.gpu)
@@ -235,7 +254,7 @@ func (a *access) prepare() *conn.Work {
 }
 
 // long reports whether the access may let later ones pass.
-func (a *access) long() bool { return a.Len > maxShortAccess || a.transfer.OnGPU() }
+func (a *access) long() bool { return a.Len > maxShortAccess || a.transfer.OnGPU() || a.remote.gpu != 0 }
 
 // Name implements [progress.Owner].
 func (a *access) Name() string {
@@ -248,7 +267,7 @@ func (a *access) Name() string {
 // Pass implements [conn.Guard].
 func (a *access) Pass() bool {
 	e := a.e
-	if a.protocol.Direct() && !e.mayGoDirect() {
+	if !a.pass() {
 		return false
 	}
 	if a.writes && a.long() {
@@ -392,6 +411,14 @@ func (a *access) finish(err error) {
 	}
 	a.abandonParts()
 	a.leave()
+	a.atGate.Remove()
+	if a.silent {
+		a.remote.sending--
+		a.remote.wrote()
+	}
+	if err != nil && a.flagged {
+		a.remote.putFailed(&a.Op, a.fences, err)
+	}
 	a.sent()
 	a.transfer.Release()
 }

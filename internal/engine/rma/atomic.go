@@ -71,14 +71,14 @@ func (r *Remote) Update(ctx context.Context, off, width int, op cpu.Op, v uint64
 }
 
 // StartFetch is Fetch without waiting. It stores the old value in into, if that is not empty.
-func (r *Remote) StartFetch(off, width int, op cpu.Op, v uint64, into []byte) progress.Request {
-	if old, ok := r.atomicMapped(off, width, op, v, 0); ok {
+func (r *Remote) StartFetch(off, width int, op cpu.Op, v, compare uint64, into []byte) progress.Request {
+	if old, ok := r.atomicMapped(off, width, op, v, compare); ok {
 		storeWord(into, old)
 		return r.instant.Unlocked(width)
 	}
 	r.e.loop.Lock()
 	defer r.e.loop.Unlock()
-	return r.startAtomic(off, width, operands{op: op, value: v}, into).Request()
+	return r.startAtomic(off, width, operands{op: op, value: v, compare: compare}, into).Request()
 }
 
 func storeWord(b []byte, v uint64) {
@@ -144,7 +144,7 @@ func (a *atomicOp) Name() string { return "atomic" }
 
 // Pass implements [conn.Guard].
 func (a *atomicOp) Pass() bool {
-	if a.protocol.Direct() && !a.e.mayGoDirect() {
+	if !a.pass() {
 		return false
 	}
 	if a.counted = a.protocol == choose.RDMADirect; a.counted {
@@ -173,6 +173,7 @@ func (a *atomicOp) Move(int) int {
 		return conn.Blocked
 	}
 	if l.Wrote(1); a.silent {
+		r.wrote()
 		a.succeed(0)
 	}
 	return 0

@@ -81,7 +81,7 @@ func (p gpuPuts) Copied(err error) {
 		e.conn.Debug("a put did not reach the GPU", err)
 	}
 	if e.tally(result); !p.quiet {
-		e.fault(result)
+		e.fault(result, p.region.ID)
 	}
 }
 

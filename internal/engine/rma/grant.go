@@ -17,6 +17,9 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
+// fragile is a bit beside a region's rights in the answer to an Open; see [region.Region.Fragile].
+const fragile = 1 << 7
+
 type grants struct {
 	granted       ids.Map[*grant]
 	lastReached   *grant
@@ -25,8 +28,7 @@ type grants struct {
 	aim           aim
 	loans         int
 	waitingProbes int
-	pinning       int  // Opens that wait for the device
-	faulted       bool // a Fault has been sent since the last Probe
+	pinning       int // Opens that wait for the device
 	// Opened says that an Open has arrived.
 	Opened bool
 }
@@ -66,6 +68,9 @@ func (e *OneSided) onOpen(id uint64, payload []byte) {
 	}
 }
 
+// Granted implements [move.Grants].
+func (e *OneSided) Granted(r *region.Region) bool { return e.granted.Get(r.ID) != nil }
+
 // grantFor returns nil if r is nil or closed.
 func (e *OneSided) grantFor(r *region.Region) *grant {
 	if r == nil {
@@ -85,6 +90,9 @@ func (e *OneSided) grantFor(r *region.Region) *grant {
 func (g *grant) open(id uint64) {
 	e, r := g.e, g.region
 	info := wire.RegionInfo{Region: r.ID, Size: g.size, Access: uint8(r.Access), Skew: uint8(memory.Address(g.bytesAt(0, 1)) % 8)}
+	if r.Fragile() {
+		info.Access |= fragile
+	}
 	if (e.path.RDMA != nil || r.Access&region.DeviceAtomics != 0) && len(r.Whole()) > 0 && !g.pinned {
 		if e.path.RDMA != nil {
 			g.registration, g.pinned = r.Pinned(e.path.RDMA.Fabric(), region.WithRights)

@@ -5,7 +5,8 @@ package rma
 // Frames take effect in the order they are sent, so a fence holds later work at
 // the conn's gate until earlier puts and atomics have left. A direct operation,
 // through a mapping or the device, could overtake frames, so it also waits to
-// hear that they have arrived.
+// hear that they have arrived. So does a write to a fragile region, which might
+// refuse the data and take the flag.
 
 import (
 	"context"
@@ -26,7 +27,6 @@ type ordering struct {
 	deviceAtomics    int    // past the gate and unfinished
 	probing          bool
 
-	firstFault       error
 	flushedBeforeBye bool
 }
 
@@ -40,6 +40,7 @@ type fence struct {
 func (e *OneSided) Fence() {
 	e.loop.Lock()
 	defer e.loop.Unlock()
+	e.fences++
 	last := e.conn.LastAtGate()
 	if e.conn.Usable() != nil || last == nil && e.tryFence() || last != nil && last.Mover == nil {
 		return
@@ -80,13 +81,16 @@ func (e *OneSided) mayGoDirect() bool {
 	if e.conn.FencedArrived() {
 		return true
 	}
+	e.probe()
+	return false
+}
+
+// probe asks the peer to confirm what has left, unless it is being asked.
+func (e *OneSided) probe() {
 	if !e.probing {
 		e.probing = true
-		f := e.newFlush()
-		f.probe = true
-		e.conn.Enqueue(&f.work, conn.Accesses)
+		e.conn.Enqueue(&e.newFlush(forGate).work, conn.Accesses)
 	}
-	return false
 }
 
 // nothingUnflushed reports whether all that a Flush would wait for has happened.
@@ -106,7 +110,7 @@ func (e *OneSided) Flush(ctx context.Context) error {
 		return err
 	}
 	if err == nil || e.flushedBeforeBye && !e.conn.ClosedHere {
-		err = e.takeFault()
+		err = e.reportRefusal(e.closedSpoilt)
 	}
 	e.loop.Unlock()
 	if cpu.Fence(); err != nil {
@@ -115,28 +119,40 @@ func (e *OneSided) Flush(ctx context.Context) error {
 	return nil
 }
 
+// A purpose says who waits for a flush.
+type purpose uint8
+
+const (
+	forCaller purpose = iota // of Flush
+	forClose                 // of a Remote
+	forNobody                // since that Close has given up
+	forGate
+)
+
 // A flush learns that what has left has taken effect.
 type flush struct {
 	operation
-	probe                bool   // nobody waits for it but the gate
+	purpose
+	closedSpoilt         uint64 // the endpoint's, when it began
 	after                uint64 // the last long put before it
 	issued, deviceWrites uint64 // what it confirms
 	drain                *drain
 }
 
-func (e *OneSided) newFlush() *flush {
+func (e *OneSided) newFlush(p purpose) *flush {
 	f, _ := e.shard.flushes.Get().(*flush)
 	if f == nil {
 		f = new(flush)
 		f.Init(e.loop, &e.shard.flushes, f, progress.AwaitsAnswer)
 	}
 	f.begin(e, f, 0)
-	f.work, f.probe, f.after = conn.Work{Mover: f, Guard: f, Queue: conn.Accesses}, false, 0
+	f.work = conn.Work{Mover: f, Guard: f, Queue: conn.Accesses}
+	f.purpose, f.after, f.closedSpoilt = p, 0, e.closedSpoilt
 	return f
 }
 
 func (e *OneSided) startFlush() *flush {
-	f := e.newFlush()
+	f := e.newFlush(forCaller)
 	e.conn.Submit(&f.work, 0)
 	return f
 }
@@ -212,11 +228,17 @@ func (d *drain) Complete(_ uint64, err error) {
 func (f *flush) confirm() {
 	e := f.e
 	e.deviceSettled = max(e.deviceSettled, f.deviceWrites)
-	if e.conn.Confirm(f.issued); f.probe {
-		f.finish(nil)
-	} else {
-		f.finish(e.takeFault())
+	e.conn.Confirm(f.issued)
+	e.forgetConfirmed()
+	f.finish(f.verdict())
+}
+
+// verdict is the outcome of a flush whose writes have all arrived.
+func (f *flush) verdict() error {
+	if f.purpose != forCaller {
+		return nil
 	}
+	return f.e.reportRefusal(f.closedSpoilt)
 }
 
 // Cancel implements [progress.Owner].
@@ -224,42 +246,22 @@ func (f *flush) Cancel(err error) {
 	if f.drain != nil {
 		f.drain.flush, f.drain = nil, nil
 	}
-	if f.abandonQuery(ignored{}); f.e.flushedBeforeBye && !f.probe {
-		err = f.e.takeFault()
+	if f.abandonQuery(ignored{}); f.e.flushedBeforeBye {
+		err = f.verdict()
 	}
 	f.finish(err)
 }
 
 func (f *flush) finish(err error) {
-	if f.leave(); f.probe {
+	f.leave()
+	switch f.purpose {
+	case forGate:
 		f.e.probing = false
 		f.Free()
-	} else {
+	case forNobody:
+		f.e.awaitingOwner = false
+		f.Free()
+	default:
 		f.Complete(err)
 	}
-}
-
-// onFault keeps a refusal for the next Flush or, if it names a place, fails the
-// puts with Sync that write there.
-func (e *OneSided) onFault(result wire.Result, regionID, at uint64) {
-	if regionID == 0 {
-		if e.firstFault == nil {
-			e.firstFault = refusal(result)
-		}
-		return
-	}
-	var failed []*access
-	for op := range e.live.All {
-		if a, ok := op.(*access); ok && a.awaitsWriteAt(regionID, at) {
-			failed = append(failed, a)
-		}
-	}
-	for _, a := range failed {
-		a.Cancel(refusal(result))
-	}
-}
-
-func (e *OneSided) takeFault() (err error) {
-	err, e.firstFault = e.firstFault, nil
-	return err
 }

@@ -2,6 +2,7 @@ package rma
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft/internal/base/count"
@@ -40,9 +41,12 @@ type Remote struct {
 	loan                      *move.Loan
 	gpu                       wire.GPU
 
-	live   atomic.Pointer[atomic.Uint32] // the view's word, until Close makes it notLive
-	users  int                           // unfinished operations
-	closed bool
+	live    atomic.Pointer[atomic.Uint32] // the view's word, or notLive if operations must take the lock
+	shown   atomic.Bool                   // Bytes has given out the view; stored under the lock
+	users   int                           // unfinished operations
+	closed  bool
+	closing sync.Once
+	writeRecord
 }
 
 var notLive atomic.Uint32
@@ -114,7 +118,7 @@ func (p *peerRegion) mapOnce(name uint64, writable bool) {
 		}
 		return
 	}
-	started := path.Map(name, p.info.Size, writable, func(view *memory.View) {
+	started := path.Map(name, p.info.Size, writable, memory.ForAccess, func(view *memory.View) {
 		close(p.mapping)
 		if p.mapping = nil; p.revoked.Load() {
 			path.Unmap(view)
@@ -155,6 +159,8 @@ func (r *Remote) useView() {
 
 func (r *Remote) allows(a region.Access) bool { return region.Access(r.info.Access)&a == a }
 
+func (r *Remote) fragile() bool { return r.info.Access&fragile != 0 }
+
 func (r *Remote) wantsDevice() bool {
 	return r.allows(region.Atomic|region.DeviceAtomics) && r.info.Device
 }
@@ -177,10 +183,34 @@ func (r *Remote) Len() int { return r.info.Size }
 
 // Bytes returns the mapped region, unless that would give more rights than its key does.
 func (r *Remote) Bytes() ([]byte, bool) {
-	if r.live.Load().Load() == 0 || r.of.revoked.Load() || !r.allows(region.Read) || r.allows(region.Atomic) && !r.allows(region.Write) {
+	if r.view == nil || !r.view.Live() || r.of.revoked.Load() ||
+		!r.allows(region.Read) || r.allows(region.Atomic) && !r.allows(region.Write) || !r.shown.Load() && !r.show() {
 		return nil, false
 	}
 	return r.view.Data, true
+}
+
+// show records that the application has the view's bytes, unless the Remote is closed.
+func (r *Remote) show() bool {
+	r.e.loop.Lock()
+	defer r.e.loop.Unlock()
+	if s := r.e.shard; !r.closed && !r.shown.Swap(true) {
+		if s.shown == nil {
+			s.shown = make(map[*memory.View]int)
+		}
+		s.shown[r.view]++
+	}
+	return !r.closed
+}
+
+func (r *Remote) unshow() {
+	if !r.shown.Swap(false) {
+		return
+	}
+	shown := r.e.shard.shown
+	if shown[r.view]--; shown[r.view] == 0 {
+		delete(shown, r.view)
+	}
 }
 
 // check says why n bytes at off cannot be reached.
@@ -196,6 +226,8 @@ func (r *Remote) check(right region.Access, off, n int) error {
 		return refusal(wire.NoRight)
 	case off < 0 || !wire.Within(uint64(off), uint64(n), r.info.Size):
 		return outside(off, n, r.info.Size)
+	case right != region.Read && (r.refused != nil || len(r.uncollected) > 0):
+		return r.writesBarred()
 	}
 	return nil
 }
@@ -208,6 +240,10 @@ type use struct {
 	protocol choose.Protocol
 	writes   bool
 	inRegion list.Node[progress.Owner] // in direct
+
+	self   progress.Owner
+	fences uint64          // the endpoint's, when it began
+	atGate list.Node[*use] // in its Remote's waiting
 }
 
 func (u *use) begin(r *Remote, self progress.Owner, off, size int, writes bool) {
@@ -215,7 +251,18 @@ func (u *use) begin(r *Remote, self progress.Owner, off, size int, writes bool) 
 	u.remote, u.at, u.writes = r, uint64(off), writes
 	if r.users++; writes {
 		r.e.unfinishedWrites++
+		u.self, u.fences = self, r.e.fences
+		r.waiting.Push(&u.atGate, u)
 	}
+}
+
+// pass reports whether the operation may leave the gate.
+func (u *use) pass() bool {
+	if (u.protocol.Direct() || u.writes && u.remote.fragile()) && !u.e.mayGoDirect() {
+		return false
+	}
+	u.atGate.Remove()
+	return true
 }
 
 // goDirect makes the operation one that the region's close must stop, since its owner cannot refuse it.
@@ -226,6 +273,7 @@ func (u *use) complete(err error) {
 	r := u.remote
 	u.leave()
 	u.inRegion.Remove()
+	u.atGate.Remove()
 	if u.remote = nil; u.writes {
 		r.e.unfinishedWrites--
 	}
@@ -239,29 +287,42 @@ func (r *Remote) leave() {
 	}
 }
 
-// Close lets go of the region. Operations that have started run on.
+// Close lets go of the region, and returns a refusal that no Flush has reported. Operations
+// that have started run on. A Close that comes second waits as long as the first.
 func (r *Remote) Close() error {
-	var unused *memory.View
-	r.e.loop.Lock()
-	closed := r.closed
-	if of := r.of; !closed {
-		if r.users == 0 && of.remotes == 1 {
-			unused, of.view = of.view, nil
+	err := transport.ErrClosed
+	r.closing.Do(func() {
+		var unused *memory.View
+		if unused, err = r.lockAndClose(); unused != nil {
+			unused.Release() // here, so that stores through Bytes have no effect once Close has returned
 		}
-		r.close()
-	}
-	r.e.loop.Unlock()
-	if closed {
-		return r.e.conn.Describe("close remote", transport.ErrClosed)
-	}
-	if unused != nil {
-		unused.Release() // here, so that stores through Bytes have no effect once Close has returned
+	})
+	if err != nil {
+		return r.e.conn.Describe("close remote", err)
 	}
 	return nil
 }
 
+func (r *Remote) lockAndClose() (unused *memory.View, err error) {
+	r.e.loop.Lock()
+	defer r.e.loop.Unlock()
+	if of := r.of; r.users == 0 && of.remotes == 1 {
+		unused, of.view = of.view, nil
+	}
+	r.close()
+	r.awaitVerdict()
+	if !r.reported {
+		err = r.refused
+	}
+	return unused, err
+}
+
 func (r *Remote) close() {
 	r.live.Store(&notLive)
+	r.unshow()
+	if r.refused != nil {
+		r.e.noteClosedSpoilt(r)
+	}
 	if r.closed = true; r.users == 0 {
 		r.forget()
 	}
@@ -288,6 +349,9 @@ func (e *OneSided) onRevoke(id, query uint64) {
 		for !of.direct.Empty() {
 			of.direct.Pop().Cancel(refusal(wire.NoRegion))
 		}
+	}
+	if !e.unconfirmed.Empty() {
+		e.probe() // so that the list lets go of Remotes that are neither flushed nor closed
 	}
 	if query != 0 {
 		e.confirmRevoke(query)

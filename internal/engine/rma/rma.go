@@ -14,6 +14,7 @@ import (
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/engine/move"
 	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/mem/memory"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
@@ -33,6 +34,10 @@ type Shard struct {
 	servedGets                 list.Spares[servedGet]
 	parts                      list.Spares[part]
 	spans                      []layout.Span // for decoding one window
+
+	// shown are the views whose bytes the application has, with the number of its open Remotes
+	// that have given them out. Their addresses stay taken even if it drops those Remotes.
+	shown map[*memory.View]int
 }
 
 // OneSided is an endpoint's one-sided access in both directions.
@@ -48,6 +53,7 @@ type OneSided struct {
 	queries ids.Table[asker]
 	regions ids.Map[*peerRegion]
 	ordering
+	spoilage
 	lists
 	grants
 	sides
@@ -56,6 +62,7 @@ type OneSided struct {
 // Init needs no lock.
 func (e *OneSided) Init(shard *Shard, path *move.Path) {
 	e.conn, e.loop, e.path, e.shard = path.Conn, path.Conn.Loop, path, shard
+	path.Grants = e
 }
 
 // Dispatch handles a frame, and reports whether it is one of this package's.

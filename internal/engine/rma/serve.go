@@ -53,12 +53,9 @@ func (e *OneSided) tally(result wire.Result) wire.Result {
 	return result
 }
 
-// fault reports an operation that has no reply. The peer keeps only the first.
-func (e *OneSided) fault(result wire.Result) {
-	if !e.faulted {
-		e.faulted = true
-		e.conn.Post(transport.Header{Op: wire.Fault, Aux: uint16(result)}, nil)
-	}
+// fault reports a write that has no reply.
+func (e *OneSided) fault(result wire.Result, regionID uint64) {
+	e.conn.Post(transport.Header{Op: wire.Fault, Aux: uint16(result), A: regionID, B: nowhere}, nil)
 }
 
 func (e *OneSided) placePut(h transport.Header, n int) []byte {
@@ -87,7 +84,7 @@ func (e *OneSided) onPut(h transport.Header, data []byte) {
 
 func (e *OneSided) refusePut(h transport.Header, result wire.Result) {
 	if h.Aux&wire.PutQuiet == 0 {
-		e.fault(result)
+		e.fault(result, h.A)
 	} else if result == wire.Faulted {
 		e.conn.Post(transport.Header{Op: wire.Fault, Aux: uint16(result), A: h.A, B: h.B}, nil)
 	}
@@ -212,7 +209,7 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 	if e.tally(result); h.A != 0 {
 		e.reply(h.A, result, old, nil)
 	} else if result != wire.OK {
-		e.fault(result)
+		e.fault(result, h.B)
 	}
 }
 
@@ -246,6 +243,5 @@ func (e *OneSided) answerProbe(id, regionID uint64) {
 			result = g.failed
 		}
 	}
-	e.faulted = false
 	e.reply(id, result, 0, nil)
 }

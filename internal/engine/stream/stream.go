@@ -43,7 +43,6 @@ type Stream struct {
 
 	writers  list.List[*write]
 	out      sendWindow
-	cutShort bool // the last write that had to wait has failed, and none has followed
 	shut     bool
 	shutdown shutdown
 
@@ -106,16 +105,15 @@ func (s *Stream) Trim() {
 	}
 }
 
-// CloseDeadline says how long a close may wait for what was written to leave: until
-// the deadline unless that is zero, or not at all if the stream was cut short anyway.
-func (s *Stream) CloseDeadline(now time.Time) (deadline time.Time, cutShort bool) {
+// CloseDeadline says how long a close may wait for what was written to leave, or is zero.
+func (s *Stream) CloseDeadline(now time.Time) (deadline time.Time) {
 	// Package crypto/tls moves the deadline to the present before it closes, to stop
 	// further writes. Those that it has made should still arrive.
 	const grace = 200 * time.Millisecond
 	if deadline = s.writeDeadline.at; !deadline.IsZero() && !deadline.After(now) {
 		deadline = now.Add(grace)
 	}
-	return deadline, s.cutShort || !s.writers.Empty()
+	return deadline
 }
 
 type deadline struct {

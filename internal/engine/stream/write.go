@@ -43,7 +43,6 @@ func (s *Stream) Write(b []byte) (int, error) {
 	case len(b) == 0:
 		return 0, nil
 	case l.CanBypassQueues && s.writers.Empty() && len(b) <= min(s.out.room(), maxShort) && fault.Immune(b) && s.send(b):
-		s.cutShort = false
 		l.FlushNow()
 		return len(b), nil
 	}
@@ -59,7 +58,6 @@ func (s *Stream) Write(b []byte) (int, error) {
 	l.FlushNow()
 	s.loop.Await(context.Background(), &w.Op)
 	n, err := w.Len, w.Err()
-	s.cutShort = err != nil
 	w.Free()
 	return n, err
 }

@@ -34,10 +34,20 @@ func (c *Cursor) StoreShort(src []byte) bool {
 	return fault.ImmuneAt(c.buf.base) && storeShort(c.buf.base, src)
 }
 
-// Fault returns [fault.Err] if the memory has faulted since Reset.
+// Fault returns [fault.Err] if the memory has faulted since Reset, and [ErrFreed] if it has gone.
 func (c *Cursor) Fault() error {
-	if c.buf.base == unsafe.Pointer(&fault.Err) {
+	if c.buf.stride >= 0 {
+		return nil
+	}
+	return c.buf.fault()
+}
+
+func (b Buffer) fault() error {
+	switch {
+	case b.base == unsafe.Pointer(&fault.Err):
 		return fault.Err
+	case b.stride == selected && b.base != nil:
+		return b.selection().err()
 	}
 	return nil
 }
@@ -89,13 +99,15 @@ func (c *Cursor) Piece(off, n int) []byte {
 		return c.selectedPiece(off, n)
 	}
 	p := c.seek(off)
-	if p == nil {
-		// The memory has faulted, or the caller shortened a part. Spare bytes let the operation end.
-		return make([]byte, min(n, 4096))
+	if p == nil { // The memory has faulted, or the caller shortened a part.
+		return spare(n)
 	}
 	n = min(n, len(p))
 	return p[:n:n]
 }
+
+// spare stands for up to n bytes that are missing, and lets an operation end.
+func spare(n int) []byte { return make([]byte, min(n, 4096)) }
 
 // Parts appends to parts at most maxParts runs that hold the n bytes at offset
 // off, and returns how many of those bytes the runs cover.

@@ -142,7 +142,7 @@ func (b Buffer) check() error {
 	case invalid:
 		return *(*error)(b.base)
 	case selected:
-		return nil
+		return b.selection().err()
 	}
 	size := 0
 	for _, p := range b.parts() {
@@ -157,12 +157,12 @@ func (b Buffer) check() error {
 // Contiguous returns the bytes, if the layout is valid and they lie in one run.
 func (b Buffer) Contiguous() ([]byte, bool) {
 	if b.stride != 0 {
-		return nil, false
+		return b.oneRun()
 	}
 	return b.Run(), true
 }
 
-// Plain reports whether Contiguous would succeed.
+// Plain reports whether the Buffer is one run that needs no further check.
 func (b Buffer) Plain() bool { return b.stride == 0 }
 
 // Run returns the bytes of a Buffer that is Plain.
@@ -173,6 +173,7 @@ func (b Buffer) Class() Class {
 	switch {
 	case b.stride > 0:
 		return Regular
+	case b.stride == selected && b.selection().single():
 	case b.stride < invalid:
 		return Scattered
 	}

@@ -1,6 +1,15 @@
 package layout
 
-import "unsafe" // a Buffer points at a Selection with the word that it has for any memory
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe" // a Buffer points at a Selection with the word that it has for any memory
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+// ErrFreed is why an operation fails whose buffer lay in a region that has closed.
+var ErrFreed = fmt.Errorf("the region that holds the buffer is %w", transport.ErrClosed)
 
 // A Selection is the parts of some memory that a list names. Nothing in it may
 // change while a Buffer of it is in use.
@@ -12,15 +21,36 @@ type Selection struct {
 	// GPU, unless it is nil, says that Memory only names a device's addresses. It
 	// is the region that has them, whose type this package cannot name.
 	GPU any
+	// Freed, unless it is nil, becomes true before the memory goes away. A Buffer is invalid from then on.
+	Freed *atomic.Bool
 }
+
+func (s *Selection) err() error {
+	if s.Freed != nil && s.Freed.Load() {
+		return ErrFreed
+	}
+	return nil
+}
+
+// oneRun returns the bytes of a valid selection on the host that has only one run.
+func (b Buffer) oneRun() ([]byte, bool) {
+	if b.stride != selected || !b.selection().single() || b.selection().err() != nil {
+		return nil, false
+	}
+	return b.selection().firstRun(), true
+}
+
+func (s *Selection) single() bool { return s.Count() == 1 && s.Outer == nil && s.GPU == nil }
+
+func (s *Selection) firstRun() []byte { return s.Memory[s.runs[0].Off:][:s.Len():s.Len()] }
 
 // Buffer describes the parts, one after another.
 func (s *Selection) Buffer() Buffer {
 	switch {
 	case s.Count() == 0:
 		return Buffer{}
-	case s.Count() == 1 && s.Outer == nil && s.GPU == nil:
-		return Bytes(s.Memory[s.runs[0].Off:][:s.Len()])
+	case s.single() && s.Freed == nil:
+		return Bytes(s.firstRun())
 	}
 	runs := s.Count()
 	if s.Outer != nil {
@@ -58,6 +88,9 @@ func (b Buffer) Extent() []byte {
 // selectedPiece is Piece for n bytes that a selection has.
 func (c *Cursor) selectedPiece(off, n int) []byte {
 	s := c.buf.selection()
+	if s.err() != nil {
+		return spare(n)
+	}
 	off, n = s.Find(&c.part, off, n)
 	off, n = s.Outer.Find(&c.start, off, n)
 	return s.Memory[off:][:n:n]

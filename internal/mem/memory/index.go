@@ -4,8 +4,7 @@
 package memory
 
 import (
-	"slices"
-	"sort"
+	"math/rand/v2"
 	"unsafe" // slices are compared, and named to peers, by address
 )
 
@@ -17,51 +16,109 @@ func Contains(b, part []byte) bool {
 	return len(part) <= len(b) && Address(part)-Address(b) <= uint64(len(b)-len(part))
 }
 
-// An Index finds a value by memory that it covers. The zero value is empty.
-type Index[T comparable] struct {
-	ranges []indexed[T] // by start
+// An Index finds a value by memory that it covers. Each operation takes logarithmic
+// time, however the ranges overlap. The zero value is empty.
+//
+// It is a treap: a search tree by address, and a heap by random ranks.
+type Index[T any] struct {
+	root   *Entry[T]
+	serial uint64
 }
 
-type indexed[T comparable] struct {
-	start, end uint64
-	value      T
+// An Entry is a range in an Index.
+type Entry[T any] struct {
+	start, end  uint64
+	reach       uint64 // the highest end in this subtree
+	serial      uint64 // orders entries that start together
+	rank        uint64
+	left, right *Entry[T]
+	value       T
 }
 
-// lookBack bounds a search among overlapping ranges.
-const lookBack = 8
+func (e *Entry[T]) before(other *Entry[T]) bool {
+	return e.start < other.start || e.start == other.start && e.serial < other.serial
+}
 
-// after returns the position of the first range that starts beyond addr.
-func (x *Index[T]) after(addr uint64) int {
-	return sort.Search(len(x.ranges), func(i int) bool { return x.ranges[i].start > addr })
+// update recomputes the entry's reach, and returns the entry.
+func (e *Entry[T]) update() *Entry[T] {
+	e.reach = e.end
+	if e.left != nil {
+		e.reach = max(e.reach, e.left.reach)
+	}
+	if e.right != nil {
+		e.reach = max(e.reach, e.right.reach)
+	}
+	return e
 }
 
 // Add records that v covers b.
-func (x *Index[T]) Add(b []byte, v T) {
-	start := Address(b)
-	x.ranges = slices.Insert(x.ranges, x.after(start), indexed[T]{start, start + uint64(len(b)), v})
+func (x *Index[T]) Add(b []byte, v T) *Entry[T] {
+	x.serial++
+	e := &Entry[T]{start: Address(b), end: Address(b) + uint64(len(b)), rank: rand.Uint64(), serial: x.serial, value: v}
+	low, high := x.root.split(e)
+	x.root = low.join(e.update()).join(high)
+	return e
 }
 
 // Remove undoes Add.
-func (x *Index[T]) Remove(b []byte, v T) {
-	for i := x.after(Address(b)) - 1; i >= 0; i-- {
-		if x.ranges[i].value == v {
-			x.ranges = slices.Delete(x.ranges, i, i+1)
-			return
-		}
+func (x *Index[T]) Remove(e *Entry[T]) { x.root = x.root.without(e) }
+
+// split cuts a subtree into the entries before at and the rest.
+func (e *Entry[T]) split(at *Entry[T]) (low, high *Entry[T]) {
+	switch {
+	case e == nil:
+		return nil, nil
+	case e.before(at):
+		e.right, high = e.right.split(at)
+		return e.update(), high
 	}
+	low, e.left = e.left.split(at)
+	return low, e.update()
 }
 
-// Find returns a value that covers all of b. Where ranges do not overlap it
-// finds one if there is one; where many do, it may miss.
-func (x *Index[T]) Find(b []byte) (v T, ok bool) {
-	if len(x.ranges) == 0 {
-		return v, false
+// join undoes split.
+func (e *Entry[T]) join(high *Entry[T]) *Entry[T] {
+	switch {
+	case e == nil:
+		return high
+	case high == nil:
+		return e
+	case e.rank > high.rank:
+		e.right = e.right.join(high)
+		return e.update()
 	}
+	high.left = e.join(high.left)
+	return high.update()
+}
+
+func (e *Entry[T]) without(gone *Entry[T]) *Entry[T] {
+	switch {
+	case e == gone:
+		rest := e.left.join(e.right)
+		e.left, e.right = nil, nil
+		return rest
+	case gone.before(e):
+		e.left = e.left.without(gone)
+	default:
+		e.right = e.right.without(gone)
+	}
+	return e.update()
+}
+
+// Find returns a value that covers all of b, if there is one.
+func (x *Index[T]) Find(b []byte) (v T, ok bool) {
 	start := Address(b)
-	last := x.after(start) - 1
-	for i := last; i >= 0 && i > last-lookBack; i-- {
-		if r := &x.ranges[i]; start+uint64(len(b)) <= r.end {
-			return r.value, true
+	end := start + uint64(len(b))
+	for e := x.root; e != nil && e.reach >= end; {
+		switch {
+		case e.start > start:
+			e = e.left
+		case e.end >= end:
+			return e.value, true
+		case e.left != nil && e.left.reach >= end:
+			e = e.left
+		default:
+			e = e.right
 		}
 	}
 	return v, false

@@ -44,5 +44,5 @@ func (l Locator) Map(size int) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Map(fd, size, true)
+	return Map(fd, size, true, ForAccess)
 }

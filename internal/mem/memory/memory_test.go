@@ -2,8 +2,10 @@ package memory
 
 import (
 	"bytes"
+	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -19,7 +21,7 @@ func newSegment(t *testing.T, size int) *Segment {
 }
 
 func TestSegmentsAreZeroedAndAligned(t *testing.T) {
-	for range 100 { // enough for addresses to be used again
+	for range 100 {
 		for _, size := range []int{1, 7, 4096, 4097, 100_000} {
 			s := newSegment(t, size)
 			if len(s.Data) != size || cap(s.Data) != size || Address(s.Data)%8 != 0 || !isZero(s.Data) {
@@ -83,32 +85,32 @@ func TestBuffers(t *testing.T) {
 	}
 }
 
-// TestIndex compares with a search of all ranges. Only overlapping ones may be missed.
+// TestIndex compares with a search of all ranges.
 func TestIndex(t *testing.T) {
 	const cell, cells = 16, 64
 	arena := make([]byte, 1<<20) // on the heap, where it stays put
 	for _, overlap := range []bool{false, true} {
 		r := rand.New(rand.NewPCG(2, 0))
 		var index Index[int]
-		spans := map[int][2]int{}
+		spans, entries := map[int][2]int{}, map[int]*Entry[int]{}
 		for range 20000 {
 			id := r.IntN(cells)
 			if s, ok := spans[id]; ok {
-				index.Remove(arena[s[0]:s[1]], id)
+				index.Remove(entries[id])
 				delete(spans, id)
 			} else {
 				s = [2]int{id*cell + r.IntN(4), (id+1)*cell - r.IntN(4)}
 				if overlap {
 					s[0] = r.IntN(id+1) * cell
 				}
-				index.Add(arena[s[0]:s[1]], id)
+				entries[id] = index.Add(arena[s[0]:s[1]], id)
 				spans[id] = s
 			}
 			from := r.IntN(cell * cells)
 			to := from + 1 + r.IntN(cell)
 			covers := func(s [2]int) bool { return s[0] <= from && to <= s[1] }
 			got, ok := index.Find(arena[from:to])
-			if ok && !covers(spans[got]) || !ok && !overlap && covers(spans[from/cell]) || len(index.ranges) != len(spans) {
+			if ok && !covers(spans[got]) || !ok && slices.ContainsFunc(slices.Collect(maps.Values(spans)), covers) {
 				t.Fatalf("overlap %v: Find(%d:%d) = %d, %v, among %v", overlap, from, to, got, ok, spans)
 			}
 		}

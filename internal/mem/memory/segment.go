@@ -12,8 +12,21 @@ type Segment struct {
 	// FD is what peers map, or -1 where there is nothing to map.
 	FD int
 
-	span []byte
+	span    span
+	keepers atomic.Int32 // the owner until Release, and each Keep
 }
+
+// A Use is what a mapping is for. Each has a budget of its own, so that peers
+// cannot take what the application's own calls need.
+type Use uint8
+
+// The uses of a mapping.
+const (
+	forSegment Use = iota
+	ForAccess      // a view of a region that this process has opened
+	ForMessage     // a view of a region that a peer sends from
+	ForRing        // a link's buffers
+)
 
 // A View is a peer's segment, mapped here. Released or revoked, it reads as not
 // live and swallows writes, so it can be used without a lock or a count: keep
@@ -22,7 +35,8 @@ type View struct {
 	Data []byte
 
 	live *atomic.Uint32
-	span []byte
+	span span
+	use  Use
 }
 
 // LiveWord returns the word that Live loads. Keep the View reachable while using it.

@@ -25,7 +25,7 @@ func shared(t *testing.T, s *Segment) int {
 
 func view(t *testing.T, s *Segment, writable bool) *View {
 	t.Helper()
-	v, err := Map(shared(t, s), len(s.Data), writable)
+	v, err := Map(shared(t, s), len(s.Data), writable, ForAccess)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,6 +50,20 @@ func TestViews(t *testing.T) {
 	}
 	if s.Release(); reader.Live() {
 		t.Error("a view outlives its segment")
+	}
+}
+
+func TestKeepPostponesFreeing(t *testing.T) {
+	rig.CheckLeaks(t)
+	s := newSegment(t, 100)
+	v, letGo := view(t, s, true), Keep(s.Data)
+	defer v.Release()
+	s.Data[0] = 1
+	if s.Release(); s.Data[0] != 1 || v.Live() {
+		t.Error("a kept segment has lost its bytes, or is still live")
+	}
+	if letGo(); s.Data[0] != 0 {
+		t.Error("it was not freed")
 	}
 }
 
@@ -84,7 +98,7 @@ func TestMapRefusesWhatCouldFault(t *testing.T) {
 	s := newSegment(t, page)
 	defer s.Release()
 	for _, size := range []int{page + 1, 1 << 30, int(^uint(0) >> 1)} {
-		if _, err := Map(shared(t, s), size, true); err == nil {
+		if _, err := Map(shared(t, s), size, true, ForAccess); err == nil {
 			t.Errorf("mapped %d bytes of %d", size, page)
 		}
 	}
@@ -92,30 +106,28 @@ func TestMapRefusesWhatCouldFault(t *testing.T) {
 	if err := errors.Join(err, unix.Ftruncate(unsealed, int64(fileSize(page)))); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Map(unsealed, page, true); err == nil {
+	if _, err := Map(unsealed, page, true, ForAccess); err == nil {
 		t.Error("mapped a file that can shrink")
 	}
 }
 
-func TestAddressSpaceIsUsedAgain(t *testing.T) {
+func TestAddressesAreNewAndCostFewMappings(t *testing.T) {
 	rig.CheckLeaks(t)
-	const size, rounds, collectEvery = 1 << 20, 2000, 50
-	seen, last := map[uint64]bool{}, uint64(0)
-	for round := range rounds {
-		s := newSegment(t, size+round%3*page)
+	before, seen := rig.Measure().Mappings, map[uint64]bool{}
+	for round := range 2000 {
+		s := newSegment(t, 1+round%5*200_000)
 		v := view(t, s, true)
-		if Address(s.Data) == last {
-			t.Fatal("a segment took the addresses of the one just before")
+		if seen[Address(s.Data)] || seen[Address(v.Data)] {
+			t.Fatalf("round %d got the addresses of an earlier one", round)
 		}
-		last, seen[Address(s.Data)], seen[Address(v.Data)] = Address(s.Data), true, true
+		seen[Address(s.Data)], seen[Address(v.Data)] = true, true
 		v.Release()
 		s.Release()
-		if round%collectEvery == 0 {
-			awaitViews(t, collectEvery/2*size)
-		}
+		s.Data[0], v.Data[0] = 1, 1
 	}
-	if len(seen) > 2*(restingSpans+collectEvery) {
-		t.Errorf("%d segments and views took %d places", 2*rounds, len(seen))
+	awaitViews(t, 1<<20)
+	if grown := rig.Measure().Mappings - before; grown > 500 {
+		t.Errorf("they have left %d mappings", grown)
 	}
 }
 
@@ -138,7 +150,7 @@ func TestReachableViewKeepsItsAddresses(t *testing.T) {
 	v.Release()
 	s.Release()
 	runtime.GC()
-	for range 4 * restingSpans {
+	for range 256 {
 		next := newSegment(t, 3*page)
 		if v.Data[0] = 1; next.Data[0] != 0 || v.Live() {
 			t.Fatal("a released view reaches a new segment")

@@ -1,9 +1,12 @@
 package memory
 
+// Nothing tells when the last slice of a segment or view has gone, so its addresses
+// are never handed out again here. They stay mapped, as zeros, until a terabyte of
+// later ones has followed, and only then go back to the system.
+
 import (
 	"errors"
 	"fmt"
-	"math"
 	"runtime"
 	"sync"
 	"unsafe" // mappings are placed at chosen addresses
@@ -11,32 +14,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// addressSpace recycles the spans of segments and views. A slice of one may be
-// touched at any later time, so they are unmapped only when there are too many.
-type addressSpace struct {
-	mu         sync.Mutex
-	retired    map[int][]retiredSpan // by capacity, oldest first
-	kept       int64                 // bytes of those
-	lastSerial uint64
-	lingering  int64 // cost of the views that wait for the garbage collector
-}
-
-type retiredSpan struct {
-	span   []byte
-	serial uint64
-}
-
-var space = addressSpace{retired: make(map[int][]retiredSpan)}
-
 const (
-	// A span rests until this many of its size, or this many bytes of them, have
-	// retired, so that a stale slice is unlikely to reach a new segment.
-	restingSpans = 64
-	restingBytes = 256 << 20
+	// A block is what one page table covers, and the size of a huge page. Areas are
+	// whole blocks, so that one which has retired keeps no page table.
+	block = 2 << 20
+	// Spans of up to maxPacked bytes share an area.
+	maxPacked = block / 4
 
-	// The address space that retired spans may take, without and with a limit on the process's.
-	maxKept        = 1 << 40
-	maxKeptLimited = 256 << 20
+	// maxKept is the address space that retired areas may take, unless that is scarce.
+	maxKept       = 1 << 40
+	maxKeptScarce = 256 << 20
 
 	// A program that closes views but makes little garbage gets a collection
 	// after this much address space, each view counting as at least minLinger.
@@ -47,114 +34,161 @@ const (
 	anonymous = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 )
 
-// take maps size bytes of a file, or of zeros if fd is negative.
-func (a *addressSpace) take(size, fd, sharing int) ([]byte, error) {
-	capacity := Rounded(size/page*16) / 16 * page
-	span := a.rested(capacity)
-	if span == nil {
-		p, err := unix.MmapPtr(-1, 0, nil, uintptr(capacity), readWrite, anonymous)
-		if errors.Is(err, unix.ENOMEM) {
-			a.shrink(0)
-			p, err = unix.MmapPtr(-1, 0, nil, uintptr(capacity), readWrite, anonymous)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("mmap: %w", err)
-		}
-		span = unsafe.Slice((*byte)(p), capacity)
-	}
-	span = span[:size]
-	if fd < 0 {
-		sharing = anonymous
-	}
-	if err := mapOver(span, fd, sharing); err != nil {
-		if blank(span) {
-			a.retire(span)
-		}
-		return nil, fmt.Errorf("mmap: %w", err)
-	}
-	return span, nil
+// An area is address space that retires as a whole, once its spans have been given back.
+type area struct {
+	all   []byte
+	used  int // bytes that spans have taken
+	users int // its spans, and the address space for as long as it packs more into it
 }
 
-func mapOver(span []byte, fd, flags int) error {
-	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&span[0]), uintptr(len(span)), readWrite, flags|unix.MAP_FIXED)
+// A span is the addresses of a segment or view.
+type span struct {
+	bytes []byte
+	area  *area
+}
+
+type addressSpace struct {
+	mu        sync.Mutex
+	packing   *area
+	retired   [][]byte // oldest first
+	kept      int64    // bytes of those
+	lingering int64    // cost of the views that wait for the garbage collector
+}
+
+var space addressSpace
+
+// take returns size bytes of private zeros, at addresses that are new.
+func (a *addressSpace) take(size int) (span, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	in := a.packing
+	if size > maxPacked || in == nil || size > len(in.all)-in.used {
+		var err error
+		if in, err = a.newArea(size); err != nil {
+			return span{}, fmt.Errorf("mmap: %w", err)
+		}
+	}
+	in.users++
+	in.used += size
+	return span{in.all[in.used-size : in.used : in.used], in}, nil
+}
+
+// newArea returns an area with room for a span of this size.
+func (a *addressSpace) newArea(size int) (*area, error) {
+	capacity := (size + block - 1) &^ (block - 1)
+	if size > maxPacked && spaceIsScarce() {
+		capacity = size
+	}
+	all, err := reserve(capacity)
+	if errors.Is(err, unix.ENOMEM) {
+		a.shrink(0)
+		all, err = reserve(capacity)
+	}
+	if err != nil {
+		return nil, err
+	}
+	in := &area{all: all}
+	if size <= maxPacked {
+		if a.packing != nil {
+			a.leave(a.packing)
+		}
+		a.packing, in.users = in, 1
+	}
+	return in, nil
+}
+
+// reserve maps zeros that start on a block. The system works downwards, so it keeps the
+// highest such place: neighbouring areas then touch, and count as one mapping.
+func reserve(size int) ([]byte, error) {
+	slack := block - page
+	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size+slack), readWrite, anonymous)
+	if err != nil {
+		return nil, err
+	}
+	all := unsafe.Slice((*byte)(p), size+slack)
+	start := slack - int((Address(all)+uint64(slack))%block)
+	unmap(all[:start])
+	unmap(all[start+size:])
+	return all[start : start+size : start+size], nil
+}
+
+func unmap(b []byte) {
+	if len(b) > 0 {
+		_ = unix.MunmapPtr(unsafe.Pointer(&b[0]), uintptr(len(b))) // on failure the addresses stay taken
+	}
+}
+
+func mapOver(b []byte, fd, flags int) error {
+	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&b[0]), uintptr(len(b)), readWrite, flags|unix.MAP_FIXED)
 	return err
 }
 
-// blank replaces a span by zeros in one step, and reports whether it could.
-func blank(span []byte) bool { return mapOver(span, -1, anonymous) == nil }
+// blank replaces memory by zeros in one step, and reports whether it could.
+func blank(b []byte) bool { return mapOver(b, -1, anonymous) == nil }
 
-func (a *addressSpace) rested(capacity int) []byte {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	spans := a.retired[capacity]
-	if len(spans) < restingSpans && (len(spans) < 2 || len(spans)*capacity < restingBytes) {
-		return nil
+// takeFile is take for a mapping of a file.
+func (a *addressSpace) takeFile(size, fd, sharing int) (span, error) {
+	s, err := a.take(size)
+	if err != nil {
+		return s, err
 	}
-	return a.popOldest(capacity)
-}
-
-func (a *addressSpace) popOldest(capacity int) []byte {
-	spans := a.retired[capacity]
-	if a.retired[capacity] = spans[1:]; len(spans) == 1 {
-		delete(a.retired, capacity)
-	}
-	a.kept -= int64(capacity)
-	return spans[0].span
-}
-
-func (a *addressSpace) retire(span []byte) {
-	a.mu.Lock()
-	a.lastSerial++
-	a.kept += int64(cap(span))
-	a.retired[cap(span)] = append(a.retired[cap(span)], retiredSpan{span, a.lastSerial})
-	a.mu.Unlock()
-	a.shrink(max(keepable(), int64(cap(span))))
-}
-
-// shrink unmaps the oldest retired spans until the rest take at most limit bytes.
-func (a *addressSpace) shrink(limit int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for a.kept > limit {
-		oldest := 0
-		for capacity, spans := range a.retired {
-			if oldest == 0 || spans[0].serial < a.retired[oldest][0].serial {
-				oldest = capacity
-			}
+	if err := mapOver(s.bytes, fd, sharing); err != nil {
+		if blank(s.bytes) {
+			a.giveBack(s)
 		}
-		_ = unix.MunmapPtr(unsafe.Pointer(&a.popOldest(oldest)[0]), uintptr(oldest))
+		return span{}, fmt.Errorf("mmap: %w", err)
+	}
+	return s, nil
+}
+
+// giveBack ends a span that is private zeros again.
+func (a *addressSpace) giveBack(s span) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.leave(s.area)
+}
+
+func (a *addressSpace) leave(in *area) {
+	if in.users--; in.users > 0 {
+		return
+	}
+	blank(in.all) // which frees its page tables, and what stale slices have stored
+	a.retired = append(a.retired, in.all)
+	a.kept += int64(len(in.all))
+	a.shrink(max(keepable(), int64(len(in.all))))
+}
+
+// shrink unmaps the oldest retired areas until the rest take at most limit bytes.
+func (a *addressSpace) shrink(limit int64) {
+	for ; a.kept > limit; a.retired = a.retired[1:] {
+		a.kept -= int64(len(a.retired[0]))
+		unmap(a.retired[0])
 	}
 }
 
-// keepable is small under a limit, since the Go heap cannot ask for the room back.
+// keepable is small where address space is scarce, since the Go heap cannot ask for it back.
 func keepable() int64 {
-	if min(limitOf(unix.RLIMIT_AS), limitOf(unix.RLIMIT_DATA)) < math.MaxInt64 {
-		return maxKeptLimited
+	if spaceIsScarce() {
+		return maxKeptScarce
 	}
-	return maxKept
+	return min(maxKept, reachableSpace()/4)
 }
 
-func limitOf(resource int) uint64 {
-	limit := unix.Rlimit{Cur: math.MaxUint64}
-	_ = unix.Getrlimit(resource, &limit)
-	return limit.Cur
-}
+func lingerCost(s span) int64 { return int64(max(len(s.bytes), minLinger)) }
 
-func lingerCost(span []byte) int64 { return int64(max(cap(span), minLinger)) }
-
-func (a *addressSpace) linger(span []byte) {
+func (a *addressSpace) linger(s span) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	before := a.lingering
-	a.lingering += lingerCost(span)
+	a.lingering += lingerCost(s)
 	if step := min(maxLingering, keepable()); a.lingering/step > before/step {
 		go runtime.GC()
 	}
 }
 
-func (a *addressSpace) collected(span []byte) {
+func (a *addressSpace) collected(s span) {
 	a.mu.Lock()
-	a.lingering -= lingerCost(span)
-	a.mu.Unlock()
-	a.retire(span)
+	defer a.mu.Unlock()
+	a.lingering -= lingerCost(s)
+	a.leave(s.area)
 }

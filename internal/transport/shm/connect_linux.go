@@ -28,29 +28,34 @@ import (
 //
 //	         0     1         2           3       19           27           35             43
 //	hello    | 'H' | version | word size | nonce | nonce addr | probe addr | writing addr |
-//	verdict  | 'V' | writes  | watches   |
+//	verdict  | 'V' | writes  | watches   | proof |
 //	failure  | 'F' | text ...
 const (
 	kindHello   = 'H'
 	kindVerdict = 'V'
 	kindFailure = 'F'
 
-	layoutVersion = 1
+	layoutVersion = 2
 	maxPacket     = 256
 )
 
 type hello struct {
 	Version, WordSize uint8
 	Nonce             [16]byte
-	NonceAddr         uint64 // where the sender keeps Nonce, in private memory
+	NonceAddr         uint64 // where the sender keeps its challenge, in private memory
 	ProbeAddr         uint64 // its probeTarget
 	WritingAddr       uint64 // the writing word of its segment
 }
 
 type verdict struct {
-	Writes  bool // the sender can write to the receiver's memory
-	Watches bool // the sender can tell when the receiver is stopped
+	Writes  bool     // the sender can write to the receiver's memory
+	Watches bool     // the sender can tell when the receiver is stopped
+	Proof   [16]byte // the secret of the receiver's challenge, if the sender could read that
 }
+
+// A challenge lies where the peer tries to read it. The nonce shows the peer that it has read
+// the right process. The secret is never sent, and so shows this side that the peer can read it.
+type challenge struct{ nonce, secret [16]byte }
 
 // probeTarget takes the trial writes of peers. It is never freed, because one
 // may come after Connect has given up.
@@ -86,7 +91,9 @@ func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err 
 	if l.socket.fd, err = rawfd.Dup(conn); err != nil {
 		return err
 	}
-	ours := &hello{Version: layoutVersion, WordSize: bits.UintSize / 8}
+	ours := new(challenge)
+	_, _ = rand.Read(ours.nonce[:]) // never fails
+	_, _ = rand.Read(ours.secret[:])
 	var pin runtime.Pinner
 	pin.Pin(ours)
 	defer pin.Unpin()
@@ -108,19 +115,20 @@ func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err 
 	if err == nil && dialler {
 		err = sendPacket(conn, kindVerdict, said, nil)
 	}
-	m.canWrite, m.peerWrites = said.Writes && heard.Watches, heard.Writes && said.Watches
+	m.canWrite = said.Writes && heard.Watches
+	m.peerWrites = heard.Writes && said.Watches && heard.Proof == ours.secret
 	l.limit = slotCount
 	return err
 }
 
-// swapSegments completes and sends ours, and maps both segments.
-func (l *link) swapSegments(conn *net.UnixConn, ours *hello) (theirs hello, err error) {
+// swapSegments exchanges the hellos, and maps both segments.
+func (l *link) swapSegments(conn *net.UnixConn, c *challenge) (theirs hello, err error) {
 	var fd int
 	if l.out, fd, err = createSegment(l.size); err != nil {
 		return theirs, err
 	}
-	_, _ = rand.Read(ours.Nonce[:]) // never fails
-	ours.NonceAddr = uint64(uintptr(unsafe.Pointer(&ours.Nonce)))
+	ours := &hello{Version: layoutVersion, WordSize: bits.UintSize / 8, Nonce: c.nonce}
+	ours.NonceAddr = uint64(uintptr(unsafe.Pointer(c)))
 	ours.ProbeAddr = uint64(uintptr(unsafe.Pointer(&probeTarget)))
 	ours.WritingAddr = uint64(uintptr(unsafe.Pointer(&l.out.writing)))
 	err = sendPacket(conn, kindHello, ours, unix.UnixRights(fd))
@@ -154,8 +162,7 @@ func sendPacket[T *hello | verdict](conn *net.UnixConn, kind byte, body T, contr
 	return err
 }
 
-// receivePacket ignores what follows the body, so that later releases can add
-// fields. Even with an error, it returns the descriptor that came, or -1.
+// receivePacket returns the descriptor that came, or -1, even with an error.
 func receivePacket[T *hello | *verdict](conn *net.UnixConn, kind byte, body T) (fd int, err error) {
 	packet, control := make([]byte, maxPacket), make([]byte, unix.CmsgSpace(4))
 	n, controlLen, flags, _, err := conn.ReadMsgUnix(packet, control)
@@ -186,7 +193,7 @@ func (m *peerMemory) probe(theirs hello, log *slog.Logger) (v verdict) {
 	cred, err := unix.GetsockoptUcred(m.link.socket.fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err == nil {
 		m.peer = process(cred.Pid)
-		err = m.peer.confirm(theirs)
+		v.Proof, err = m.peer.confirm(theirs)
 	}
 	if m.canRead = err == nil; m.canRead {
 		// Only a process that showed the nonce is ever written to.
@@ -208,23 +215,23 @@ func (m *peerMemory) probe(theirs hello, log *slog.Logger) (v verdict) {
 	return v
 }
 
-// confirm says why p cannot be read, or is not the sender of theirs.
-func (p process) confirm(theirs hello) error {
+// confirm returns the secret of p's challenge, or says why p cannot be read or is not the sender of theirs.
+func (p process) confirm(theirs hello) (secret [16]byte, err error) {
 	if p == 0 {
-		return errors.New("the peer is in another PID namespace")
+		return secret, errors.New("the peer is in another PID namespace")
 	}
 	if theirs.WordSize != bits.UintSize/8 {
-		return fmt.Errorf("the peer has %d-byte addresses", theirs.WordSize)
+		return secret, fmt.Errorf("the peer has %d-byte addresses", theirs.WordSize)
 	}
-	nonce := make([]byte, len(theirs.Nonce))
-	n, errno := p.read(uintptr(theirs.NonceAddr), nonce)
+	got := make([]byte, unsafe.Sizeof(challenge{}))
+	n, errno := p.read(uintptr(theirs.NonceAddr), got)
 	if errno != 0 {
-		return os.NewSyscallError("process_vm_readv", errno)
+		return secret, os.NewSyscallError("process_vm_readv", errno)
 	}
-	if !bytes.Equal(nonce[:n], theirs.Nonce[:]) {
-		return fmt.Errorf("process %d holds the socket but is not the peer", p)
+	if n != len(got) || !bytes.HasPrefix(got, theirs.Nonce[:]) {
+		return secret, fmt.Errorf("process %d holds the socket but is not the peer", p)
 	}
-	return nil
+	return [16]byte(got[len(theirs.Nonce):]), nil
 }
 
 // Pair returns the two ends of a link within this process.

@@ -168,10 +168,10 @@ func (l *link) Close() {
 	l.breakWith(transport.ErrClosed)
 	// A write that is still running ends with a store to out, so its addresses
 	// must not be used for anything else.
-	if l.out != nil && l.memory.revokeAll() {
-		l.out.unmap(l.size)
+	if l.out != nil && !l.memory.revokeAll() {
+		l.out = nil
 	}
-	l.in.unmap(l.size)
+	unmapLater(l.size, l.in, l.out)
 	l.in, l.out, l.closed = nil, nil, true
 	l.socket.close()
 }

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"sync"
 	"unsafe" // to lay a segment over its mapping
 
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/mem/memory"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -145,14 +147,36 @@ func mapSegment(fd int, size dataSize) (*segment, error) {
 	if stat.Size != int64(size.segment()) {
 		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, size.segment())
 	}
+	if err := memory.ForRing.Claim(size.segment()); err != nil {
+		return nil, fmt.Errorf("mapping a ring: %w", err)
+	}
 	p, err := unix.MmapPtr(fd, 0, nil, uintptr(size.segment()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		memory.ForRing.Return(size.segment())
+	}
 	return (*segment)(p), os.NewSyscallError("mmap", err)
 }
 
 func (s *segment) unmap(size dataSize) {
 	if s != nil {
 		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(size.segment()))
+		memory.ForRing.Return(size.segment())
 	}
+}
+
+// unmapping lets one goroutine at a time wait for the kernel, which would give each a thread.
+var unmapping sync.Mutex
+
+// unmapLater frees segments, which may be nil, on a goroutine that holds no shard's lock.
+// Unmapping stops every processor that runs this process, and waits for its page faults.
+func unmapLater(size dataSize, segments ...*segment) {
+	go func() {
+		unmapping.Lock()
+		defer unmapping.Unlock()
+		for _, s := range segments {
+			s.unmap(size)
+		}
+	}()
 }
 
 // Probe says why shared memory is unusable here, or returns nil.
