@@ -16,7 +16,8 @@ import (
 // and so are its methods CloseWrite, SetLinger, SetNoDelay and the like.
 //
 // Closing it closes e. That waits only while the end of this process could still
-// lose what was written, for at most five seconds or until the write deadline.
+// lose what was written, for at most five seconds or until the write deadline, and
+// returns an error if it gives up.
 func (e *Endpoint) Conn() net.Conn {
 	e.e.Stream.Announce()
 	return &e.conn

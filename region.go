@@ -37,10 +37,12 @@ func publicRegion(r *region.Region, err error) (*Region, error) {
 }
 
 // Alloc returns zeroed memory that peers on this host map directly. With
-// RemoteRead it also speeds up messages sent from it, whose receivers can then
-// read all of it. After Close its bytes are garbage, but touching them does not
-// fault until 1 TiB of later regions have closed, or 256 MiB under a limit on
-// address space, or an Alloc needs the room.
+// RemoteRead it also speeds up messages sent from it to those that have opened it,
+// or that the system lets read this process anyway.
+//
+// After Close its bytes are garbage. Their addresses stay unused, and harmless to
+// touch, until 1 TiB of later regions have closed: 256 MiB under a limit on address
+// space, and less if an Alloc needs the room.
 func (w *Worker) Alloc(size int, access Access) (*Region, error) {
 	return publicRegion(w.w.Regions.Alloc(size, region.Access(access)))
 }
@@ -63,7 +65,8 @@ func (r *Region) Bytes() []byte { return r.r.Data }
 func (r *Region) Key() []byte { return r.r.Key() }
 
 // Close revokes the region. Once it returns, no peer changes the memory through
-// it, and their later operations fail with [ErrAccess].
+// it, and their later operations fail with [ErrAccess]. That holds for every
+// caller, though all but the first get [ErrClosed].
 func (r *Region) Close() error { return r.r.Close() }
 
 // Wait serves the transports until ok is true, and may run handlers meanwhile.
@@ -87,17 +90,23 @@ func (r *Remote) Len() int { return r.r.Len() }
 
 // Bytes returns the memory itself, where it is mapped here: for an Alloc region
 // on the same host that allows RemoteRead, unless it allows atomics but not
-// puts. Once either side has closed, the bytes are garbage.
+// puts. Once either side has closed, the bytes are garbage. Whatever the peer does,
+// their addresses are put to no other use before [Remote.Close].
 func (r *Remote) Bytes() ([]byte, bool) { return r.r.Bytes() }
 
 // Put copies src to offset off. When it returns, src is reusable;
 // [Endpoint.Flush] makes the bytes visible.
+//
+// The owner may refuse a put, or an [Update], after it has returned. From then on
+// every write through r, and every Flush of the endpoint, fails with [ErrAccess]
+// until r is closed.
 func (r *Remote) Put(ctx context.Context, off int, src []byte) error { return r.r.Put(ctx, off, src) }
 
 // Get fills dst from offset off.
 func (r *Remote) Get(ctx context.Context, off int, dst []byte) error { return r.r.Get(ctx, off, dst) }
 
-// StartPut starts a [Remote.Put].
+// StartPut starts a [Remote.Put]. If it fails, so do the writes through r that a
+// [Endpoint.Fence] orders behind it, until its request has been waited for.
 func (r *Remote) StartPut(off int, src Buffer, flags ...Flag) Request {
 	return Request{r.r.StartPut(off, src.b, combine(flags))}
 }
@@ -107,5 +116,7 @@ func (r *Remote) StartGet(off int, dst Buffer, flags ...Flag) Request {
 	return Request{r.r.StartGet(off, dst.b, combine(flags))}
 }
 
-// Close lets go of the region. Operations that have started run on.
+// Close lets go of the region. Operations that have started run on. If the owner
+// could still refuse a put that has returned, Close waits up to a second to hear. It
+// returns a refusal that no [Endpoint.Flush] has reported.
 func (r *Remote) Close() error { return r.r.Close() }

@@ -21,6 +21,7 @@ func innerSpans(spans []Span) []layout.Span {
 
 // Spans describes those parts of the region, in that order, as one buffer for any
 // send, receive, put or get. It copies the list, and the buffer can be used many times.
+// Once an Alloc region has closed, operations on its spans fail with [ErrClosed].
 func (r *Region) Spans(spans ...Span) Buffer { return Buffer{r.r.Spans(innerSpans(spans))} }
 
 // Lease exposes those parts under a key and rights of their own, and peers see

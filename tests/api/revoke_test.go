@@ -2,7 +2,10 @@ package api_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -193,16 +196,24 @@ func wantNoGrowth(t testbed.T, warmUp, rounds int, round func()) {
 
 // allocator has a process to itself, so that all that it holds is its own.
 var allocator = testbed.NewBareRole("allocator", func(p *testbed.Peer) {
-	virtual, rounds := rig.Measure().Virtual, p.Int(0)
+	tables, rounds := pageTables(), p.Int(0)
 	wantNoGrowth(p.T, 200, rounds, func() {
 		region := p.Alloc(256*kib, weft.RemoteAll)
 		region.Bytes()[0] = 1
 		check(p.T, region.Close())
 	})
-	if grown := rig.Measure().Virtual - virtual; grown > int64(rounds)*64*kib {
-		p.T.Fatalf("the address space grew by %d bytes", grown)
+	if grown := pageTables() - tables; grown > 2*mib {
+		p.T.Fatalf("the page tables grew by %d bytes", grown)
 	}
 })
+
+// pageTables returns the size of this process's, or zero if the system does not say.
+func pageTables() (size int) {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, rest, _ := strings.Cut(string(status), "VmPTE:")
+	_, _ = fmt.Sscan(rest, &size)
+	return size * kib
+}
 
 func TestAllocAndCloseLeakNothing(t *testing.T) {
 	t.Parallel()

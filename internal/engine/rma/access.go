@@ -233,7 +233,7 @@ func (a *access) prepare() *conn.Work {
 	case choose.ProcessCopy:
 		t.Process(r.loan, a.at, a.writes, a)
 	case choose.RDMACopy, choose.RDMADirect:
-		t.Device(transport.Target{Addr: r.info.Addr + a.at, Key: r.info.Key}, a.writes, synced, a.protocol == choose.RDMADirect)
+		t.Device(transport.Target{Addr: r.info.Addr + a.at, Key: r.info.Key, OnDevice: r.gpu != 0}, a.writes, synced, a.protocol == choose.RDMADirect)
 	default:
 		h := transport.Header{Op: wire.Put, A: r.info.Region}
 		if synced {

@@ -149,13 +149,14 @@ func (a *addressSpace) giveBack(s span) {
 }
 
 func (a *addressSpace) leave(in *area) {
-	if in.users--; in.users > 0 {
-		return
+	if in.users--; in.users == 0 {
+		blank(in.all) // which frees its page tables, and what stale slices have stored
+		a.retired = append(a.retired, in.all)
+		a.kept += int64(len(in.all))
 	}
-	blank(in.all) // which frees its page tables, and what stale slices have stored
-	a.retired = append(a.retired, in.all)
-	a.kept += int64(len(in.all))
-	a.shrink(max(keepable(), int64(len(in.all))))
+	if a.kept > maxKeptScarce {
+		a.shrink(max(keepable(), int64(len(in.all))))
+	}
 }
 
 // shrink unmaps the oldest retired areas until the rest take at most limit bytes.

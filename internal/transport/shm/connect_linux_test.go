@@ -13,7 +13,10 @@ import (
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
-const goldenHello = "48 01 08 000102030405060708090a0b0c0d0e0f 1000000000000000 2000000000000000 3000000000000000"
+const goldenHello = "48 02 08 000102030405060708090a0b0c0d0e0f 1000000000000000 2000000000000000 3000000000000000"
+
+// unprovenVerdict claims everything, with a proof of zeros.
+var unprovenVerdict = append([]byte{kindVerdict, 1, 1}, make([]byte, 16)...)
 
 func TestGoldenPackets(t *testing.T) {
 	a, b, err := socketPair()
@@ -26,7 +29,7 @@ func TestGoldenPackets(t *testing.T) {
 	}
 	must(t, sendPacket(a, kindHello, h, nil))
 	must(t, sendPacket(a, kindVerdict, verdict{Watches: true}, nil))
-	for _, want := range []string{goldenHello, "56 00 01"} {
+	for _, want := range []string{goldenHello, "56 00 01 00000000000000000000000000000000"} {
 		packet := make([]byte, maxPacket)
 		n, err := b.Read(packet)
 		if err != nil || !bytes.Equal(packet[:n], unhex(t, want)) {
@@ -56,6 +59,9 @@ func connectTo(t testing.TB, first, second []byte, fd int) error {
 		if link.Caps().PeerRead {
 			t.Error("a peer that never showed its nonce is taken to be readable")
 		}
+		if link.Caps().PeerWrite {
+			t.Error("a peer is taken at its word that it can reach this process")
+		}
 	}
 	return err
 }
@@ -71,7 +77,7 @@ func memfd(t testing.TB, size, seals int) int {
 
 func TestBadHello(t *testing.T) {
 	rig.CheckLeaks(t)
-	good, verdict := unhex(t, goldenHello), []byte{kindVerdict, 1, 1}
+	good, verdict := unhex(t, goldenHello), unprovenVerdict
 	ring := func() int { return memfd(t, wide.segment(), sizeSeals) }
 	for name, c := range map[string]struct{ got, want error }{
 		"good":          {connectTo(t, good, verdict, ring()), nil},
@@ -103,7 +109,7 @@ func TestConnectToSilence(t *testing.T) {
 }
 
 func FuzzHello(f *testing.F) {
-	f.Add(unhex(f, goldenHello), []byte{kindVerdict, 1, 1})
+	f.Add(unhex(f, goldenHello), unprovenVerdict)
 	f.Add([]byte("Fno room"), []byte{})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		if len(first) > 2*maxPacket || len(second) > 2*maxPacket || len(first) > 19 && bytes.Count(first[3:19], first[3:4]) > 8 {
