@@ -58,12 +58,12 @@ func StartFetch[T Integer](r *Remote, off int, op Op, v T, old *T) Request {
 	if op > Swap {
 		return Request{progress.Failed(unknownOp(op))}
 	}
-	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.Op(op), uint64(v), 0, bytesAt(old))}
+	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.Op(op), uint64(v), bytesAt(old))}
 }
 
 // StartCompareAndSwap starts a [CompareAndSwap]. Unless old is nil, *old is weft's until the request ends.
 func StartCompareAndSwap[T Integer](r *Remote, off int, want, v T, old *T) Request {
-	return Request{r.r.StartFetch(off, sizeOf[T](), cpu.CompareSwap, uint64(v), uint64(want), bytesAt(old))}
+	return Request{r.r.StartCompareSwap(off, sizeOf[T](), uint64(v), uint64(want), bytesAt(old))}
 }
 
 func bytesAt[T Integer](word *T) []byte {

@@ -13,6 +13,7 @@ import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/engine/rma"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
@@ -98,10 +99,7 @@ func TestOwnerChecksForItself(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				r, err := e.OneSided.Open(ctx, exposed.Key())
-				if err != nil {
-					t.Fatal(err)
-				}
+				var r *rma.Remote
 
 				ones := bytes.Repeat([]byte{1}, c.length)
 				for _, op := range []struct {
@@ -117,9 +115,15 @@ func TestOwnerChecksForItself(t *testing.T) {
 					if op.right&c.refused == 0 {
 						continue
 					}
+					if r, err = e.OneSided.Open(ctx, exposed.Key()); err != nil {
+						t.Fatal(err)
+					}
 					before := refusedBy(owner, link)
 					if err := op.run(); !errors.Is(err, transport.ErrAccess) || refusedBy(owner, link) == before {
 						t.Errorf("%s gave %v, want the owner's refusal", op.name, err)
+					}
+					if err := r.Close(); err != nil {
+						t.Error(err)
 					}
 				}
 				if bytes.Contains(memory, []byte{1}) || bytes.Contains(ones, []byte{0}) {

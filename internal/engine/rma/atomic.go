@@ -71,7 +71,16 @@ func (r *Remote) Update(ctx context.Context, off, width int, op cpu.Op, v uint64
 }
 
 // StartFetch is Fetch without waiting. It stores the old value in into, if that is not empty.
-func (r *Remote) StartFetch(off, width int, op cpu.Op, v, compare uint64, into []byte) progress.Request {
+func (r *Remote) StartFetch(off, width int, op cpu.Op, v uint64, into []byte) progress.Request {
+	return r.startFetch(off, width, op, v, 0, into)
+}
+
+// StartCompareSwap is StartFetch for the one operation that has two operands.
+func (r *Remote) StartCompareSwap(off, width int, v, compare uint64, into []byte) progress.Request {
+	return r.startFetch(off, width, cpu.CompareSwap, v, compare, into)
+}
+
+func (r *Remote) startFetch(off, width int, op cpu.Op, v, compare uint64, into []byte) progress.Request {
 	if old, ok := r.atomicMapped(off, width, op, v, compare); ok {
 		storeWord(into, old)
 		return r.instant.Unlocked(width)
