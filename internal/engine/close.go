@@ -104,7 +104,7 @@ func (e *Endpoint) sayBye() {
 
 // linger bounds the wait for the peer to finish closing.
 func (e *Endpoint) linger() {
-	e.lingerTimer.Fire = func() { e.Fail(fmt.Errorf("%w: it did not finish closing", transport.ErrPeerLost)) }
+	e.lingerTimer.Fire = func() { e.giveUp("finish closing", closeTimeout+conn.AckTimeout) }
 	e.conn.Loop.After(&e.lingerTimer, closeTimeout+conn.AckTimeout)
 }
 
@@ -125,9 +125,14 @@ func (e *Endpoint) AwaitLinkClosed(ctx context.Context, task string, limit time.
 	w.Init(loop, nil, nil, progress.AwaitsAnswer)
 	e.awaiting.Push(&w.node, w)
 	if loop.Wait(ctx, &w.Op) != nil {
-		e.Fail(fmt.Errorf("%w: it did not %s within %v", transport.ErrPeerLost, task, limit))
+		e.giveUp(task, limit)
 		_ = loop.Wait(context.Background(), &w.Op)
 	}
+}
+
+// giveUp fails an endpoint whose peer has not done a task in time.
+func (e *Endpoint) giveUp(task string, limit time.Duration) {
+	e.Fail(transport.WithTrouble(fmt.Errorf("%w: it did not %s within %v", transport.ErrPeerLost, task, limit), e.conn.Link))
 }
 
 func (e *Endpoint) onBye(bye transport.Header) {

@@ -52,7 +52,7 @@ func (c *Conn) check() {
 	}
 	c.checkedAt = now
 	if timeout := c.Env.PeerTimeout; timeout > 0 && c.silent >= timeout && c.Err == nil {
-		c.Owner.Fail(fmt.Errorf("%w: silent for %v", transport.ErrPeerLost, timeout))
+		c.Owner.Fail(transport.WithTrouble(fmt.Errorf("%w: silent for %v", transport.ErrPeerLost, timeout), c.Link))
 		return
 	}
 	// A peer that has frames to read needs no keepalive behind them.
