@@ -243,6 +243,11 @@ func (a *array) sent(c *Context, w *window, rank int, err error) error {
 		// store to one of them would pass any fence.
 		return p.complete(a.pe, []int{rank})
 	}
+	if urgent := &a.pe.peers[rank].urgent; urgent.Load() {
+		// The worker would hold it back as part of a burst, until this PE waits or a timer fires.
+		urgent.Store(false)
+		a.pe.poll()
+	}
 	return nil
 }
 

@@ -21,6 +21,7 @@ func Load[T weft.Integer](a Array[T], rank, i int) (v T, err error) {
 	default:
 		v = T(a.a.apply(w, i, cpu.Load, 0, 0))
 		err = a.a.read(w, rank)
+		a.a.pe.looked(rank)
 	}
 	return v, named("Load", err)
 }
@@ -36,6 +37,7 @@ func Fetch[T weft.Integer](a Array[T], rank, i int, op weft.Op, v T) (old T, err
 	default:
 		old = T(a.a.apply(w, i, cpuOps[op], uint64(v), 0))
 		err = a.a.changed(w, rank)
+		a.a.pe.looked(rank)
 	}
 	return old, named("Fetch", err)
 }
@@ -80,6 +82,7 @@ func CompareAndSwap[T weft.Integer](a Array[T], rank, i int, want, v T) (old T, 
 	default:
 		old = T(a.a.apply(w, i, cpu.CompareSwap, uint64(v), uint64(want)))
 		err = a.a.changed(w, rank)
+		a.a.pe.looked(rank)
 	}
 	return old, named("CompareAndSwap", err)
 }

@@ -1,9 +1,8 @@
 package shmem
 
 import (
+	"cmp"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/config"
@@ -23,14 +22,11 @@ const deviceAccess = weft.RemoteAtomic | weft.DeviceAtomics
 
 // deviceAtomicsAllowed reads the setting.
 func deviceAtomicsAllowed() (bool, error) {
-	switch text := os.Getenv(config.EnvDeviceAtomics); strings.ToLower(strings.TrimSpace(text)) {
-	case "", "on", "1", "true":
-		return true, nil
-	case "off", "0", "false":
-		return false, nil
-	default:
-		return false, fmt.Errorf("%s: %q is neither on nor off", config.EnvDeviceAtomics, text)
+	allowed, err := config.ParseSwitch(cmp.Or(config.Env(config.EnvDeviceAtomics), "on"))
+	if err != nil {
+		return false, fmt.Errorf("%s: %w", config.EnvDeviceAtomics, err)
 	}
+	return allowed, nil
 }
 
 // chooseAtomics sets deviceAtomics, alike on all PEs. Having a device is not enough:

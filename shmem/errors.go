@@ -21,14 +21,15 @@ func errorOf(kind error, format string, args ...any) error {
 }
 
 var (
-	errClosed     = errorOf(weft.ErrClosed, "this PE has been closed")
-	errTeamClosed = errorOf(weft.ErrClosed, "the team has been closed")
-	errFreed      = errorOf(weft.ErrClosed, "the array has been freed")
-	errLockFreed  = errorOf(weft.ErrClosed, "the lock has been freed")
-	errNoArray    = errorOf(weft.ErrClosed, "the array was never allocated")
-	errNoTeam     = errorOf(weft.ErrClosed, "this PE is not a member of the team")
-	errNoFunction = errors.New("the function is nil")
-	errRevoked    = errors.New("its memory is gone")
+	errClosed       = errorOf(weft.ErrClosed, "this PE has been closed")
+	errTeamClosed   = errorOf(weft.ErrClosed, "the team has been closed")
+	errFreed        = errorOf(weft.ErrClosed, "the array has been freed")
+	errLockFreed    = errorOf(weft.ErrClosed, "the lock has been freed")
+	errNoArray      = errorOf(weft.ErrClosed, "the array was never allocated")
+	errNoTeam       = errorOf(weft.ErrClosed, "this PE is not a member of the team")
+	errOtherVersion = errorOf(weft.ErrVersion, "some PE runs another version of package shmem")
+	errNoFunction   = errors.New("the function is nil")
+	errRevoked      = errors.New("its memory is gone")
 )
 
 // lost is the error of a job that has lost a PE.

@@ -1,6 +1,7 @@
 package shmem
 
 import (
+	"io/fs"
 	"testing"
 	"time"
 
@@ -35,3 +36,13 @@ func LastInQueue(l *Lock) int {
 	tail, _ := Load(l.words, l.home, wordTail)
 	return int(tail) - 1
 }
+
+// UseSystem sets, for one test, where PEs read of their control groups.
+func UseSystem(t *testing.T, root fs.FS) {
+	usual := system
+	system = root
+	t.Cleanup(func() { system = usual })
+}
+
+// Spins reports whether the PE spins before it sleeps.
+func Spins(pe *PE) bool { return pe.waiter.spin > 0 }

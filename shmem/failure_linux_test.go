@@ -118,7 +118,7 @@ func TestEveryPELearnsWhichOneWasKilled(t *testing.T) {
 func TestLauncherBlamesTheLostRankThoughItExitsLast(t *testing.T) {
 	const slowly = `[ $PMI_RANK = 1 ] || exec "$0"; %s; sleep 0.3; exit 42`
 	for when, victim := range map[string]string{
-		"before Init": `exec 3>&-`,
+		"before Init": `eval "exec $PMI_FD>&-"`,
 		"in Init":     `WEFT_MAX_BUFFERED=lots "$0"`,
 		"after Init":  `"$0"`,
 	} {
@@ -126,7 +126,7 @@ func TestLauncherBlamesTheLostRankThoughItExitsLast(t *testing.T) {
 			t.Parallel()
 			out, err := launchJob(t, setting{"tcp", func(t *testing.T, job *launch.Job) {
 				over("tcp").arrange(t, job)
-				job.Args = []string{"sh", "-c", fmt.Sprintf(slowly, victim), job.Args[0]}
+				job.Args = []string{rig.NeedTool(t, "bash"), "-c", fmt.Sprintf(slowly, victim), job.Args[0]}
 			}}, 4, deserting)
 			if f, ok := errors.AsType[*launch.Failure](err); !ok || f.Rank != 1 || f.Status != 42 {
 				t.Errorf("%v\n%s", err, out)

@@ -2,6 +2,8 @@ package shmem
 
 import (
 	"context"
+	"errors"
+	"os"
 	"slices"
 	"unsafe" // C code reads a bell as a plain word
 
@@ -14,7 +16,6 @@ import (
 
 func init() {
 	hook.JobOf = func(pe any) hook.Job { return foreignJob{pe.(*PE)} }
-	hook.MemoryOf = func(a any) hook.Memory { return foreignMemory{a.(Array[byte]).a} }
 }
 
 // channelForm carries the ids of a team that forms without a parent.
@@ -29,15 +30,40 @@ func (j foreignJob) DeviceAtomics() bool { return j.pe.deviceAtomics }
 func (j foreignJob) Fail(why string) { j.pe.fail(j.pe.rank, why) }
 
 func (j foreignJob) Leave(ctx context.Context, together bool) {
-	// The process exits whatever the launcher answers.
-	if !together || j.pe.launcher.Barrier(ctx) == nil {
-		_ = j.pe.launcher.Finalize(ctx)
+	// The process exits whatever the others and the launcher answer.
+	if together {
+		if _, err := j.pe.poolOverTree(ctx, nil); err != nil {
+			return
+		}
+		for _, child := range j.pe.tree.children {
+			_ = child.Flush(ctx)
+		}
 	}
+	_ = j.pe.launcher.Finalize(ctx)
 }
 
-func (j foreignJob) Poll() {
-	polled := true
-	_ = j.pe.waiter.region.Wait(j.pe.ctx, func() bool { polled = !polled; return polled }) // Context tells of a failure.
+func (j foreignJob) Poll() { j.pe.poll() }
+
+func (j foreignJob) Crowded() bool { return j.pe.waiter.perCore > 1 }
+
+func (j foreignJob) Share(file, size int) (m hook.Memory, err error) {
+	pe, page := j.pe, os.Getpagesize()
+	var problem error
+	if file < 0 {
+		problem = errors.New("it has no memory for the segment")
+	}
+	err = pe.world.collective(func() error {
+		if err := pe.world.agree(call{op: opAlloc, size: 1, n: size}, problem); err != nil {
+			return err
+		}
+		s, err := pe.addSegment(page+size, file)
+		if err == nil {
+			s.free = nil
+			m = foreignMemory{pe.newArray(s, extent{page, size}, size, 1, 0)}
+		}
+		return err
+	})
+	return m, err
 }
 
 // Form passes the members' ids up a binary tree, and the whole list down again.
@@ -84,8 +110,8 @@ func (j foreignJob) Form(ranks []int, key uint32) (any, error) {
 
 type foreignMemory struct{ a *array }
 
-func (m foreignMemory) Words() (narrow, wide any) {
-	return Array[uint32]{a: m.as(4)}, Array[uint64]{a: m.as(8)}
+func (m foreignMemory) Arrays() (bytes, narrow, wide any) {
+	return Array[byte]{a: m.a}, Array[uint32]{a: m.as(4)}, Array[uint64]{a: m.as(8)}
 }
 
 // as returns another array over the same memory, which must never be freed.

@@ -79,13 +79,23 @@ func (s *segment) give(e extent) {
 
 // grow adds a segment with room for size bytes, on every PE or on none.
 func (pe *PE) grow(size int) error {
+	_, err := pe.addSegment(max(grain+size, min(max(pe.heap.size, minSegment), maxSegment)), noFile)
+	return err
+}
+
+const noFile = -1
+
+// addSegment is collective. A file becomes the segment's memory, as [memory.Substitute] describes.
+func (pe *PE) addSegment(size, file int) (*segment, error) {
 	h := &pe.heap
-	size = max(grain+size, min(max(h.size, minSegment), maxSegment))
 	s := &segment{free: []extent{{grain, size - grain}}, used: grain, windows: make([]atomic.Pointer[window], pe.size)}
 	var address segmentAddress
 	region, err := pe.worker.Alloc(size, weft.RemoteAll)
 	if err == nil {
 		s.region, s.memory = region, region.Bytes()
+		if file != noFile {
+			err = memory.Substitute(s.memory, file)
+		}
 		address = segmentAddress{memory.Locate(s.memory), region.Key()}
 		own := &window{base: unsafe.Pointer(&s.memory[0])}
 		own.bell().Store(bellQuiet)
@@ -99,10 +109,10 @@ func (pe *PE) grow(size int) error {
 	}
 	if err != nil {
 		s.close()
-		return err
+		return nil, err
 	}
 	h.segments, h.size = append(h.segments, s), h.size+size
-	return nil
+	return s, nil
 }
 
 // shrink releases s if it is empty, but keeps the smallest kind for the next array.

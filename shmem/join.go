@@ -1,6 +1,7 @@
 package shmem
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/config"
@@ -47,12 +49,13 @@ func Init(ctx context.Context, cfg weft.Config) (*PE, error) {
 }
 
 // whereabouts is the same for processes that reach each other over loopback.
+// Its first line is the same for those on one machine.
 func whereabouts() string {
 	// Each part is missing on some systems, and the rest must then do.
 	name, _ := os.Hostname()
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	network, _ := os.Readlink("/proc/self/ns/net")
-	return name + " " + string(boot) + network
+	return strings.TrimSpace(string(boot)) + "\n" + name + " " + network
 }
 
 // What PEs publish through the launcher. A rank follows the keys that end in a dash.
@@ -63,15 +66,35 @@ const (
 	keyFailure = "weft-failure"
 )
 
+// A situation is what each PE tells rank 0 of itself.
+type situation struct {
+	Place     string
+	Namespace uint64 // of its process id; zero if that is unknown
+	Debugged  bool
+	Cores     []uint64 // a bit for each that it may run on
+}
+
 // A plan is what rank 0 tells the others before anybody listens.
 type plan struct {
 	Version int
 	Secret  string
 	Hosts   []int // for each rank, the lowest rank in the same place
+
+	PerCore []int // for each rank, the most PEs on a core of its machine if they are evenly spread
+
+	InSight  bool // the PEs can see the state of each other's processes
+	Debugged bool // some PE runs under a debugger
 }
 
 // planVersion changes with anything that PEs must agree on: tags, layouts and algorithms.
-const planVersion = 2
+const planVersion = 3
+
+// A contact is how a PE is reached.
+type contact struct {
+	Rank    int
+	Address string
+	PID     int
+}
 
 // join is Init for a PE that runs in the given place, on the given cores if it is a process.
 func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place string, cores []uint64, exit func(int)) (*PE, error) {
@@ -79,9 +102,10 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 	pe := &PE{rank: rank, size: size, launcher: launcher, exit: exit, peers: make([]peer, size)}
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
 	useDevice, badSetting := deviceAtomicsAllowed()
+	mine, _ := json.Marshal(situation{place, pidNamespace(), debugged(), cores})
 	for _, step := range []func() error{
 		func() error {
-			return cmp.Or(badSetting, launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), []byte(place)))
+			return cmp.Or(badSetting, launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), mine))
 		},
 		pe.publishPlan,
 		func() error { return pe.listen(cfg) },
@@ -92,14 +116,18 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 			return nil, err
 		}
 	}
-	err := pe.watchTree()
+	err := launcher.StandAside(ctx)
+	if err == nil {
+		err = pe.watchTree()
+	}
+	if err == nil {
+		err = pe.shareContacts()
+	}
 	if err == nil {
 		err = pe.formTeams()
 	}
 	if err == nil {
-		err = pe.surveyHost(cores)
-	}
-	if err == nil {
+		pe.waiter.settle(pe.host.Size() == pe.size, cores == nil)
 		err = pe.chooseAtomics(useDevice)
 	}
 	if err != nil {
@@ -107,6 +135,7 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 		pe.release()
 		return nil, err
 	}
+	pe.watchForStops()
 	return pe, nil
 }
 
@@ -122,7 +151,7 @@ func (pe *PE) together(err error) error {
 	if err := cmp.Or(err, pe.launcher.Barrier(pe.ctx)); err != nil {
 		return cmp.Or(pe.err(), err)
 	}
-	if text, err := pe.launcher.Get(pe.ctx, keyFailure); err == nil {
+	if text, err := pe.launcher.Get(pe.ctx, pmi.AnyRank, keyFailure); err == nil {
 		var rank int
 		if _, err := fmt.Sscanf(string(text), "rank %d:", &rank); err == nil {
 			pe.tellLauncher(pe.ctx, rank)
@@ -136,18 +165,25 @@ func (pe *PE) publishPlan() error {
 	if pe.rank != 0 {
 		return nil
 	}
-	p := plan{Version: planVersion, Secret: rand.Text(), Hosts: make([]int, pe.size)}
-	first := make(map[string]int)
+	p := plan{Version: planVersion, Secret: rand.Text(), Hosts: make([]int, pe.size), InSight: true}
+	first, situations := make(map[string]int), make([]situation, pe.size)
 	for rank := range p.Hosts {
-		place, err := pe.launcher.Get(pe.ctx, keyPlace+strconv.Itoa(rank))
+		text, err := pe.launcher.Get(pe.ctx, rank, keyPlace+strconv.Itoa(rank))
 		if err != nil {
 			return err
 		}
-		if _, ok := first[string(place)]; !ok {
-			first[string(place)] = rank
+		s := &situations[rank]
+		if json.Unmarshal(text, s) != nil {
+			return errOtherVersion
 		}
-		p.Hosts[rank] = first[string(place)]
+		if _, ok := first[s.Place]; !ok {
+			first[s.Place] = rank
+		}
+		p.Hosts[rank] = first[s.Place]
+		p.InSight = p.InSight && p.Hosts[rank] == 0 && s.Namespace != 0 && s.Namespace == pidNamespace()
+		p.Debugged = p.Debugged || s.Debugged
 	}
+	p.PerCore = perCore(situations)
 	text, err := json.Marshal(p)
 	if err != nil {
 		return err
@@ -156,12 +192,12 @@ func (pe *PE) publishPlan() error {
 }
 
 func (pe *PE) readPlan() (p plan, err error) {
-	text, err := pe.launcher.Get(pe.ctx, keyPlan)
+	text, err := pe.launcher.Get(pe.ctx, 0, keyPlan)
 	if err != nil {
 		return p, err
 	}
-	if json.Unmarshal(text, &p) != nil || p.Version != planVersion || len(p.Hosts) != pe.size {
-		return p, errorOf(weft.ErrVersion, "rank 0 runs another version of package shmem")
+	if json.Unmarshal(text, &p) != nil || p.Version != planVersion || len(p.Hosts) != pe.size || len(p.PerCore) != pe.size {
+		return p, errOtherVersion
 	}
 	return p, nil
 }
@@ -171,10 +207,11 @@ func (pe *PE) listen(cfg weft.Config) error {
 	if err != nil {
 		return err
 	}
-	pe.hosts = p.Hosts
+	pe.hosts, pe.waiter.perCore = p.Hosts, p.PerCore[pe.rank]
 	if !pmi.HasSecret(cfg) {
 		cfg.Secret = []byte(p.Secret)
 	}
+	pe.fitToHost(&cfg, p)
 	if pe.worker, err = newWorker(cfg); err != nil {
 		return err
 	}
@@ -198,7 +235,25 @@ func (pe *PE) listen(cfg weft.Config) error {
 			}
 		}
 	})
+	pe.peers[pe.rank].contact = contact{pe.rank, listener.DialString(), os.Getpid()}
 	return pe.launcher.Put(pe.ctx, keyAddress+strconv.Itoa(pe.rank), []byte(listener.DialString()))
+}
+
+// shareContacts tells every PE how to reach all the others, so that none needs the launcher again.
+func (pe *PE) shareContacts() error {
+	mine, _ := json.Marshal(pe.peers[pe.rank].contact)
+	all, err := pe.poolOverTree(pe.ctx, mine)
+	if err != nil {
+		return pe.blame(pe.rank, err)
+	}
+	for contacts := json.NewDecoder(bytes.NewReader(all)); contacts.More(); {
+		var c contact
+		if contacts.Decode(&c) != nil || c.Rank < 0 || c.Rank >= pe.size {
+			return errOtherVersion
+		}
+		pe.peers[c.Rank].contact = c
+	}
+	return nil
 }
 
 // formTeams makes the world, which finds out who really shares memory, and then the host's team.

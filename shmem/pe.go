@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/job/pmi"
@@ -34,6 +35,9 @@ type PE struct {
 	lastTeam    atomic.Uint32
 	heap        heap // guarded by world.mu
 
+	stopLimit time.Duration // see watchForStops; zero if that is left to the worker
+
+	closing    sync.Mutex // held for the length of Close
 	closed     atomic.Bool
 	background sync.WaitGroup
 }
@@ -69,7 +73,11 @@ func (pe *PE) Abort(code int) {
 //
 // A PE that has to give up while others may be waiting for it should exit or call
 // [PE.Abort] instead. One that exits without Close counts as lost.
+//
+// A second call waits for the first, and then returns [weft.ErrClosed].
 func (pe *PE) Close() error {
+	pe.closing.Lock()
+	defer pe.closing.Unlock()
 	if pe.closed.Swap(true) {
 		return named("Close", errClosed)
 	}

@@ -49,7 +49,7 @@ func TestInitAloneIsAJobOfOne(t *testing.T) {
 
 func TestInitRefusesALauncherWithoutPMI(t *testing.T) {
 	t.Setenv("SLURM_PROCID", "1")
-	t.Setenv("SLURM_NTASKS", "4")
+	t.Setenv("SLURM_STEP_NUM_TASKS", "4")
 	fails(errorOf(shmem.Init(t.Context(), weft.Config{})), nil, "srun --mpi=pmi2")
 }
 

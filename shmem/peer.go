@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -19,8 +18,11 @@ import (
 //   - The higher rank uses the one on which the lower's hello arrives. That is the
 //     lower's own, or else the answer to its offer.
 type peer struct {
+	contact contact // set while the PE joins
+
 	ep     atomic.Pointer[weft.Endpoint]
 	fenced atomic.Uint64 // the value of outstanding.fences that ep has caught up with
+	urgent atomic.Bool   // the next write follows a fence, so the peer is likely to be waiting for it
 
 	dialling sync.Mutex    // held for the length of a dial
 	mu       sync.Mutex    // guards the rest, and the setting of ep
@@ -53,11 +55,8 @@ func (pe *PE) dial(rank int) (*weft.Endpoint, error) {
 	if ep != nil {
 		return ep, nil
 	}
-	address, err := pe.launcher.Get(pe.ctx, keyAddress+strconv.Itoa(rank))
+	ep, err := pe.worker.Dial(pe.ctx, p.contact.Address)
 	if err != nil {
-		return nil, err
-	}
-	if ep, err = pe.worker.Dial(pe.ctx, string(address)); err != nil {
 		return nil, err
 	}
 	if rank != pe.rank {
@@ -130,6 +129,7 @@ type channel uint8
 
 const (
 	channelTree  channel = iota // news of the job
+	channelPool                 // what all PEs pool over the tree
 	channelArea                 // between an exchange area's leader and its other members
 	channelGroup                // the steps of collectives
 )

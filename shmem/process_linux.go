@@ -55,3 +55,6 @@ func (p process) read(dst []byte, address uintptr) bool {
 	}
 	return true
 }
+
+// pidNamespace returns the namespace of this process's id, or zero if that is unknown.
+func pidNamespace() uint64 { return thisProcess().namespace }

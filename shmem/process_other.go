@@ -13,3 +13,5 @@ func currentCore() uint32 { return 0 }
 func thisProcess() process { return process{} }
 
 func (process) read([]byte, uintptr) bool { return false }
+
+func pidNamespace() uint64 { return 0 }

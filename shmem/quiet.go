@@ -125,6 +125,7 @@ func (pe *PE) order(rank int) {
 	if fences := pe.outstanding.fences.Load(); p.fenced.Load() != fences {
 		p.ep.Load().Fence()
 		p.fenced.Store(fences)
+		p.urgent.Store(true)
 	}
 }
 

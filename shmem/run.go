@@ -79,8 +79,9 @@ func (j *localJob) play(ctx context.Context, rank int) {
 			j.report(rank, err)
 			pe.fail(rank, err.Error())
 		}
-		if !pe.closed.Load() {
-			j.report(rank, pe.Close())
+		// If f has begun to close the PE, this only waits for that.
+		if err := pe.Close(); !errors.Is(err, errClosed) {
+			j.report(rank, err)
 		}
 	}()
 	err = j.f(pe)

@@ -99,6 +99,10 @@ func TestJobFromRankAndWorldSize(t *testing.T) {
 		"children":   separately(t, host, parent, "", ""),
 		"IPv6":       separately(t, hostWith(t, dropIPv4), brief, "", "MASTER_ADDR=[::1]"),
 		"torchrun":   separately(t, host, brief, torchrun, "MASTER_PORT=7001"),
+		"port":       separately(t, host, brief, torchrun+" WEFT_MASTER_PORT=7005", "MASTER_PORT=7005"),
+		"Kubeflow":   separately(t, host, brief, "", "MASTER_ADDR=127.0.0.5"),
+		"quotes":     separately(t, host, brief, `MASTER_ADDR="LocalHost"`, `MASTER_ADDR='127.0.0.1' RANK="1"`),
+		"Slurm":      separately(t, host, brief, "PMI_FD=9 PMI_RANK=0 PMI_SIZE=1", "PMI_FD=9 PMI_RANK=0 PMI_SIZE=1"),
 	} {
 		if out := strings.Join(results, ""); out != "" {
 			t.Errorf("%s: %s", name, out)

@@ -60,6 +60,7 @@ func (a Array[T]) Get(rank, i int, dst []T) error {
 		copy(dst, a.through(w, i, len(dst)))
 		cpu.RaceAcquire()
 		err = a.a.read(w, rank)
+		a.a.pe.looked(rank)
 	}
 	return named("Get", err)
 }
@@ -114,6 +115,7 @@ func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op w
 	}
 	if w.base == nil {
 		w.ep.Fence()
+		a.a.pe.peers[rank].urgent.Store(true)
 	}
 	cpu.StoreFence()
 	if err := Update(sig.In(a.c), rank, j, op, v); err != nil {

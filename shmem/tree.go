@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft"
-	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // The tree connects all PEs from Init to Close. When one dies, each part that is
@@ -59,7 +59,13 @@ func (pe *PE) greetParent() error {
 	if pe.rank == 0 {
 		return nil
 	}
-	ep, err := pe.dial(parentOf(pe.rank))
+	parent := parentOf(pe.rank)
+	address, err := pe.launcher.Get(pe.ctx, parent, keyAddress+strconv.Itoa(parent))
+	if err != nil {
+		return err
+	}
+	pe.peers[parent].contact.Address = string(address)
+	ep, err := pe.dial(parent)
 	if err == nil {
 		err = pe.tell(pe.ctx, ep, noteHello)
 	}
@@ -67,7 +73,7 @@ func (pe *PE) greetParent() error {
 		err = ep.Flush(pe.ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("reaching rank %d: %w", parentOf(pe.rank), err)
+		return fmt.Errorf("reaching rank %d: %w", parent, err)
 	}
 	pe.tree.parent = ep
 	return nil
@@ -96,6 +102,41 @@ func (pe *PE) watchTree() error {
 		pe.fail(pe.rank, pe.err().Error()) // It has done so already, unless Init's context ended.
 	})
 	return nil
+}
+
+// poolOverTree returns what all PEs have passed, joined in no particular order. It
+// needs nothing but the tree's connections, so it works before the teams and after a failure.
+func (pe *PE) poolOverTree(ctx context.Context, data []byte) ([]byte, error) {
+	pooling := tag(worldID, channelPool, 0)
+	appendFrom := func(data []byte, ep *weft.Endpoint) ([]byte, error) {
+		m, err := pe.worker.Claim(ctx, weft.Match{Tag: pooling, From: ep})
+		if err != nil {
+			return nil, err
+		}
+		more := make([]byte, m.Len)
+		_, err = m.Recv(ctx, more)
+		return append(data, more...), err
+	}
+	var err error
+	for _, child := range pe.tree.children {
+		if data, err = appendFrom(data, child); err != nil {
+			return nil, err
+		}
+	}
+	if parent := pe.tree.parent; parent != nil {
+		if err := parent.Send(ctx, pooling, data); err != nil {
+			return nil, err
+		}
+		if data, err = appendFrom(nil, parent); err != nil {
+			return nil, err
+		}
+	}
+	for _, child := range pe.tree.children {
+		if err := child.Send(ctx, pooling, data); err != nil {
+			return nil, err
+		}
+	}
+	return data, nil
 }
 
 // watch hears one neighbour until the job is over.
@@ -157,13 +198,12 @@ func (pe *PE) fail(rank int, why string) {
 
 // tellLauncher says which rank has ended the job, and waits for the launcher until ctx ends.
 func (pe *PE) tellLauncher(ctx context.Context, rank int) {
-	client, ok := pe.launcher.(*pmi.Client)
-	if !ok || rank == pe.rank {
+	if rank == pe.rank {
 		return
 	}
 	told := make(chan struct{})
 	go func() { // It may queue behind a request that only the end of pe.ctx dislodges.
-		client.Blame(pe.ctx, rank)
+		pe.launcher.Blame(pe.ctx, rank)
 		close(told)
 	}()
 	select {

@@ -3,7 +3,6 @@ package shmem
 import (
 	"cmp"
 	"context"
-	"math/bits"
 	"runtime"
 	"slices"
 	"sync"
@@ -25,10 +24,11 @@ type waiter struct {
 	allMapped      bool // every PE shares memory with this one, so no transport needs polling
 	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
 	inProcess      bool // the other PEs are goroutines
-	perCore        int  // the most PEs on a core if they are oversubscribed, and evenly spread
+	perCore        int  // the most PEs on a core of this machine, if they are evenly spread
 
-	slow       atomic.Bool  // the last wait in the transports was long, so the next may park early
-	yieldAfter atomic.Int64 // until this time, a yield would only feed some other program
+	looks      atomic.Uint32 // see PE.looked
+	slow       atomic.Bool   // the last wait in the transports was long, so the next may park early
+	yieldAfter atomic.Int64  // until this time, a yield would only feed some other program
 
 	mu       sync.Mutex
 	sleeping []*bell
@@ -71,23 +71,24 @@ func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Durati
 	return err
 }
 
-// surveyHost finds out how to wait. It pools the masks of all PEs' cores, which
-// differ if they are pinned. PEs that are goroutines have no mask.
-func (pe *PE) surveyHost(cores []uint64) error {
-	if pe.host.Size() < pe.size {
-		return nil
+// settle chooses how to wait, once the PE knows who shares memory with it.
+func (w *waiter) settle(allMapped, inProcess bool) {
+	w.allMapped, w.inProcess, w.oversubscribed = allMapped, allMapped && inProcess, allMapped && w.perCore > 1
+}
+
+// poll serves the transports once, and sends what they hold back.
+func (pe *PE) poll() {
+	polled := true
+	_ = pe.waiter.region.Wait(pe.ctx, func() bool { polled = !polled; return polled }) // The next call reports a failure.
+}
+
+// looked follows a read through a mapping. A program that reads its own copy may be waiting
+// for another host to write there, and may leave the worker no core to serve that on.
+func (pe *PE) looked(rank int) {
+	const looksPerPoll = 16
+	if !pe.waiter.allMapped && rank == pe.rank && pe.waiter.looks.Add(1)%looksPerPoll == 0 {
+		pe.poll()
 	}
-	w := &pe.waiter
-	w.allMapped, w.inProcess = true, cores == nil
-	err := Reduce(pe.world, cores, BitOr)
-	n := 0
-	for _, word := range cores {
-		n += bits.OnesCount64(word)
-	}
-	if w.oversubscribed = n > 0 && n < pe.size; w.oversubscribed {
-		w.perCore = (pe.size + n - 1) / n
-	}
-	return err
 }
 
 // await returns when ok is true. Whoever makes it so rings b.

@@ -4,11 +4,8 @@ package pmix
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"strconv"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/job/pmi"
@@ -16,17 +13,12 @@ import (
 
 func init() { pmi.JoinPMIx = join }
 
-// A launcher is the job's PMIx server. That finds a value only by its owner's
-// rank, so in each barrier every rank publishes one batch, and reads all the others.
+// A launcher is the job's PMIx server.
 type launcher struct {
-	lib  *library
-	self proc
-	size int
-
-	mu        sync.Mutex
-	barriers  int
-	pending   map[string][]byte
-	published map[string][]byte
+	lib       *library
+	self      proc
+	size      int
+	connected atomic.Bool
 }
 
 func join(ctx context.Context) (pmi.Launcher, error) {
@@ -34,9 +26,9 @@ func join(ctx context.Context) (pmi.Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &launcher{lib: lib, pending: make(map[string][]byte), published: make(map[string][]byte)}
+	l := &launcher{lib: lib}
 	err = until(ctx, func() error {
-		if err := lib.check("PMIx_Init", lib.init(&l.self, nil, 0)); err != nil {
+		if err := l.connect(); err != nil {
 			return err
 		}
 		size, err := lib.getUint32(proc{l.self.namespace, rankWildcard}, keyJobSize)
@@ -49,6 +41,13 @@ func join(ctx context.Context) (pmi.Launcher, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+func (l *launcher) connect() error {
+	if l.connected.Swap(true) {
+		return nil
+	}
+	return l.lib.check("PMIx_Init", l.lib.init(&l.self, nil, 0))
 }
 
 // until runs f, and leaves it behind if ctx ends first: the library's calls cannot be cancelled.
@@ -69,57 +68,28 @@ func until(ctx context.Context, f func() error) error {
 func (l *launcher) Place() (rank, size int) { return int(l.self.rank), l.size }
 
 func (l *launcher) Put(_ context.Context, key string, value []byte) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.pending[key] = value
-	return nil
+	return l.lib.putBytes(key, value)
 }
 
-func (l *launcher) Get(_ context.Context, key string) ([]byte, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	value, ok := l.published[key]
-	if !ok {
-		return nil, fmt.Errorf("PMIx: no rank has published %s", key)
+func (l *launcher) Get(_ context.Context, owner int, key string) ([]byte, error) {
+	rank := uint32(owner)
+	if owner == pmi.AnyRank {
+		rank = rankUndefined
 	}
-	return value, nil
+	return l.lib.getBytes(proc{l.self.namespace, rank}, key)
 }
 
-func (l *launcher) Barrier(ctx context.Context) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	batch, err := json.Marshal(l.pending)
-	if err != nil {
-		return err
-	}
-	clear(l.pending)
-	l.barriers++
-	key, all := "weft."+strconv.Itoa(l.barriers), make(map[string][]byte)
-	if err := until(ctx, func() error { return l.exchange(key, batch, all) }); err != nil {
-		return err
-	}
-	maps.Copy(l.published, all)
-	return nil
-}
+func (l *launcher) Barrier(ctx context.Context) error { return until(ctx, l.lib.publish) }
 
-// exchange publishes this rank's batch, and adds the values of all ranks to all.
-func (l *launcher) exchange(key string, batch []byte, all map[string][]byte) error {
-	if err := l.lib.publish(key, batch); err != nil {
-		return err
-	}
-	for rank := range uint32(l.size) {
-		theirs, err := l.lib.getBytes(proc{l.self.namespace, rank}, key)
-		if err == nil {
-			err = json.Unmarshal(theirs, &all)
-		}
-		if err != nil {
-			return fmt.Errorf("reading what rank %d published: %w", rank, err)
-		}
-	}
-	return nil
-}
+// StandAside disconnects, since Open MPI cannot start on a library that somebody else has initialized.
+func (l *launcher) StandAside(ctx context.Context) error { return l.Finalize(ctx) }
+
+func (l *launcher) Blame(context.Context, int) {}
 
 func (l *launcher) Finalize(ctx context.Context) error {
+	if !l.connected.Swap(false) {
+		return nil
+	}
 	return until(ctx, func() error { return l.lib.check("PMIx_Finalize", l.lib.finalize(nil, 0)) })
 }
 
@@ -128,6 +98,9 @@ func (l *launcher) Abort(code int) {
 	defer cancel()
 	// If the launcher does not listen, it still sees this process exit.
 	_ = until(ctx, func() error {
+		if err := l.connect(); err != nil {
+			return err
+		}
 		return l.lib.check("PMIx_Abort", l.lib.abort(int32(code), "the program aborted the job", nil, 0))
 	})
 }

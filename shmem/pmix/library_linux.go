@@ -18,11 +18,13 @@ const (
 	typeUint32 = 14
 	typeBytes  = 27
 
-	scopeGlobal  = 3
-	rankWildcard = 1<<32 - 2
+	scopeGlobal   = 3
+	rankWildcard  = 1<<32 - 2
+	rankUndefined = 1<<32 - 1
 
 	keyJobSize     = "pmix.job.size"
 	keyCollectData = "pmix.collect"
+	keyOptional    = "pmix.optional"
 )
 
 type status int32
@@ -84,7 +86,7 @@ func load() (*library, error) {
 	l := new(library)
 	for name, function := range map[string]any{ // any, since each has its own signature
 		"PMIx_Init": &l.init, "PMIx_Put": &l.put, "PMIx_Commit": &l.commit, "PMIx_Fence": &l.fence, "PMIx_Get": &l.get,
-		"PMIx_Finalize": &l.finalize, "PMIx_Abort": &l.abort, "PMIx_Error_string": &l.describe, "free": &l.free,
+		"PMIx_Finalize": &l.finalize, "PMIx_Abort": &l.abort, "PMIx_Error_string": &l.describe,
 	} {
 		address, err := purego.Dlsym(handle, name)
 		if err != nil {
@@ -92,7 +94,20 @@ func load() (*library, error) {
 		}
 		purego.RegisterFunc(function, address)
 	}
+	// The library allocates with the process's malloc, which may not be the C library's.
+	free, err := purego.Dlsym(purego.RTLD_DEFAULT, "free")
+	if err != nil {
+		return nil, err
+	}
+	purego.RegisterFunc(&l.free, free)
 	return l, nil
+}
+
+// switchedOn returns an option that is true.
+func switchedOn(key string) *info {
+	option := &info{value: scalar{kind: typeBool, number: 1}}
+	copy(option.key[:], key)
+	return option
 }
 
 func (l *library) check(function string, s status) error {
@@ -105,7 +120,13 @@ func (l *library) check(function string, s status) error {
 // lookUp returns a value of the given kind, which the caller frees.
 func (l *library) lookUp(owner proc, key string, kind uint16) (unsafe.Pointer, error) {
 	var v unsafe.Pointer
-	if err := l.check("PMIx_Get of "+key, l.get(&owner, key, nil, 0, &v)); err != nil {
+	var option *info
+	var options uint64
+	if owner.rank == rankUndefined {
+		// The server would wait for some rank to publish the value.
+		option, options = switchedOn(keyOptional), 1
+	}
+	if err := l.check("PMIx_Get of "+key, l.get(&owner, key, option, options, &v)); err != nil {
 		return nil, err
 	}
 	if v == nil || (*scalar)(v).kind != kind {
@@ -134,15 +155,14 @@ func (l *library) getBytes(owner proc, key string) ([]byte, error) {
 	return bytes.Clone(unsafe.Slice(object.data, object.size)), nil
 }
 
+func (l *library) putBytes(key string, data []byte) error {
+	return l.check("PMIx_Put", l.put(scopeGlobal, key, &byteObject{kind: typeBytes, data: unsafe.SliceData(data), size: uint64(len(data))}))
+}
+
 // publish returns when every rank has published, and all the values are on this host.
-func (l *library) publish(key string, data []byte) error {
-	if err := l.check("PMIx_Put", l.put(scopeGlobal, key, &byteObject{kind: typeBytes, data: &data[0], size: uint64(len(data))})); err != nil {
-		return err
-	}
+func (l *library) publish() error {
 	if err := l.check("PMIx_Commit", l.commit()); err != nil {
 		return err
 	}
-	collect := &info{value: scalar{kind: typeBool, number: 1}}
-	copy(collect.key[:], keyCollectData)
-	return l.check("PMIx_Fence", l.fence(nil, 0, collect, 1))
+	return l.check("PMIx_Fence", l.fence(nil, 0, switchedOn(keyCollectData), 1))
 }

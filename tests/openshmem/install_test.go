@@ -72,7 +72,7 @@ func TestBadCommandLines(t *testing.T) {
 		{2, "--install takes one folder", []string{weft, "cc", "--install"}},
 		{1, "not a directory", []string{weft, "cc", "--install", weft}},
 		{1, "missing.c", []string{weft, "cc", "missing.c"}},
-		{1, "needs a C compiler", []string{"env", "OSHMEM_CC=no-such-compiler", "XDG_CACHE_HOME=" + t.TempDir(), weft, "cc", "a.c"}},
+		{1, "need a C compiler", []string{"env", "OSHMEM_CC=no-such-compiler", "XDG_CACHE_HOME=" + t.TempDir(), weft, "cc", "a.c"}},
 		{2, "-np is missing", []string{tool("oshrun"), "true"}},
 		{2, "no option --host", []string{tool("oshrun"), "-np", "2", "--host", "a", "true"}},
 	} {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,11 +26,17 @@ const (
 // MaxSize is the largest number of ranks in a job.
 const MaxSize = 1 << 24
 
+// A Conn is the part of a net.Conn that a Client needs.
+type Conn interface {
+	io.ReadWriteCloser
+	SetDeadline(time.Time) error
+}
+
 // A Client is a Launcher that is reached by PMI-1.
 type Client struct {
 	rank, size int
 
-	conn  net.Conn
+	conn  Conn
 	name  string // of the job's store
 	chunk int
 
@@ -40,7 +45,7 @@ type Client struct {
 }
 
 // NewClient greets the launcher at the other end of conn, which it then owns.
-func NewClient(ctx context.Context, conn net.Conn, rank, size int) (*Client, error) {
+func NewClient(ctx context.Context, conn Conn, rank, size int) (*Client, error) {
 	c := &Client{rank: rank, size: size, conn: conn, r: newLineReader(conn)}
 	if err := c.greet(ctx); err != nil {
 		conn.Close()
@@ -142,7 +147,7 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 }
 
 // Get returns what some rank Put before the last Barrier.
-func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
+func (c *Client) Get(ctx context.Context, _ int, key string) ([]byte, error) {
 	if err := checkKey(key); err != nil {
 		return nil, err
 	}
@@ -173,12 +178,14 @@ func (c *Client) Barrier(ctx context.Context) error {
 	return err
 }
 
-// Blame tells weft's own launcher that this rank cannot go on because of another,
-// whose exit the launcher may well see later than this one's.
+// StandAside has nothing to do, since a client reads only the replies to its own requests.
+func (c *Client) StandAside(context.Context) error { return nil }
+
+// Blame uses a request that only weft's own launcher knows.
 func (c *Client) Blame(ctx context.Context, rank int) {
 	if c.name == storeName {
 		// Without it, only the job's exit status is less telling.
-		_, _ = c.call(ctx, fmt.Sprintf("put kvsname=%s key=%s value=%d", c.name, keyBlame, rank), "put_result")
+		_, _ = c.call(ctx, fmt.Sprint("blame rank=", rank), "blame_result")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/config"
 )
 
 // The variables through which a launcher hands a process its place in a job.
@@ -28,6 +29,7 @@ func Environ(fd, rank, size int) []string {
 		envFD + "=" + strconv.Itoa(fd),
 		envRank + "=" + strconv.Itoa(rank),
 		envSize + "=" + strconv.Itoa(size),
+		envJoined + "=" + notYet,
 	}
 }
 
@@ -38,6 +40,9 @@ var ErrAlone = errors.New("no launcher")
 // their environment describes is taken. Removing the launcher's variables instead
 // would hide them from the member itself. The name lies outside weft's settings.
 const envJoined = "_WEFT_JOINED"
+
+// notYet is the value of envJoined that weft's own launcher sets.
+const notYet = "no"
 
 var joined atomic.Bool
 
@@ -59,9 +64,7 @@ func Join(ctx context.Context, cfg weft.Config) (Launcher, error) {
 		joined.Store(false)
 		return nil, err
 	}
-	// PMI_FD has to go: it names a descriptor that is closed now, and a launcher
-	// that this process starts may hand out the very same values again.
-	if err := errors.Join(os.Unsetenv(envFD), os.Setenv(envJoined, placeInEnvironment())); err != nil {
+	if err := os.Setenv(envJoined, placeInEnvironment()); err != nil {
 		launcher.Close()
 		return nil, err
 	}
@@ -74,32 +77,41 @@ var errJoined = errors.New("this process has joined its launcher's job before, a
 func placeInEnvironment() string {
 	var values []string
 	for _, name := range []string{
-		envRank, envSize, "PMI_PORT", envPMIxRank, "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
+		envFD, envRank, envSize, "PMI_PORT", envPMIxRank, "PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
 		envWorldRank, envWorldSize, envMasterAddr, envMasterPort,
 	} {
-		values = append(values, os.Getenv(name))
+		values = append(values, config.Env(name))
 	}
 	return strings.Join(values, ",")
 }
 
 // findLauncher reads the environment, and returns the way to join the job that it describes.
 func findLauncher(cfg weft.Config) (func(context.Context) (Launcher, error), error) {
+	fd, err := config.ParseInt(config.Env(envFD))
+	hasSocket := err == nil && handedDown(fd)
+	ranked := config.Env(envWorldRank) != "" && config.Env(envMasterAddr) != "" && config.Env(envWorldSize) != ""
+	// torchrun passes on the variables of the launcher that started it, which describe its own place.
+	inTorchrun := ranked && config.Env("TORCHELASTIC_RUN_ID") != ""
 	switch {
-	case os.Getenv(envFD) != "":
+	case hasSocket && (!inTorchrun || config.Env(envJoined) == notYet):
 		return joinInherited, nil
-	case os.Getenv(envJoined) == placeInEnvironment():
+	case config.Env(envJoined) == placeInEnvironment():
 		return nil, ErrAlone
-	case os.Getenv(envWorldRank) != "" && os.Getenv(envMasterAddr) != "" && several(os.Getenv(envWorldSize)):
-		// These come first, since they are often set inside another launcher's task.
+	case ranked && several(config.Env(envWorldSize)):
+		// These come before the rest, since they are often set inside another launcher's task.
 		r, err := rendezvousFromEnvironment(cfg)
 		return r.join, err
+	case inTorchrun:
+		return nil, ErrAlone
+	case config.Env(envFD) != "":
+		return joinInherited, nil
 	}
 	const advice = "start it with `weft run -n N`, `srun --mpi=pmi2` or MPICH's `mpiexec`"
-	openMPI, slurm := os.Getenv("OMPI_COMM_WORLD_SIZE"), ""
-	if os.Getenv("SLURM_PROCID") != "" {
-		slurm = cmp.Or(os.Getenv("SLURM_STEP_NUM_TASKS"), os.Getenv("SLURM_NTASKS"))
+	openMPI, slurm := config.Env("OMPI_COMM_WORLD_SIZE"), ""
+	if config.Env("SLURM_PROCID") != "" {
+		slurm = config.Env("SLURM_STEP_NUM_TASKS") // SLURM_NTASKS describes the allocation.
 	}
-	offersPMIx := openMPI != "" || os.Getenv(envPMIxRank) != ""
+	offersPMIx := openMPI != "" || config.Env(envPMIxRank) != ""
 	switch {
 	case offersPMIx && cmp.Or(openMPI, slurm) == "1":
 	case offersPMIx && JoinPMIx != nil:
@@ -107,19 +119,22 @@ func findLauncher(cfg weft.Config) (func(context.Context) (Launcher, error), err
 	case offersPMIx:
 		return nil, errors.New("the launcher speaks PMIx, as Open MPI's mpirun and `srun --mpi=pmix` do: " +
 			`add import _ "github.com/weft-hpc/weft/shmem/pmix" to the program, or ` + advice)
-	case several(os.Getenv(envSize)), os.Getenv("PMI_PORT") != "":
+	case several(config.Env(envSize)), config.Env("PMI_PORT") != "":
 		return nil, fmt.Errorf("the launcher set no %s: %s, without -pmi-port", envFD, advice)
 	case several(slurm):
 		return nil, fmt.Errorf("this Slurm job has %s tasks but no PMI: start it with `srun --mpi=pmi2`", slurm)
-	case several(os.Getenv(envWorldSize)) && os.Getenv(envWorldRank)+os.Getenv(envMasterAddr) != "":
+	case several(config.Env(envWorldSize)) && config.Env(envWorldRank)+config.Env(envMasterAddr) != "":
 		return nil, fmt.Errorf("%s is %s, but the processes cannot find each other without both %s and %s",
-			envWorldSize, os.Getenv(envWorldSize), envWorldRank, envMasterAddr)
+			envWorldSize, config.Env(envWorldSize), envWorldRank, envMasterAddr)
 	}
 	return nil, ErrAlone
 }
 
 // several reports whether a variable for the size of a job is set to anything but one.
-func several(size string) bool { return size != "" && size != "1" }
+func several(size string) bool {
+	n, _ := config.ParseInt(size)
+	return size != "" && n != 1
+}
 
 func joinInherited(ctx context.Context) (Launcher, error) {
 	size, err := number(envSize, 1, MaxSize)
@@ -142,12 +157,23 @@ func joinInherited(ctx context.Context) (Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client, nil
+	return inherited{client}, nil
+}
+
+// An inherited is the Launcher whose socket this process was started with.
+type inherited struct{ *Client }
+
+// Finalize finds the connection closed if MPI_Finalize has come first, which is as good.
+func (c inherited) Finalize(ctx context.Context) error {
+	if c.Client.Finalize(ctx) != nil {
+		return ctx.Err()
+	}
+	return nil
 }
 
 func number(name string, lo, hi int) (int, error) {
-	text := os.Getenv(name)
-	n, err := strconv.Atoi(strings.TrimSpace(text))
+	text := config.Env(name)
+	n, err := config.ParseInt(text)
 	if err != nil || n < lo || n > hi {
 		return 0, fmt.Errorf("%s=%q is not a number from %d to %d", name, text, lo, hi)
 	}

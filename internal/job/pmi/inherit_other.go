@@ -2,9 +2,8 @@
 
 package pmi
 
-import (
-	"errors"
-	"net"
-)
+import "errors"
 
-func inherit(int) (net.Conn, error) { return nil, errors.ErrUnsupported }
+func handedDown(int) bool { return false }
+
+func inherit(int) (Conn, error) { return nil, errors.ErrUnsupported }

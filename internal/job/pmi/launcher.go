@@ -11,11 +11,19 @@ type Launcher interface {
 	// rank, can count on seeing it before the next Barrier.
 	Put(ctx context.Context, key string, value []byte) error
 
-	// Get returns what some rank Put before the last Barrier.
-	Get(ctx context.Context, key string) ([]byte, error)
+	// Get returns what a rank, or AnyRank, Put before the last Barrier.
+	Get(ctx context.Context, owner int, key string) ([]byte, error)
 
 	// Barrier waits for every rank, and makes what they have Put visible.
 	Barrier(ctx context.Context) error
+
+	// StandAside ends the use of Put, Get and Barrier. From then on another library
+	// in this process, such as MPI, may talk to the launcher.
+	StandAside(ctx context.Context) error
+
+	// Blame says that this rank cannot go on because of another, whose exit the
+	// launcher may well see later than this one's.
+	Blame(ctx context.Context, rank int)
 
 	// Finalize says that this rank is ending in good order, and closes the connection.
 	Finalize(ctx context.Context) error
@@ -26,6 +34,9 @@ type Launcher interface {
 	// Close hangs up, which counts as failure unless Finalize came first.
 	Close()
 }
+
+// AnyRank is the owner of a value that any rank may have published.
+const AnyRank = -1
 
 // JoinPMIx is set by package shmem/pmix, if the program imports it. It is not
 // called directly because that would make every program link the C library.

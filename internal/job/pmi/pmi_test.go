@@ -60,11 +60,11 @@ func TestValuesOfAnyBytesArriveAfterTheBarrier(t *testing.T) {
 		for rank, c := range clients {
 			must(t, c.Put(t.Context(), key(rank), value(rank)))
 		}
-		_, err := clients[0].Get(t.Context(), key(0))
+		_, err := clients[0].Get(t.Context(), AnyRank, key(0))
 		wantError(t, err, "no such key")
 		must(t, barrier(t, clients))
 		for rank := range clients {
-			if got, err := clients[1].Get(t.Context(), key(rank)); err != nil || !bytes.Equal(got, value(rank)) {
+			if got, err := clients[1].Get(t.Context(), AnyRank, key(rank)); err != nil || !bytes.Equal(got, value(rank)) {
 				t.Errorf("%d bytes from rank %d: got %d, %v", size, rank, len(got), err)
 			}
 		}
@@ -75,7 +75,7 @@ func TestKeysThatLaunchersWouldLoseAreRefused(t *testing.T) {
 	c := job(t, 1, nil)[0]
 	for _, key := range []string{"", "a b", "a=b", "a\nb", "é", strings.Repeat("k", 58)} {
 		wantError(t, c.Put(t.Context(), key, nil), "unusable key")
-		_, err := c.Get(t.Context(), key)
+		_, err := c.Get(t.Context(), AnyRank, key)
 		wantError(t, err, "unusable key")
 	}
 	must(t, c.Put(t.Context(), strings.Repeat("k", 57), nil))
@@ -155,7 +155,7 @@ func TestRepliesOfOtherLaunchers(t *testing.T) {
 		var got []byte
 		client, err := script(t.Context(), c.replies)
 		if err == nil {
-			got, err = client.Get(t.Context(), "k")
+			got, err = client.Get(t.Context(), AnyRank, "k")
 			client.Close()
 		}
 		if c.problem != "" {
@@ -175,15 +175,24 @@ func TestJoinReadsTheEnvironment(t *testing.T) {
 
 		"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1": "no launcher",
 
-		"SLURM_PROCID=2 SLURM_NTASKS=4":       "srun --mpi=pmi2",
-		"OMPI_COMM_WORLD_SIZE=4 PMIX_RANK=1":  "Open MPI's mpirun",
-		"PMIX_RANK=1":                         "weft/shmem/pmix",
-		"PMI_PORT=localhost:1":                "-pmi-port",
-		"PMI_SIZE=2 PMI_RANK=0":               "no PMI_FD",
-		"PMI_FD=900 PMI_SIZE=x":               "PMI_SIZE",
-		"PMI_FD=900 PMI_SIZE=2 PMI_RANK=2":    "PMI_RANK",
-		"PMI_FD=-1 PMI_SIZE=2 PMI_RANK=1":     "PMI_FD",
-		"PMI_FD=900000 PMI_SIZE=2 PMI_RANK=1": "not the launcher's socket",
+		"SLURM_PROCID=0 SLURM_NTASKS=4": "no launcher", // a batch script
+
+		"SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=4": "srun --mpi=pmi2",
+		"OMPI_COMM_WORLD_SIZE=4 PMIX_RANK=1":    "Open MPI's mpirun",
+		"PMIX_RANK=1":                           "weft/shmem/pmix",
+		"PMI_PORT=localhost:1":                  "-pmi-port",
+		"PMI_SIZE=2 PMI_RANK=0":                 "no PMI_FD",
+		"PMI_FD=900 PMI_SIZE=x":                 "PMI_SIZE",
+		"PMI_FD=900 PMI_SIZE=2 PMI_RANK=2":      "PMI_RANK",
+		"PMI_FD=-1 PMI_SIZE=2 PMI_RANK=1":       "PMI_FD",
+		"PMI_FD=900000 PMI_SIZE=2 PMI_RANK=1":   "not the launcher's socket",
+
+		// torchrun closes the socket of the launcher that started it.
+		"PMI_FD=900000 PMI_SIZE=2 PMI_RANK=1 RANK=3 WORLD_SIZE=4 MASTER_ADDR=127.0.0.1":                          "WEFT_SECRET",
+		"PMI_FD=900000 PMI_SIZE=2 PMI_RANK=1 RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 TORCHELASTIC_RUN_ID=none": "no launcher",
+
+		"RANK=0 WORLD_SIZE='01' MASTER_ADDR=127.0.0.1":           "no launcher",
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 WEFT_MASTER_PORT=0": `WEFT_MASTER_PORT="0"`,
 
 		"RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1": "no launcher",
 		"WORLD_SIZE=2":                                          "no launcher",
@@ -196,7 +205,7 @@ func TestJoinReadsTheEnvironment(t *testing.T) {
 		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 MASTER_PORT=70000": `MASTER_PORT="70000"`,
 	} {
 		t.Run(settings, func(t *testing.T) {
-			for name := range strings.FieldsSeq("PMI_FD PMI_SIZE PMI_RANK PMI_PORT PMIX_RANK OMPI_COMM_WORLD_SIZE SLURM_PROCID SLURM_NTASKS SLURM_STEP_NUM_TASKS RANK WORLD_SIZE MASTER_ADDR MASTER_PORT WEFT_SECRET WEFT_SECRET_FILE") {
+			for name := range strings.FieldsSeq("PMI_FD PMI_SIZE PMI_RANK PMI_PORT PMIX_RANK OMPI_COMM_WORLD_SIZE SLURM_PROCID SLURM_NTASKS SLURM_STEP_NUM_TASKS RANK WORLD_SIZE MASTER_ADDR MASTER_PORT WEFT_MASTER_PORT TORCHELASTIC_RUN_ID WEFT_SECRET WEFT_SECRET_FILE") {
 				t.Setenv(name, "")
 			}
 			for setting := range strings.FieldsSeq(settings) {
@@ -245,7 +254,7 @@ func FuzzClient(f *testing.F) {
 		if c, err := script(ctx, replies); err == nil {
 			_ = c.Put(ctx, "k", []byte(replies))
 			_ = c.Barrier(ctx)
-			_, _ = c.Get(ctx, "k")
+			_, _ = c.Get(ctx, AnyRank, "k")
 			_ = c.Finalize(ctx)
 		}
 		must(t, ctx.Err())

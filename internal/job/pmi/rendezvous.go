@@ -9,9 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -52,12 +50,13 @@ const (
 type rendezvous struct {
 	rank, size int
 	host, port string
+	bind       string // where rank 0 listens
 	cfg        weft.Config
 }
 
 // HasSecret reports whether cfg or the environment gives a worker its secret.
 func HasSecret(cfg weft.Config) bool {
-	return len(cfg.Secret) > 0 || os.Getenv(config.EnvSecret) != "" || os.Getenv(config.EnvSecretFile) != ""
+	return len(cfg.Secret) > 0 || config.Env(config.EnvSecret) != "" || config.Env(config.EnvSecretFile) != ""
 }
 
 // Loopback returns an address of the loopback interface, which may have only IPv6.
@@ -77,18 +76,18 @@ func rendezvousFromEnvironment(cfg weft.Config) (r rendezvous, err error) {
 	if r.rank, err = number(envWorldRank, 0, r.size-1); err != nil {
 		return r, err
 	}
-	port := defaultMasterPort
-	if os.Getenv(envMasterPort) != "" {
-		if port, err = number(envMasterPort, 1, 1<<16-1); err != nil {
-			return r, err
-		}
+	port, err := meetingPort()
+	if err != nil {
+		return r, err
 	}
-	if os.Getenv("TORCHELASTIC_USE_AGENT_STORE") == "True" {
-		port++ // torchrun says that it listens on MASTER_PORT itself.
+	r.port = strconv.Itoa(port)
+	if r.host, err = config.ParseHost(config.Env(envMasterAddr)); err != nil {
+		return r, fmt.Errorf("%s: %w; a port belongs in %s", envMasterAddr, err, envMasterPort)
 	}
-	r.host, r.port = strings.Trim(os.Getenv(envMasterAddr), " \t\r\n[]"), strconv.Itoa(port)
-	if _, err := netip.ParseAddr(r.host); err != nil && strings.Contains(r.host, ":") {
-		return r, fmt.Errorf("%s=%q is not a host; the port belongs in %s", envMasterAddr, os.Getenv(envMasterAddr), envMasterPort)
+	// Rank 0 listens on every interface unless it is given a loopback address in figures. The host may be a
+	// service's, which no interface has, and Kubeflow tells rank 0 "localhost" while the others get its name.
+	if ip, err := netip.ParseAddr(r.host); err == nil && ip.IsLoopback() {
+		r.bind = r.host
 	}
 	if r.host == "localhost" {
 		r.host = Loopback()
@@ -100,6 +99,21 @@ func rendezvousFromEnvironment(cfg weft.Config) (r rendezvous, err error) {
 	r.cfg = cfg
 	r.cfg.Transports = []string{"tcp"} // A few lines of text are worth no queue pair.
 	return r, nil
+}
+
+func meetingPort() (port int, err error) {
+	const highest = 1<<16 - 1
+	if config.Env(config.EnvMasterPort) != "" {
+		return number(config.EnvMasterPort, 1, highest)
+	}
+	port = defaultMasterPort
+	if config.Env(envMasterPort) != "" {
+		port, err = number(envMasterPort, 1, highest)
+	}
+	if taken, _ := config.ParseSwitch(config.Env("TORCHELASTIC_USE_AGENT_STORE")); taken {
+		port++ // torchrun says that it listens on MASTER_PORT itself.
+	}
+	return port, err
 }
 
 func (r rendezvous) join(ctx context.Context) (Launcher, error) {
@@ -127,14 +141,9 @@ func (r rendezvous) log() *slog.Logger { return cmp.Or(r.cfg.Logger, slog.Defaul
 
 // serve starts the server once all ranks have come, and closes served when they have all left.
 func (r rendezvous) serve(ctx context.Context, worker *weft.Worker, served chan<- struct{}) (*Client, error) {
-	// MASTER_ADDR may be a service's address, which no interface of this host has.
-	host := ""
-	if ip, err := netip.ParseAddr(r.host); err == nil && ip.IsLoopback() {
-		host = r.host
-	}
-	listener, err := worker.Listen(net.JoinHostPort(host, r.port))
+	listener, err := worker.Listen(net.JoinHostPort(r.bind, r.port))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; %s sets another port", err, config.EnvMasterPort)
 	}
 	defer listener.Close()
 	ranks, err := r.gather(ctx, worker)

@@ -24,7 +24,7 @@ func unusedPort(t *testing.T) string {
 
 func rankAt(port string, rank int, secret string) rendezvous {
 	cfg := weft.Config{Secret: []byte(secret), Transports: []string{"tcp"}, Logger: slog.New(slog.DiscardHandler)}
-	return rendezvous{rank: rank, size: 2, host: "127.0.0.3", port: port, cfg: cfg}
+	return rendezvous{rank: rank, size: 2, host: "127.0.0.3", bind: "127.0.0.3", port: port, cfg: cfg}
 }
 
 func TestRendezvousRefusesAnotherSecretAndNamesWhoIsMissing(t *testing.T) {

@@ -11,12 +11,7 @@ import (
 	"sync"
 )
 
-const (
-	storeName = "weft"
-
-	// keyBlame carries [Client.Blame]. It is a put, which the first release's server accepts too.
-	keyBlame = "weft-blame"
-)
+const storeName = "weft"
 
 // A Server is the launcher's side of one job.
 type Server struct {
@@ -116,12 +111,20 @@ func (s *Server) answer(rank int, request line) (string, error) {
 		return fmt.Sprintf("maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d", maxName, maxKey, maxValue), nil
 	case "get_my_kvsname":
 		return "my_kvsname rc=0 kvsname=" + storeName, nil
+	case "get_appnum":
+		return "appnum rc=0 appnum=0", nil
+	case "get_universe_size":
+		return fmt.Sprint("universe_size rc=0 size=", s.size), nil
+	case "blame":
+		other, err := strconv.Atoi(request["rank"])
+		if err != nil {
+			return "blame_result rc=-1 msg=no_rank", nil
+		}
+		s.blames[rank] = other
+		return "blame_result rc=0", nil
 	case "put":
 		if key == "" || len(key) >= maxKey || len(value) >= maxValue {
 			return "put_result rc=-1 msg=key_or_value_out_of_limits", nil
-		}
-		if other, err := strconv.Atoi(value); key == keyBlame && err == nil {
-			s.blames[rank] = other
 		}
 		s.pending[key] = value
 		return "put_result rc=0", nil

@@ -26,6 +26,8 @@ struct place {
 	int rank, size;
 	handle world, host;
 	bool device_atomics; // those that change 8 bytes must not go through a mapping
+	bool crowded;        // the PEs on this machine outnumber their cores
+	int alarm;           // writing a reason to this descriptor fails the job
 };
 
 // A view is one PE's copy of a segment, as mapped here. After a store to it, that
@@ -34,7 +36,8 @@ struct view {
 	char *base;
 	uint32_t *bell;
 	uint32_t quiet;
-	bool tried; // base stays NULL if it cannot be mapped
+	bool tried;   // base stays NULL if it cannot be mapped
+	bool watched; // a read of it may be part of a loop that waits, and takes the slow way
 } __attribute__((aligned(32)));
 
 #define BRIDGE(F) \
@@ -42,7 +45,7 @@ struct view {
 	F(void, fail, (char *why, int after_ms)) \
 	F(void, limit_exit, (int status)) \
 	F(void, leave, (bool together)) \
-	F(char *, alloc, (ptrdiff_t size, handle *segment)) \
+	F(char *, share, (int file, size_t size, handle *segment)) \
 	F(void, view, (handle segment, int rank, struct view *view)) \
 	F(void, wake, (handle segment, int rank)) \
 	F(char *, await, (handle segment, bool rung, condition *ok, void *state)) \

@@ -16,6 +16,8 @@ import (
 	"time"
 	"unsafe" // everything that C passes is a pointer and a length
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/clib/openshmem/hook"
 	"github.com/weft-hpc/weft/shmem"
@@ -65,15 +67,34 @@ func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place)
 		return explain(err)
 	}
 	job = hook.JobOf(pe)
+	alarm, err := openAlarm()
+	if err != nil {
+		return explain(err)
+	}
 	*place = C.struct_place{
 		rank: C.int(pe.Rank()), size: C.int(pe.Size()), world: handleOf(pe.World()), host: handleOf(pe.Host()),
-		device_atomics: C.bool(job.DeviceAtomics()),
+		device_atomics: C.bool(job.DeviceAtomics()), crowded: C.bool(job.Crowded()), alarm: C.int(alarm),
 	}
 	context.AfterFunc(job.Context(), func() {
 		time.Sleep(noticeTime)
 		C.call_listener(onEnd, explain(context.Cause(job.Context())))
 	})
 	return nil
+}
+
+// openAlarm returns a descriptor to which C can write a reason for failing the job, when it cannot call Go.
+func openAlarm() (int, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return 0, os.NewSyscallError("pipe", err)
+	}
+	go func() {
+		why := make([]byte, 256)
+		if n, _ := os.NewFile(uintptr(ends[0]), "alarm").Read(why); n > 0 {
+			job.Fail(string(why[:n]))
+		}
+	}()
+	return ends[1], nil
 }
 
 // adopt gives Go the variables that the program has set since it started.

@@ -7,7 +7,6 @@ import "C"
 
 import (
 	"context"
-	"os"
 	"runtime/cgo"
 	"unsafe" // everything that C passes is a pointer and a length
 
@@ -16,34 +15,27 @@ import (
 	"github.com/weft-hpc/weft/shmem"
 )
 
-// A segment is whole pages of a symmetric array, so that C can map them elsewhere.
+// A segment is a file that C has made symmetric.
 type segment struct {
 	hook.Memory
 	bytes  shmem.Array[byte]
 	narrow shmem.Array[uint32]
 	wide   shmem.Array[uint64]
-	start  int // of the first page in the array
 }
 
 func segmentOf(h C.handle) *segment       { return cgo.Handle(h).Value().(*segment) }
 func contextOf(h C.handle) *shmem.Context { return cgo.Handle(h).Value().(*shmem.Context) }
 
-// bridge_alloc leaves the handle alone if any PE lacks the memory or passes a negative size.
+// bridge_share leaves the handle alone if any PE lacks the memory or passes no file.
 //
-//export bridge_alloc
-func bridge_alloc(size C.ptrdiff_t, out *C.handle) *C.char {
-	page, n := os.Getpagesize(), int(size)
-	if n > 0 {
-		n += page
-	}
-	a, err := shmem.Alloc[byte](pe, n)
+//export bridge_share
+func bridge_share(file C.int, size C.size_t, out *C.handle) *C.char {
+	memory, err := job.Share(int(file), int(size))
 	if err != nil {
 		return explain(context.Cause(job.Context()))
 	}
-	s := &segment{Memory: hook.MemoryOf(a), bytes: a, start: -int(uintptr(unsafe.Pointer(&a.Local()[0]))) & (page - 1)}
-	narrow, wide := s.Words()
-	s.narrow, s.wide = narrow.(shmem.Array[uint32]), wide.(shmem.Array[uint64])
-	*out = handleOf(s)
+	bytes, narrow, wide := memory.Arrays()
+	*out = handleOf(&segment{memory, bytes.(shmem.Array[byte]), narrow.(shmem.Array[uint32]), wide.(shmem.Array[uint64])})
 	return nil
 }
 
@@ -52,7 +44,7 @@ func bridge_view(h C.handle, rank C.int, view *C.struct_view) {
 	s := segmentOf(h)
 	if memory, ok := s.bytes.Direct(int(rank)); ok {
 		bell, quiet := s.Bell(int(rank))
-		view.base, view.bell, view.quiet = (*C.char)(unsafe.Pointer(&memory[s.start])), (*C.uint32_t)(bell), C.uint32_t(quiet)
+		view.base, view.bell, view.quiet = (*C.char)(unsafe.Pointer(&memory[0])), (*C.uint32_t)(bell), C.uint32_t(quiet)
 	}
 }
 
@@ -91,18 +83,18 @@ func bridge_put(ctx, h C.handle, rank C.int, off C.size_t, source unsafe.Pointer
 	s := segmentOf(h)
 	a := s.bytes.In(contextOf(ctx))
 	if due == C.due_now {
-		return explain(a.Put(int(rank), s.start+int(off), bytesAt(source, n)))
+		return explain(a.Put(int(rank), int(off), bytesAt(source, n)))
 	}
-	return explain(a.StartPut(int(rank), s.start+int(off), bytesAt(source, n)))
+	return explain(a.StartPut(int(rank), int(off), bytesAt(source, n)))
 }
 
 //export bridge_get
 func bridge_get(ctx, h C.handle, rank C.int, off C.size_t, dest unsafe.Pointer, n C.size_t, due C.enum_due) *C.char {
 	s := segmentOf(h)
 	if due == C.due_now {
-		return explain(s.bytes.Get(int(rank), s.start+int(off), bytesAt(dest, n)))
+		return explain(s.bytes.Get(int(rank), int(off), bytesAt(dest, n)))
 	}
-	return explain(s.bytes.In(contextOf(ctx)).StartGet(int(rank), s.start+int(off), bytesAt(dest, n)))
+	return explain(s.bytes.In(contextOf(ctx)).StartGet(int(rank), int(off), bytesAt(dest, n)))
 }
 
 // A load that need not wait is an addition of the zero that comes with it.
@@ -113,8 +105,8 @@ func bridge_put_signal(ctx, h C.handle, rank C.int, off C.size_t, source unsafe.
 	signals C.handle, signalOff C.size_t, op C.enum_atomic_op, value C.uint64_t,
 ) *C.char {
 	s, sig := segmentOf(h), segmentOf(signals)
-	return explain(s.bytes.In(contextOf(ctx)).PutSignal(int(rank), s.start+int(off), bytesAt(source, n),
-		sig.wide, (sig.start+int(signalOff))/8, operations[op], uint64(value)))
+	return explain(s.bytes.In(contextOf(ctx)).PutSignal(int(rank), int(off), bytesAt(source, n),
+		sig.wide, int(signalOff)/8, operations[op], uint64(value)))
 }
 
 //export bridge_atomic
@@ -122,7 +114,7 @@ func bridge_atomic(ctx, h C.handle, rank C.int, off, size C.size_t, op C.enum_at
 	old unsafe.Pointer, due C.enum_due,
 ) *C.char {
 	s, c := segmentOf(h), contextOf(ctx)
-	at := s.start + int(off)
+	at := int(off)
 	switch {
 	case due == C.due_at_quiet:
 		return explain(s.StartFetch(c, int(rank), at, operations[op], uint64(value), bytesAt(old, size)))

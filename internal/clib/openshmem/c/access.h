@@ -21,6 +21,11 @@ static inline bool mapped(struct target *t, const void *address, size_t bytes, i
 	return likely(base != NULL);
 }
 
+// readable is mapped for an access that returns a value.
+static inline bool readable(struct target *t, const void *address, size_t bytes, int pe, const context *c) {
+	return mapped(t, address, bytes, pe, c) && likely(!t->view->watched);
+}
+
 // resolve is the slow way.
 struct target resolve(const void *address, size_t bytes, int pe, context *c, const char *call);
 
@@ -63,7 +68,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(long) == 8, "
 
 #define GET_ONE(type, source, pe, c, call) \
 	struct target t; \
-	if (mapped(&t, source, sizeof(type), pe, c)) return *(type *)t.address; \
+	if (readable(&t, source, sizeof(type), pe, c)) return *(type *)t.address; \
 	if (sizeof(type) <= 8) return FROM_BITS(type, get_word(source, pe, c, call, sizeof(type))); \
 	type value; \
 	get(&value, source, sizeof(type), pe, c, call); \

@@ -42,20 +42,24 @@ static __attribute__((noinline)) void slowly(void *old, const void *dest, uint64
 	}
 	struct target t = resolve_word(dest, size, pe, c, call);
 	if (t.address && by_processor(operation)) {
+		if (t.view->watched && due != due_never) attend(operation / 2 == op_load);
 		uint64_t bits = apply(t.address, operation, value, want);
 		memcpy(old, &bits, size);
 		changed(t.segment, t.view);
 		return;
 	}
 	// No fence could hold back a later store through the mapping, so such an atomic is waited for.
-	check(go.atomic(go_context(c), t.segment->go, t.rank, t.off, size, operation / 2, value, want, old, t.address ? due_now : due), call);
+	handle in_go = go_context(c);
+	check(GO(atomic(in_go, t.segment->go, t.rank, t.off, size, operation / 2, value, want, old, t.address ? due_now : due)), call);
+	if (!t.address && due != due_now) issued(c);
 }
 
 static inline __attribute__((always_inline)) bool quickly(uint64_t *old, const void *dest, uint64_t value, uint64_t want, int pe, context *c, int operation) {
 	struct target t;
 	size_t size = size_of(operation);
-	if (!mapped(&t, dest, size, pe, c) || unlikely((uintptr_t)dest & (size - 1)) || !by_processor(operation)) return false;
-	*old = apply(t.address, operation, value, want);
+	if (!(old ? readable : mapped)(&t, dest, size, pe, c) || unlikely((uintptr_t)dest & (size - 1)) || !by_processor(operation)) return false;
+	uint64_t bits = apply(t.address, operation, value, want);
+	if (old) *old = bits;
 	if (operation / 2 != op_load) changed(t.segment, t.view);
 	return true;
 }
@@ -72,8 +76,7 @@ uint64_t fetch_word(const void *dest, uint64_t value, int pe, context *c, const 
 }
 
 void update_word(void *dest, uint64_t value, int pe, context *c, const char *call, int operation) {
-	uint64_t old;
-	if (!quickly(&old, dest, value, 0, pe, c, operation)) word_slowly(dest, value, pe, c, call, operation, due_never);
+	if (!quickly(NULL, dest, value, 0, pe, c, operation)) word_slowly(dest, value, pe, c, call, operation, due_never);
 }
 
 void fetch_word_nbi(void *fetched, const void *dest, uint64_t value, int pe, context *c, const char *call, int operation) {

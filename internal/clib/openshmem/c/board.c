@@ -5,6 +5,7 @@
 #include "library.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 struct slot {
 	uint64_t meeting; // the number of the one that it holds; published last
@@ -30,7 +31,8 @@ static struct slot *slots(const team *t, uint64_t meeting) { return t->board + m
 void open_boards(const char *call) {
 	uint64_t crowd = host.size;
 	greatest(&world, &crowd, 1, call);
-	if (crowd == 1 || !make_segment(&pool, boards_each * board_bytes(crowd), call)) return;
+	size_t size = round_up(boards_each * board_bytes(crowd), sysconf(_SC_PAGESIZE));
+	if (crowd == 1 || !make_segment(&pool, make_file(size), size, call)) return;
 	pool.rung = true;
 	arena_give(&pool_room, 0, pool.size, call);
 }

@@ -19,7 +19,7 @@ void agree(enum purpose purpose, size_t amount, const char *call) {
 
 int synchronize(team *t, const char *call) {
 	if (!t) return 1;
-	if (!meet(t, for_barrier, 0, NULL, 0, call)) check(go.sync(t->go), call);
+	if (!meet(t, for_barrier, 0, NULL, 0, call)) check(GO(sync(t->go)), call);
 	return 0;
 }
 
@@ -40,7 +40,7 @@ int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, b
 	check_buffers(dest, source, bytes, call);
 	bool is_root = t->rank == root, small = bytes <= slot_bytes;
 	if (!meet(t, for_broadcast, bytes * t->size + root, source, is_root && small ? bytes : 0, call) || !small)
-		check(go.broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes), call);
+		check(GO(broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes)), call);
 	else if (!is_root && bytes > 0)
 		memcpy(dest, payload_of(t, root), bytes);
 	if (is_root && to_root && bytes > 0) memmove(dest, source, bytes);
@@ -51,7 +51,7 @@ int collect(team *t, void *dest, const void *source, size_t bytes, const char *c
 	if (!t) return 1;
 	check_buffers(dest, source, bytes, call);
 	meet(t, for_collect, 0, NULL, 0, call);
-	check(go.collect(t->go, dest, (void *)source, bytes), call);
+	check(GO(collect(t->go, dest, (void *)source, bytes)), call);
 	return 0;
 }
 
@@ -60,7 +60,7 @@ int fcollect(team *t, void *dest, const void *source, size_t bytes, const char *
 	check_buffers(dest, source, bytes, call);
 	bool small = bytes <= slot_bytes;
 	if (!meet(t, for_collect, bytes + 1, source, small ? bytes : 0, call) || !small)
-		check(go.collect(t->go, dest, (void *)source, bytes), call);
+		check(GO(collect(t->go, dest, (void *)source, bytes)), call);
 	else
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, payload_of(t, i), bytes);
 	return 0;
@@ -72,7 +72,7 @@ int alltoall(team *t, void *dest, const void *source, size_t bytes, const char *
 	check_buffers(dest, source, total, call);
 	bool small = total <= slot_bytes;
 	if (!meet(t, for_alltoall, bytes, source, small ? total : 0, call) || !small)
-		check(go.alltoall(t->go, dest, (void *)source, total), call);
+		check(GO(alltoall(t->go, dest, (void *)source, total)), call);
 	else
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, (const char *)payload_of(t, i) + t->rank * bytes, bytes);
 	return 0;
@@ -100,7 +100,7 @@ static int fold(team *t, enum fold kind, void *dest, const void *source, size_t 
 	bool small = bytes <= slot_bytes;
 	if (!meet(t, kind == fold_reduce ? for_reduction : for_scan, bytes, source, small ? bytes : 0, call) || !small) {
 		if (dest != source && bytes > 0) memmove(dest, source, bytes);
-		check(go.fold(t->go, kind, as_registered(dest, bytes), count, size, combine), call);
+		check(GO(fold(t->go, kind, as_registered(dest, bytes), count, size, combine)), call);
 	} else if (bytes > 0) {
 		int members = kind == fold_reduce ? t->size : t->rank + (kind == fold_inscan);
 		if (members > 0) memcpy(dest, payload_of(t, 0), bytes);

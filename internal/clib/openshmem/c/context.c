@@ -69,20 +69,31 @@ int world_rank(int pe, context *c, const char *call) {
 handle go_context(context *c) {
 	if (!load_acquire(&c->go)) {
 		pthread_mutex_lock(&listing);
-		if (!c->go) store_release(&c->go, go.context());
+		if (!c->go) store_release(&c->go, GO(context()));
 		pthread_mutex_unlock(&listing);
 	}
 	return c->go;
 }
 
+// issued follows the call into Go that has started a put, a get or an atomic.
+void issued(context *c) { __atomic_fetch_add(&c->issued, 1, __ATOMIC_RELEASE); }
+
+// Threads that share a context may store an older count over a newer one, which only costs a call.
+
 void fence(context *c, const char *call) {
 	__atomic_thread_fence(__ATOMIC_RELEASE);
-	if (usable(c, call) && load_acquire(&c->go)) go.fence();
+	uint64_t count = load_acquire(&c->issued);
+	if (!usable(c, call) || count == load_acquire(&c->completed) || count == load_acquire(&c->fenced)) return;
+	GO(fence());
+	store_release(&c->fenced, count);
 }
 
 void quiet(context *c, const char *call) {
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	if (usable(c, call) && load_acquire(&c->go)) check(go.quiet(c->go, -1), call);
+	uint64_t count = load_acquire(&c->issued);
+	if (!usable(c, call) || count == load_acquire(&c->completed)) return;
+	check(GO(quiet(c->go, -1)), call);
+	store_release(&c->completed, count);
 }
 
 void quiet_pes(const int *pes, size_t count, context *c, const char *call) {
@@ -91,6 +102,6 @@ void quiet_pes(const int *pes, size_t count, context *c, const char *call) {
 	if (!pes) fatal(call, "the list of %zu PEs is a null pointer", count);
 	for (size_t i = 0; i < count; i++) {
 		int rank = world_rank(pes[i], c, call);
-		if (load_acquire(&c->go)) check(go.quiet(c->go, rank), call);
+		if (load_acquire(&c->issued) != load_acquire(&c->completed)) check(GO(quiet(c->go, rank)), call);
 	}
 }

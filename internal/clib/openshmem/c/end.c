@@ -29,7 +29,7 @@ static void claim(void) {
 // A launcher may kill the job as soon as one PE exits, so all flush their output first.
 static void leave_together(void) {
 	fcloseall();
-	go.leave(true);
+	GO(leave(true));
 }
 
 // end exits as the program would, with its handlers. It follows claim.
@@ -42,7 +42,7 @@ static _Noreturn void end(int status) {
 		_exit(exit_status);
 	}
 	exiting = true;
-	if (job.size && !job.forked) go.limit_exit(status);
+	if (job.size && !job.forked) GO(limit_exit(status));
 	exit(status);
 }
 
@@ -61,7 +61,7 @@ void fatal(const char *call, const char *format, ...) {
 	claim();
 	report(call, cause);
 	snprintf(why, sizeof why, "%s: %s", call, cause);
-	if (job.size && !job.forked) go.fail(why, 0);
+	if (job.size && !job.forked) GO(fail(why, 0));
 	end(EXIT_FAILURE);
 }
 
@@ -84,13 +84,23 @@ void check(const char *error, const char *call) {
 	end(atoi(status + strlen(GLOBAL_EXIT)));
 }
 
+// exit_from_handler is for a signal handler that has interrupted Go, which may hold any of its locks.
+// It fails the job by other means, and lets the interrupted call go on. That then ends, in leave_go.
+static _Noreturn void exit_from_handler(int status, const char *why) {
+	self.exit_status = status, self.exit_due = true;
+	if (self.escape && job.alarm && write(job.alarm, why, strlen(why)) > 0) siglongjmp(*self.escape, 1);
+	fflush(NULL);
+	_exit(status);
+}
+
 void exit_all(int status) {
+	char why[64];
+	snprintf(why, sizeof why, GLOBAL_EXIT "%d)", status);
+	if (self.in_go) exit_from_handler(status, why);
 	claim();
 	if (running()) {
-		char why[64];
-		snprintf(why, sizeof why, GLOBAL_EXIT "%d)", status);
 		global_exit = true;
-		go.fail(why, 0);
+		GO(fail(why, 0));
 	}
 	end(status);
 }
@@ -109,8 +119,9 @@ void watch_exit(void) { on_exit(note_status, NULL); }
 
 // leave_job runs after the program's own exit handlers, which may still use the library.
 // A PE that exits with an error and has not finalized just goes, and the others find it lost.
+// So does one that exits in a signal handler which has interrupted Go.
 __attribute__((destructor)) static void leave_job(void) {
-	if (job.size == 0 || job.forked) return;
+	if (job.size == 0 || job.forked || self.in_go) return;
 	claim();
 	exiting = true;
 	if (global_exit) {
@@ -119,9 +130,9 @@ __attribute__((destructor)) static void leave_job(void) {
 	}
 	if (running() && exit_status == 0 && !over) {
 		fflush(stdout);
-		if (!job.until_exit) go.fail("it exited without calling shmem_finalize", unfinalized_ms);
+		if (!job.until_exit) GO(fail("it exited without calling shmem_finalize", unfinalized_ms));
 		job.depth = 1;
 		finish("exit");
 	}
-	if (!running()) go.leave(false);
+	if (!running()) GO(leave(false));
 }

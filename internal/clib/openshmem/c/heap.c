@@ -3,7 +3,6 @@
 #include "library.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <search.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -44,39 +43,56 @@ static int by_address(const void *a, const void *b) {
 }
 
 // The number is read by hand, since strtod would want the decimal point of the program's locale.
+// The specification says to ignore whatever follows the letter of the unit.
 void read_heap_size(const char *text, const char *call) {
-	static const char suffixes[] = "kmgt";
+	static const char suffixes[] = "kmgt", padding[] = " \t\r\n\"'";
 	double size = 0, place = 1;
-	const char *p = text;
-	for (; isdigit((unsigned char)*p); p++) size = size * 10 + (*p - '0');
+	const char *first = text + strspn(text, padding), *p = first;
+	for (; isdigit((unsigned char)*p) || (p > first && *p == ',' && strspn(p + 1, "0123456789") == 3); p++)
+		if (*p != ',') size = size * 10 + (*p - '0');
 	if (*p == '.')
 		for (p++; isdigit((unsigned char)*p); p++) size += (*p - '0') * (place /= 10);
+	bool has_digits = first + strcspn(first, "0123456789") < p;
+	p += strspn(p, padding);
 	const char *suffix = *p ? strchr(suffixes, tolower((unsigned char)*p)) : NULL;
 	if (suffix) size *= 1UL << 10 * (suffix - suffixes + 1);
-	if (text + strcspn(text, "0123456789") >= p || (*p && !suffix) || size > max_size)
+	if (!has_digits || (*p && !suffix && tolower((unsigned char)*p) != 'b') || size > max_size)
 		fatal(call, "SHMEM_SYMMETRIC_SIZE=%s is not a size, such as 512M or 1.5G", text);
 	fixed_size = (size_t)size + 1;
 }
 
-// reserve returns free addresses that start at a multiple of max_alignment.
-static char *reserve(size_t size, const char *call) {
-	char *p = mmap(NULL, size + max_alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (p == MAP_FAILED) fatal(call, "no address space for %zu bytes of heap: %s", size, strerror(errno));
-	char *base = (char *)round_up((uintptr_t)p, max_alignment);
-	munmap(p, base - p);
-	munmap(base + size, p + max_alignment - base);
-	return base;
+// reserve returns free addresses that start at a multiple of max_alignment, or NULL. It tries the
+// multiples around a free range, since reserving more and trimming it would count against ulimit -v.
+static char *reserve(size_t size) {
+	enum { tries = 4096 };
+	uintptr_t near = 0;
+	for (int i = 0; i < tries; i++) {
+		uintptr_t hint = near + (i % 2 ? -(i / 2) : i / 2) * max_alignment;
+		char *p = mmap((void *)hint, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		if (p == MAP_FAILED) break;
+		if ((uintptr_t)p % max_alignment == 0) return p;
+		munmap(p, size);
+		near = (uintptr_t)p & -max_alignment;
+	}
+	return NULL;
 }
 
 // add_piece is collective, and has the same outcome on every PE.
 static bool add_piece(size_t size, const char *call) {
 	size_t page = sysconf(_SC_PAGESIZE), memory = sysconf(_SC_PHYS_PAGES) * page;
 	size = round_up(size, page);
-	struct segment made;
+	if (segments_full()) return false;
 	// Shared pages are not counted until they are touched, when it is too late to return NULL.
-	if (segments_full() || !make_segment(&made, heap_size + size <= memory ? (ptrdiff_t)size : -1, call)) return false;
+	char *base = heap_size + size <= memory ? reserve(size) : NULL;
+	int file = base ? make_file(size) : -1;
+	if (file >= 0 && !map_file(file, size, base)) close(file), file = -1;
+	struct segment made;
+	if (!make_segment(&made, file, size, call)) {
+		if (base) munmap(base, size);
+		return false;
+	}
 	struct piece *p = &pieces[piece_count++];
-	p->segment = add_segment(&made, reserve(size, call), "heap", call);
+	p->segment = add_segment(&made, base, "heap", call);
 	arena_give(&p->arena, 0, size, call);
 	heap_size += size;
 	return true;
@@ -134,15 +150,19 @@ void *allocate(size_t size, size_t alignment, bool zero, const char *call) {
 	started(call);
 	if (size == 0) return NULL;
 	if (alignment == 0 || alignment & (alignment - 1)) fatal(call, "an alignment of %zu is not a power of two", alignment);
-	agree(for_allocation, size, call);
 	struct block b = {.size = round_up(size, grain)};
-	if (size > max_size || alignment > max_alignment || !place(&b, alignment, call)) return NULL;
+	bool possible = size <= max_size && alignment <= max_alignment;
+	// Growing is collective, so only then do the PEs have to agree beforehand too.
+	if (!possible || !fit(&b, alignment, call)) {
+		agree(for_allocation, size, call);
+		if (!possible || !place(&b, alignment, call)) return NULL;
+	}
 	if (zero && offset(&b) < b.piece->used) {
 		size_t stale = b.piece->used - offset(&b);
 		memset(b.address, 0, stale < size ? stale : size);
 	}
 	record(b, call);
-	synchronize(&world, call);
+	agree(for_allocation, size, call);
 	return b.address;
 }
 

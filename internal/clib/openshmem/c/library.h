@@ -3,6 +3,8 @@
 #pragma once
 
 #define _GNU_SOURCE
+#include <setjmp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +46,9 @@ extern struct job {
 	bool forked;      // this process is a PE's child
 	bool all_mapped;  // every PE shares memory with this one
 	bool device_atomics;
+	bool crowded;     // the PEs on this machine outnumber their cores
 	bool debug;
+	int alarm;        // see struct place
 } job;
 
 void start(int thread_level, const char *call);
@@ -53,6 +57,43 @@ void start_until_exit(const char *call);
 void finish(const char *call);
 
 static inline bool running(void) { return __atomic_load_n(&job.depth, __ATOMIC_RELAXED) > 0; }
+
+// signals.c
+
+extern _Thread_local struct thread {
+	bool prepared;          // for calls into Go
+	volatile bool in_go;    // and so is whatever a signal handler has interrupted
+	volatile bool handling; // it may be in a signal handler
+	bool masked;            // signals are blocked for this call into Go, and mask has the former set
+	volatile bool exit_due; // a handler has called shmem_global_exit with this status
+	int exit_status;
+	unsigned looks;     // see attend
+	sigjmp_buf *escape; // from the handler that has interrupted Go
+	sigset_t *mask;
+} self __attribute__((tls_model("initial-exec")));
+
+void prepare_for_go(void);
+void enter_go_slowly(sigset_t *room);
+void leave_go_slowly(void);
+
+static inline void enter_go(sigset_t *room) {
+	if (unlikely(!self.prepared || self.handling)) enter_go_slowly(room);
+	self.in_go = true;
+}
+
+static inline void leave_go(sigset_t *room) {
+	(void)room;
+	self.in_go = false;
+	if (unlikely(self.masked || self.exit_due)) leave_go_slowly();
+}
+
+// GO(f(x)) is the one way to call the Go library.
+#define GO(call) \
+	({ \
+		sigset_t room __attribute__((cleanup(leave_go))); \
+		enter_go(&room); \
+		go.call; \
+	})
 
 // end.c
 
@@ -112,7 +153,9 @@ struct segment {
 enum { max_segments = 64 };
 extern struct segment segments[max_segments + 1];
 
-bool make_segment(struct segment *s, ptrdiff_t size, const char *call);
+int make_file(size_t size);
+void *map_file(int file, size_t size, void *base);
+bool make_segment(struct segment *s, int file, size_t size, const char *call);
 bool segments_full(void);
 struct segment *add_segment(const struct segment *made, void *base, const char *what, const char *call);
 struct view *open_view(struct segment *s, int rank);
@@ -196,6 +239,10 @@ typedef struct weft_shmem_ctx {
 	int *members;
 	team *owner;
 	handle go; // made by the first operation on a PE that is not mapped
+
+	// These count the operations that Go has been left to complete, so that an idle fence or quiet need not call it.
+	uint64_t issued, fenced, completed;
+
 	struct weft_shmem_ctx *next;
 } context;
 
@@ -215,6 +262,7 @@ int get_team(shmem_ctx_t handle, shmem_team_t *out, const char *call);
 bool usable(context *c, const char *call);
 int world_rank(int pe, context *c, const char *call);
 handle go_context(context *c);
+void issued(context *c);
 void fence(context *c, const char *call);
 void quiet(context *c, const char *call);
 void quiet_pes(const int *pes, size_t count, context *c, const char *call);
@@ -240,6 +288,34 @@ struct watch {
 
 // await returns once ok is true, which a write to this PE's copy of s makes it.
 void await(struct segment *s, condition *ok, void *state, bool spin, const char *call);
+
+// attend is for a program that may be reading its own memory in a loop, which must neither
+// starve the transports nor, if it is surely waiting, keep a core from the PE that it waits for.
+void attend(bool waiting);
+
+// The routines for one variable have the usual case inline. The comparison is valid, and the variable symmetric.
+static inline bool testable(const void *variable, size_t size, int comparison) {
+	return likely(running() && comparison >= SHMEM_CMP_EQ && comparison <= SHMEM_CMP_LE && segment_of(variable, size));
+}
+
+// A comparison has a bit for each outcome that it accepts: less, equal and greater.
+enum { outcomes = 2 << 3 * SHMEM_CMP_EQ | 5 << 3 * SHMEM_CMP_NE | 4 << 3 * SHMEM_CMP_GT | 6 << 3 * SHMEM_CMP_GE | 1 << 3 * SHMEM_CMP_LT | 3 << 3 * SHMEM_CMP_LE };
+#define SATISFIES(a, comparison, b) (outcomes >> (3 * (comparison) + ((a) >= (b)) + ((a) > (b))) & 1)
+
+#define WAIT_ONE(type, variable, comparison, value, call) \
+	if (testable(variable, sizeof(type), comparison)) { \
+		type seen = load_acquire(variable); \
+		if (likely(SATISFIES(seen, comparison, value))) return; \
+	} \
+	wait_one(WATCH(type, variable, 1, NULL, comparison, &(type){value}, 0, call))
+
+#define TEST_ONE(type, variable, comparison, value, call) \
+	if (!testable(variable, sizeof(type), comparison)) return test_all(WATCH(type, variable, 1, NULL, comparison, &(type){value}, 0, call)); \
+	type seen = load_acquire(variable); \
+	if (SATISFIES(seen, comparison, value)) return 1; \
+	attend(true); \
+	return 0
+
 uint64_t wait_one(const struct watch *w);
 void wait_until_all(const struct watch *w);
 size_t wait_until_any(const struct watch *w);

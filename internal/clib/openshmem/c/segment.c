@@ -2,16 +2,40 @@
 #include "library.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 struct segment segments[max_segments + 1];
 static int segment_count;
 
-// make_segment is collective. It fails on every PE if any lacks the memory or passes a negative size.
-bool make_segment(struct segment *s, ptrdiff_t size, const char *call) {
+// A segment's file begins with two pages of Go's.
+static size_t file_lead(void) { return 2 * sysconf(_SC_PAGESIZE); }
+
+// make_file returns the descriptor of a file for a segment, or -1.
+int make_file(size_t size) {
+	enum { out_of_the_way = 100 }; // Programs and shells assume that low descriptors are theirs.
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && file_lead() + size > limit.rlim_cur) return errno = EFBIG, -1;
+	int file = memfd_create("weft-symmetric", MFD_CLOEXEC | MFD_ALLOW_SEALING), high = fcntl(file, F_DUPFD_CLOEXEC, out_of_the_way);
+	if (high >= 0) close(file), file = high;
+	if (file >= 0 && ftruncate(file, file_lead() + size) != 0) close(file), file = -1;
+	return file;
+}
+
+// map_file maps a segment's file in place of what is at base, or anywhere if that is NULL. It returns NULL if it cannot.
+void *map_file(int file, size_t size, void *base) {
+	void *p = mmap(base, size, PROT_READ | PROT_WRITE, MAP_SHARED | (base ? MAP_FIXED : 0), file, file_lead());
+	return p == MAP_FAILED ? NULL : p;
+}
+
+// make_segment is collective, and closes the file. It fails on every PE if any lacks the memory or has no file.
+bool make_segment(struct segment *s, int file, size_t size, const char *call) {
 	*s = (struct segment){.size = size};
-	check(go.alloc(size, &s->go), call);
+	check(GO(share(file, size, &s->go)), call);
+	if (file >= 0) close(file);
 	if (!s->go) return false;
 	size_t bytes = job.size * sizeof *s->views;
 	s->views = memset(need(aligned_alloc(_Alignof(struct view), bytes), call), 0, bytes);
@@ -22,13 +46,12 @@ bool make_segment(struct segment *s, ptrdiff_t size, const char *call) {
 
 bool segments_full(void) { return segment_count == max_segments; }
 
-// add_segment shows a segment's pages at base as well, in place of what was there, and makes them symmetric.
+// add_segment makes a segment symmetric at base, where its file is mapped too.
 struct segment *add_segment(const struct segment *made, void *base, const char *what, const char *call) {
-	if (mremap(made->registered, 0, made->size, MREMAP_MAYMOVE | MREMAP_FIXED, base) == MAP_FAILED)
-		fatal(call, "cannot share %s, which needs memfd_create and mremap: %s", what, strerror(errno));
 	struct segment *s = &segments[segment_count++];
 	s->views = made->views, s->registered = made->registered, s->go = made->go;
 	s->base = s->views[job.rank].base = base;
+	s->views[job.rank].watched = !job.all_mapped || job.crowded;
 	store_release(&s->size, made->size); // Pairs with the load in segment_of.
 	if (job.debug) fprintf(stderr, "%s: PE %d: %zu bytes of %s at %p\n", call, job.rank, s->size, what, base);
 	return s;
@@ -39,7 +62,7 @@ struct view *open_view(struct segment *s, int rank) {
 	struct view *view = &s->views[rank];
 	if (!load_acquire(&view->tried)) {
 		struct view opened = {0};
-		go.view(s->go, rank, &opened);
+		GO(view(s->go, rank, &opened));
 		view->bell = opened.bell, view->quiet = opened.quiet;
 		store_release(&view->base, opened.base);
 		store_release(&view->tried, true);
@@ -47,7 +70,7 @@ struct view *open_view(struct segment *s, int rank) {
 	return view;
 }
 
-void wake(struct segment *s, struct view *view) { go.wake(s->go, view - s->views); }
+void wake(struct segment *s, struct view *view) { GO(wake(s->go, view - s->views)); }
 
 struct segment *symmetric(const void *address, size_t bytes, const char *call) {
 	started(call);

@@ -16,10 +16,14 @@ struct job job;
 // setting returns the variable SHMEM_name, or else its deprecated form.
 #define setting(name) (getenv("SHMEM_" name) ?: getenv("SMA_" name))
 
+static void *library; // the Go one
+
+void prepare_for_go(void) { prepare_thread(library); }
+
 // load_go runs only now, so that a program may fork before it initializes.
 static void load_go(const char *call) {
 	char why[512];
-	void *library = load_go_half(why, sizeof why);
+	library = load_go_half(why, sizeof why);
 	if (!library) fatal(call, "%s", why);
 #define LOAD(result, name, parameters) \
 	if (!(go.name = dlsym(library, "bridge_" #name))) fatal(call, "%s", dlerror());
@@ -41,8 +45,9 @@ static void print_settings(void) {
 static void join(const char *call) {
 	struct place place;
 	load_go(call);
-	check(go.join(environ, job_ended, &place), call);
+	check(GO(join(environ, job_ended, &place)), call);
 	job.rank = place.rank, job.size = place.size, job.device_atomics = place.device_atomics, job.debug = setting("DEBUG");
+	job.crowded = place.crowded, job.alarm = place.alarm;
 	watch_exit();
 	if (job.rank == 0) print_settings();
 	const char *heap_size = setting("SYMMETRIC_SIZE");
@@ -90,7 +95,7 @@ void finish(const char *call) {
 	store_release(&job.depth, 0);
 	// From here on a PE that leaves is no loss. None leaves before all know that,
 	// so this barrier fails only for one that has passed it.
-	free(go.sync(world.go));
+	free(GO(sync(world.go)));
 	destroy_teams(call);
 	empty_heap(call);
 }

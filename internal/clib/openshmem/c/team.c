@@ -11,8 +11,8 @@ static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
 
 static void describe(team *t, handle in_go, const char *call) {
 	t->go = in_go;
-	t->members = need(malloc(go.members(in_go, NULL) * sizeof *t->members), call);
-	t->size = go.members(in_go, t->members);
+	t->members = need(malloc(GO(members(in_go, NULL)) * sizeof *t->members), call);
+	t->size = GO(members(in_go, t->members));
 	for (t->rank = 0; t->members[t->rank] != job.rank;) t->rank++;
 }
 
@@ -36,7 +36,7 @@ team *team_of(shmem_team_t handle, const char *call) {
 // split is collective over the parent. It returns NULL for a negative color.
 static team *split(team *parent, int color, int key, int contexts, const char *call) {
 	handle in_go = 0;
-	check(go.split(parent->go, color, key, &in_go), call);
+	check(GO(split(parent->go, color, key, &in_go)), call);
 	if (!in_go) return NULL;
 	pthread_mutex_lock(&listing);
 	team *t = teams;
@@ -92,7 +92,7 @@ void destroy_team(shmem_team_t handle, const char *call) {
 	if (t != handle) fatal(call, "a predefined team cannot be destroyed");
 	destroy_contexts_of(t, call);
 	meet(t, for_team, 1, NULL, 0, call);
-	check(go.close(t->go), call);
+	check(GO(close(t->go)), call);
 	drop_board(t, call);
 	free(t->members);
 	pthread_mutex_lock(&listing);
@@ -132,7 +132,7 @@ static team *form(struct active_set set, const char *call) {
 	if (!member) fatal(call, "it is not in the active set of %d PEs from PE %d with a stride of 2^%d", set.size, set.start, set.log_stride);
 	handle in_go;
 	const uint32_t mixer = 0x9e3779b1;
-	check(go.form(ranks, set.size, ((set.key * mixer + set.start) * mixer + set.log_stride) * mixer + set.size, &in_go), call);
+	check(GO(form(ranks, set.size, ((set.key * mixer + set.start) * mixer + set.log_stride) * mixer + set.size, &in_go)), call);
 	free(ranks);
 	team *t = need(calloc(1, sizeof *t), call);
 	t->set = set;

@@ -23,7 +23,9 @@ static void put_slowly(void *dest, const void *source, size_t bytes, int pe, con
 		memmove(t.address, source, bytes);
 		changed(t.segment, t.view);
 	} else {
-		check(go.put(go_context(c), t.segment->go, t.rank, t.off, as_registered(source, bytes), bytes, due), call);
+		handle in_go = go_context(c);
+		check(GO(put(in_go, t.segment->go, t.rank, t.off, as_registered(source, bytes), bytes, due)), call);
+		issued(c);
 	}
 }
 
@@ -32,8 +34,14 @@ static void get_slowly(void *dest, const void *source, size_t bytes, int pe, con
 	if (bytes == 0) return;
 	check_local(dest, bytes, call);
 	struct target t = is_constant(source, bytes) ? (struct target){.address = (char *)source} : resolve(source, bytes, pe, c, call);
-	if (t.address) memmove(dest, t.address, bytes);
-	else check(go.get(go_context(c), t.segment->go, t.rank, t.off, as_registered(dest, bytes), bytes, due), call);
+	if (t.address) {
+		if (t.view && t.view->watched) attend(false);
+		memmove(dest, t.address, bytes);
+		return;
+	}
+	handle in_go = go_context(c);
+	check(GO(get(in_go, t.segment->go, t.rank, t.off, as_registered(dest, bytes), bytes, due)), call);
+	if (due != due_now) issued(c);
 }
 
 static inline bool put_quickly(void *dest, const void *source, size_t bytes, int pe, context *c) {
@@ -46,7 +54,7 @@ static inline bool put_quickly(void *dest, const void *source, size_t bytes, int
 
 static inline bool get_quickly(void *dest, const void *source, size_t bytes, int pe, context *c) {
 	struct target t;
-	if (!mapped(&t, source, bytes, pe, c) || unlikely(!dest)) return false;
+	if (!readable(&t, source, bytes, pe, c) || unlikely(!dest)) return false;
 	copy(dest, t.address, bytes);
 	return true;
 }
@@ -137,7 +145,9 @@ void put_signal(void *dest, const void *source, size_t bytes, uint64_t *signal, 
 		struct target t = resolve(dest, bytes, pe, c, call), s = resolve_word(signal, sizeof *signal, pe, c, call);
 		check_local(source, bytes, call);
 		if (!t.address) {
-			check(go.put_signal(go_context(c), t.segment->go, t.rank, t.off, as_registered(source, bytes), bytes, s.segment->go, s.off, update, value), call);
+			handle in_go = go_context(c);
+			check(GO(put_signal(in_go, t.segment->go, t.rank, t.off, as_registered(source, bytes), bytes, s.segment->go, s.off, update, value)), call);
+			issued(c);
 			return;
 		}
 		put(dest, source, bytes, pe, c, call);

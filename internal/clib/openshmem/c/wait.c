@@ -17,7 +17,7 @@ void await(struct segment *s, condition *ok, void *state, bool spin, const char 
 	enum { briefly = 64 };
 	for (int i = 0; !ok(state); i++) {
 		if (!spin || i == briefly) {
-			check(go.await(s->go, s->rung, ok, state), call);
+			check(GO(await(s->go, s->rung, ok, state)), call);
 			return;
 		}
 		relax();
@@ -55,14 +55,7 @@ static bool holds(struct search *s, size_t i) {
 	// Flipping the sign bit gives signed numbers the order of unsigned ones.
 	uint64_t sign = (uint64_t)w->is_signed << (8 * w->size - 1);
 	uint64_t a = s->seen ^ sign, b = element((const char *)w->values + i * w->value_step, w->size) ^ sign;
-	switch (w->comparison) {
-	case SHMEM_CMP_EQ: return a == b;
-	case SHMEM_CMP_NE: return a != b;
-	case SHMEM_CMP_GT: return a > b;
-	case SHMEM_CMP_GE: return a >= b;
-	case SHMEM_CMP_LT: return a < b;
-	default: return a <= b;
-	}
+	return SATISFIES(a, w->comparison, b);
 }
 
 static bool all(void *state) {
@@ -98,17 +91,18 @@ static bool wait_for(struct search *s, condition *ok) {
 	return s->segment;
 }
 
-// look is for a program that calls it in a loop, which must neither starve the
-// transports nor keep a core from the PE that it waits for.
+void attend(bool waiting) {
+	enum { between_polls = 16, between_yields = 64, rarely = 4096 };
+	if (++self.looks % between_polls != 0) return;
+	if (waiting && self.looks % (job.crowded ? between_yields : rarely) == 0) sched_yield();
+	if (!job.all_mapped) GO(poll());
+}
+
 static bool look(struct search *s, condition *ok) {
-	enum { between_yields = 64 };
-	static _Thread_local unsigned misses;
 	if (!s->segment) return false;
 	if (ok(s)) return true;
-	if (++misses % between_yields == 0) sched_yield();
-	if (job.all_mapped) return false;
-	go.poll();
-	return ok(s);
+	attend(true);
+	return false;
 }
 
 uint64_t wait_one(const struct watch *w) {
@@ -148,6 +142,6 @@ size_t test_some(const struct watch *w, size_t *indices) {
 
 uint64_t fetch_signal(const uint64_t *signal, const char *call) {
 	symmetric(signal, sizeof *signal, call);
-	if (!job.all_mapped) go.poll();
+	attend(true);
 	return load_acquire(signal);
 }

@@ -1,5 +1,5 @@
 // Package hook gives the OpenSHMEM library the few things that it needs of package
-// shmem and that Go programs do not. Package shmem sets the variables. Its types
+// shmem and that Go programs do not. Package shmem sets the variable. Its types
 // appear as any, because naming them here would be an import cycle.
 package hook
 
@@ -9,13 +9,8 @@ import (
 	"github.com/weft-hpc/weft"
 )
 
-var (
-	// JobOf takes a *shmem.PE.
-	JobOf func(pe any) Job
-
-	// MemoryOf takes a shmem.Array[byte].
-	MemoryOf func(array any) Memory
-)
+// JobOf takes a *shmem.PE.
+var JobOf func(pe any) Job
 
 // A Job is the inside of a PE.
 type Job interface {
@@ -39,12 +34,20 @@ type Job interface {
 
 	// Poll serves the transports once.
 	Poll()
+
+	// Crowded reports whether the PEs on this machine outnumber their cores.
+	Crowded() bool
+
+	// Share is collective, and makes a memfd symmetric for good. The file holds two
+	// unused pages, and then size bytes in whole pages. If any PE passes a negative
+	// descriptor or lacks memory, it fails on all.
+	Share(file, size int) (Memory, error)
 }
 
 // Memory is the inside of a symmetric array. A context is a *shmem.Context.
 type Memory interface {
-	// Words returns the same memory as a shmem.Array[uint32] and a shmem.Array[uint64].
-	Words() (narrow, wide any)
+	// Arrays returns the memory as a shmem.Array of byte, of uint32 and of uint64.
+	Arrays() (bytes, narrow, wide any)
 
 	// StartFetch starts an atomic on the word at an offset of a rank's copy. The
 	// word is as long as old, which holds its former value once the context is quiet.
