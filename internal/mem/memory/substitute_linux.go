@@ -21,6 +21,6 @@ func Substitute(data []byte, fd int) error {
 	if _, err := unix.MmapPtr(fd, 0, start, uintptr(st.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED); err != nil {
 		return fmt.Errorf("mapping a memfd: %w", err)
 	}
-	liveWord(unsafe.Slice((*byte)(start), page)).Store(1)
+	span{bytes: unsafe.Slice((*byte)(start), page)}.liveWord().Store(1)
 	return errors.Join(unix.Fchmod(fd, 0o600), seal(fd, false), unix.Dup3(fd, own.(int), unix.O_CLOEXEC))
 }
