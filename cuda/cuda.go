@@ -93,7 +93,7 @@ func add(w *weft.Worker, operation string, access weft.Access, get func() (*gpu.
 	if err != nil {
 		return nil, progress.Describe(operation, nil, err)
 	}
-	r, err := (*(**engine.Worker)(unsafe.Pointer(w))).Regions.AddGPU(m, region.Access(access))
+	r, err := (*(**engine.Worker)(unsafe.Pointer(w))).AddGPU(m, region.Access(access))
 	if err != nil {
 		return nil, progress.Describe(operation, nil, err)
 	}

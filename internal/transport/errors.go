@@ -23,6 +23,9 @@ var (
 	ErrRevoked = errors.New("ticket revoked")
 	// ErrInterrupted ends one RDMA atomic whose lane failed, while the link lives on.
 	ErrInterrupted = errors.New("its lane failed, and its outcome is unknown")
+	// ErrUnreachable ends one RDMA put or get of a device's memory that no lane can
+	// do, while the link lives on. Some of its bytes may have moved.
+	ErrUnreachable = errors.New("no lane reaches the memory at both ends")
 	// ErrDenied means that the system refuses to copy between the two processes.
 	ErrDenied = errors.New("cross-process copy denied")
 )

@@ -16,8 +16,11 @@ type Fabric interface {
 	// Port needs no lock.
 	Port() Port
 
+	// Err returns why the device has failed for good, or nil. It needs no lock.
+	Err() error
+
 	// Register pins b, which must not be empty. It needs no lock, and can take
-	// a third of a second for each GiB. With Caps.Paging and no remote right it
+	// a third of a second for each GiB. With Paging and no remote right it
 	// pins nothing, and it and Close return at once.
 	Register(b []byte, rights Rights) (Registration, error)
 
@@ -25,9 +28,9 @@ type Fabric interface {
 	// offset in the dma-buf fd. The caller keeps fd. Here and in transfers, b only
 	// names addresses, and is never read or written; it starts as far into its
 	// page as offset does. If the system cannot do it, the error matches
-	// [errors.ErrUnsupported]. A fabric of several ports prefers those nearest to
-	// the device, whose PCI address may be empty.
-	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights, device string) (Registration, error)
+	// [errors.ErrUnsupported]. With a negative fd, the adapter's driver must find the
+	// memory by its addresses, as it can with nvidia-peermem.
+	RegisterDMABuf(b []byte, fd int, offset uint64, rights Rights) (Registration, error)
 
 	// PreparePath makes one end of a connection. It and the methods of its result
 	// are called without the lock. Connections with different paths take different
@@ -37,8 +40,31 @@ type Fabric interface {
 	// Atomics reports whether the device has 8-byte atomics.
 	Atomics() bool
 
+	// Paging is as in Caps.
+	Paging() bool
+
 	// Close frees the device, after every link and registration.
 	Close()
+}
+
+// A Bundle is several ports as one Fabric.
+type Bundle interface {
+	Fabric
+
+	// Combine makes one registration of those that onPort returns. Until that is
+	// closed, it also calls onPort, without any lock, for each port that is
+	// added or opened again. It fails only if onPort does for every port.
+	Combine(m Exposure, onPort func(Fabric) (Registration, error)) (Registration, error)
+}
+
+// An Exposure describes memory that a [Bundle] registers.
+type Exposure struct {
+	Bytes      []byte
+	Rights     Rights
+	AtomicPort string // the name of the one port that serves its atomics
+	Borrowed   bool   // the ports' registrations are the caller's to close
+	OnDevice   bool   // Bytes only names addresses
+	PCI        string // the address of that device, if it is known
 }
 
 // Pending is an end that waits for the address of the other.
@@ -94,7 +120,8 @@ const (
 )
 
 // A Completion learns how an RDMA operation ended, exactly once, during a poll
-// or Link.Close. An error means that the link is broken.
+// or Link.Close. An error means that the link is broken, unless it is ErrInterrupted
+// or ErrUnreachable.
 type Completion interface {
 	Complete(old uint64, err error)
 }
@@ -114,8 +141,12 @@ type Piece struct {
 type RDMA interface {
 	Fabric() Fabric
 
+	// Width returns how many connections share the work just now: at least one.
+	Width() int
+
 	// Put writes 1 to Caps.MaxTransfer bytes. With a nil registration it copies
-	// src, of at most Caps.MaxBounce bytes, before it returns, and done may be nil.
+	// src, of at most Caps.MaxBounce bytes, before it returns, and done may be nil
+	// unless the target is on a device.
 	Put(src []byte, local Registration, to Target, done Completion) bool
 
 	// Get reads 1 to Caps.MaxTransfer bytes, or to Caps.MaxBounce with a nil

@@ -83,6 +83,8 @@ const (
 	holdCalls figure = iota
 	holdCopies
 	failCopies
+	holdCloses
+	capturing
 	held
 	queued
 	copyCalls
@@ -92,6 +94,7 @@ const (
 	freedWhileImported
 	flushes
 	allocations
+	spoiledCaptures
 )
 
 func (f figure) get() int  { return driver().get(f) }
@@ -128,8 +131,9 @@ type functions struct {
 	allow     func(addr uintptr, size int, access *[3]int32, count int) int32
 	unmap     func(addr uintptr, size int) int32
 
-	get func(figure) int
-	set func(figure, int)
+	get   func(figure) int
+	set   func(figure, int)
+	bytes func(addr uint64) *byte
 }
 
 var driver = sync.OnceValue(func() *functions {
@@ -150,6 +154,7 @@ var driver = sync.OnceValue(func() *functions {
 	if onStandIn {
 		purego.RegisterLibFunc(&f.get, library, "standin_get")
 		purego.RegisterLibFunc(&f.set, library, "standin_set")
+		purego.RegisterLibFunc(&f.bytes, library, "standin_bytes")
 	}
 	return f
 })

@@ -5,15 +5,20 @@ package gpu
 // Which way the bytes take.
 
 import (
+	"bytes"
+	"errors"
 	"io/fs"
+	"log/slog"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
+	"unsafe" // for the stand-in's memory
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/cuda"
 	"github.com/weft-hpc/weft/internal/base/pci"
-	"github.com/weft-hpc/weft/internal/connect/wireup"
 	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 	"github.com/weft-hpc/weft/internal/transport/rc/simnic"
@@ -168,7 +173,7 @@ var smallPages = scene("small-pages", func(s *side) {
 		m.expect(scattered(m.size, gathered(data(m.size, 0), spans), spans))
 	}
 	// At worst each frame is a batch.
-	if n := copyCalls.get() - before; n > count/6 && os.Getenv("STANDIN_VERSION") == "" {
+	if n := copyCalls.get() - before; n > count/6 && os.Getenv("STANDIN_VERSION") != "11020" {
 		s.T.Fatalf("%d pages took %d calls", count, n)
 	}
 })
@@ -176,6 +181,9 @@ var smallPages = scene("small-pages", func(s *side) {
 func TestSmallPagesAreCopiedInBatches(t *testing.T) {
 	needStandIn(t)
 	playAll(t, across, smallPages, directions)
+	testbed.ForEach(t, across, func(t *testing.T, tr testbed.Transport) {
+		connect(t, tr, "STANDIN_VERSION=12080").play(t, smallPages, heap, gpu0)
+	})
 }
 
 func TestOldDriver(t *testing.T) {
@@ -213,9 +221,50 @@ func TestAdapterReachesTheGPU(t *testing.T) {
 		[][2]place{{gpu0, gpu0}, {heap, gpu0}, {gpu1, heap}, {part, part}, {gpu0, gpu1}, {gpu2, gpu2}})
 }
 
+var byReading = scene("by-reading", func(s *side) {
+	m, before := s.store(medium, readWrite), s.counter("gpu_staged_bytes")
+	if s.leads {
+		m.write(data(medium, 0))
+		s.Wait(s.E.StartSend(tagData, m.all()))
+	} else {
+		s.Wait(s.startRecv(m.all()))
+		m.expect(data(medium, 0))
+	}
+	if n := s.counter("gpu_staged_bytes") - before; n > 0 {
+		s.T.Fatalf("%d bytes went through the host; the log says why", n)
+	}
+})
+
+// This is the one that a real GPU and adapter can take.
+func TestMessageAvoidsTheHost(t *testing.T) {
+	tr := testbed.RC
+	if onStandIn {
+		tr = testbed.SimNIC
+	}
+	playAll(t, []testbed.Transport{tr}, byReading, [][2]place{{gpu0, gpu0}})
+}
+
 func TestAdapterWithoutDMABuf(t *testing.T) {
-	testbed.SimulateDevices(t, simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), NoDMABuf: true})
+	opt := simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), NoDMABuf: true}
+	testbed.SimulateDevices(t, opt)
 	connect(t, testbed.SimNIC).play(t, byPipeline, gpu0, gpu0)
+
+	var log bytes.Buffer
+	cfg := testbed.SimNIC.Config()
+	cfg.Logger = slog.New(slog.NewTextHandler(&log, nil))
+	a, b := testbed.ListenWith(t, testbed.SimNIC, cfg).Connect()
+	a.Open((&side{Side: b, place: gpu0}).store(medium, readWrite).Key())
+	testbed.Check(t, errors.Join(a.W.Close(), b.W.Close()))
+	if !strings.Contains(log.String(), `WARN msg="GPU memory goes through the host`) {
+		t.Errorf("it logged: %s", &log)
+	}
+
+	needStandIn(t)
+	opt.PeerMemory = func(addr uint64, n int) []byte { return unsafe.Slice(driver().bytes(addr), n) }
+	testbed.SimulateDevices(t, opt)
+	p := connect(t, testbed.SimNIC)
+	p.play(t, byAdapter, gpu0, gpu0)
+	p.play(t, byReading, gpu2, gpu2)
 }
 
 var byNearestPort = scene("by-nearest-port", func(s *side) {
@@ -242,21 +291,84 @@ var byNearestPort = scene("by-nearest-port", func(s *side) {
 	}
 })
 
-func TestNearestPortIsPreferred(t *testing.T) {
+// simulateHost has two ports. The first shares a switch with GPU 1, and the second, under another root complex, with GPU 0.
+func simulateHost(t *testing.T, tooFar func(port int, addr uint64) bool) *simnic.Network {
 	needStandIn(t)
 	devices, err := cuda.Devices()
 	testbed.Check(t, err)
 	link := func(to string) *fstest.MapFile { return &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(to)} }
-	defer func(was fs.FS) { pci.Devices = was }(pci.Devices)
+	was := pci.Devices
+	t.Cleanup(func() { pci.Devices = was })
 	pci.Devices = fstest.MapFS{
-		"0000:01:00.0":   link("devices/pci0000:00/far-switch/adapter"),
+		"0000:01:00.0":   link("devices/pci0000:80/switch/adapter"),
+		devices[1].BusID: link("devices/pci0000:80/switch/gpu"),
 		"0000:02:00.0":   link("devices/pci0000:00/switch/adapter"),
 		devices[0].BusID: link("devices/pci0000:00/switch/gpu"),
 	}
-	network := simnic.New(simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), OnViolation: func(err error) { t.Error(err) }})
-	t.Cleanup(wireup.ReplacePorts(2, network.OpenPort))
+	return testbed.SimulatePorts(t, 2, simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), Reorders: true, RelaxedOnly: true, TooFar: tooFar})
+}
+
+func TestNearestPortIsPreferred(t *testing.T) {
+	simulateHost(t, nil)
 	p := connect(t, testbed.SimNIC)
 	for _, two := range [][2]place{{gpu0, heap}, {heap, gpu0}, {gpu0, gpu0}} {
 		p.play(t, byNearestPort, two[0], two[1])
+	}
+}
+
+func TestGPUsNearDifferentPortsGetALane(t *testing.T) {
+	simulateHost(t, nil)
+	server, client := testbed.Listen(t, testbed.SimNIC), testbed.NewSide(t, testbed.SimNIC.Config())
+	a, b := &side{Side: client, place: gpu0}, &side{Side: server.Side, place: gpu1}
+	from, to := a.store(medium, readWrite), b.store(medium, readWrite)
+	var err error
+	a.E, err = a.W.Dial(a.Ctx, server.L.Addr().String())
+	testbed.Check(t, err)
+	b.Side = server.Accept()
+	from.write(data(medium, 0))
+	testbed.Check(t, weft.WaitAll(a.Ctx, a.E.StartSend(tagData, from.all()), b.startRecv(to.all())))
+	to.expect(data(medium, 0))
+	crossed := func(l weft.Lane) bool { return l.Local == "sim0:1" && l.Remote == "sim1:1" && l.Received >= medium }
+	if lanes := b.E.Lanes(); !slices.ContainsFunc(lanes, crossed) || b.counter("gpu_staged_bytes") > 0 {
+		t.Errorf("%d bytes were staged, and the lanes are %+v", b.counter("gpu_staged_bytes"), lanes)
+	}
+}
+
+// These regions are made after the lanes, none of which is near to both.
+func TestGPUsThatShareNoLaneAreStaged(t *testing.T) {
+	simulateHost(t, nil)
+	p := connect(t, testbed.SimNIC)
+	for _, name := range []string{byPipeline, messages, putsAndGets, lists} {
+		p.play(t, name, gpu1, gpu0)
+	}
+}
+
+func TestGPUWhosePortHasFailedIsStaged(t *testing.T) {
+	network := simulateHost(t, func(port int, _ uint64) bool { return port == 0 })
+	p := connect(t, testbed.SimNIC)
+	p.play(t, byNearestPort, heap, gpu0)
+	network.CutPort(1, true)
+	for _, name := range []string{messages, putsAndGets, lists} {
+		p.play(t, name, heap, gpu0)
+	}
+}
+
+func TestRegionOnAGPUOutlivesItsPorts(t *testing.T) {
+	network := simulateHost(t, nil)
+	a, b := testbed.Pair(t, testbed.SimNIC)
+	owner := &side{Side: b, place: gpu0}
+	m := owner.store(medium, readWrite)
+	remote := a.Open(m.Key())
+	network.FailPort(1)
+	round := 0
+	direct := func() bool {
+		round++
+		before := owner.counter("gpu_staged_bytes")
+		a.Wait(remote.StartPut(0, weft.Bytes(data(medium, round%8)), weft.Sync))
+		m.expect(data(medium, round%8))
+		return owner.counter("gpu_staged_bytes") == before
+	}
+	if !rig.Eventually(testbed.Patience, direct) {
+		t.Errorf("the port never served the region again: %+v", a.E.Lanes())
 	}
 }

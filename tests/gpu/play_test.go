@@ -4,7 +4,6 @@ package gpu
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,7 +48,7 @@ func (m store) write(b []byte) {
 	if m.Bytes() != nil {
 		copy(m.Bytes(), b)
 	} else if len(b) > 0 {
-		on(m.t, m.device, func(f *functions) int32 { return cmp.Or(f.write(cuda.Pointer(m.Region), b, len(b)), f.synchronize()) })
+		on(m.t, m.device, func(f *functions) int32 { return f.write(cuda.Pointer(m.Region), b, len(b)) })
 	}
 }
 

@@ -28,6 +28,7 @@ type ledgerDevice struct {
 
 func newLedger(t *testing.T, opt simnic.Options) *ledger {
 	opt.Mode = simnic.Delayed
+	t.Setenv("WEFT_RDMA", "paging=1")
 	l := &ledger{Network: testbed.SimulateDevices(t, opt), asked: make(map[*byte][]transport.Rights)}
 	t.Cleanup(wireup.ReplaceDevices(func(s rc.Sizes) (rc.Device, error) { return ledgerDevice{l.NewDevice(s), l}, nil }))
 	return l

@@ -10,6 +10,9 @@ import (
 // Devices has a link for each device, named by its address, to its place in the tree. Tests replace it.
 var Devices = os.DirFS("/sys/bus/pci/devices")
 
+// OneRoot is the least Nearness of two devices under one root complex.
+const OneRoot = 2
+
 // Nearness returns a number that is greater the less of the host lies between two
 // devices: 1 on one NUMA node, 2 under one root complex, and more for each bridge
 // that they share. It is zero if they share none of those, or either is unknown.

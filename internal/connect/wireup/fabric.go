@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/throttle"
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -24,12 +27,28 @@ type device struct {
 	err      error
 	failedAt time.Time
 	closed   bool
+
+	// The atomics of two adapters are not atomic against each other, so the worker
+	// keeps the port that it first needed them on.
+	atomicPort string
+
+	gpu   atomic.Pointer[string] // the PCI address of the GPU that the worker last made a region on
+	lines throttle.Log
+
+	listing  sync.Mutex // guards the rest, and is held while the adapters are asked
+	ports    []transport.Port
+	listedAt time.Time
 }
 
 type openedFabric struct {
 	transport.Fabric
 	name string // of the transport
 	set  *poll.Set
+}
+
+func (o openedFabric) down() bool {
+	f, isRC := o.Fabric.(*rc.Fabric)
+	return isRC && f.Down()
 }
 
 // find returns a fabric of set that works, on the port of that name or on any that is up.
@@ -65,20 +84,67 @@ func Ports(s config.Settings) ([]transport.Port, error) {
 	return ports, err
 }
 
-// Fabric returns the worker's best RDMA port, which it opens on first use, or why
-// there is none. After a failure it returns another fabric.
-func (n *Node) Fabric() (transport.Fabric, error) { return n.FabricOn("", n.set) }
+// Listing the ports opens every adapter and reads its tables, so handshakes share a list for this long.
+const listedFor = 10 * time.Second
 
-// FabricOn is Fabric for one of the Ports, as set uses it.
-func (n *Node) FabricOn(port string, set *poll.Set) (transport.Fabric, error) {
-	o, err := n.namedFabric(port, set)
-	return o.Fabric, err
+// recentPorts is Ports as they were a short while ago. Without any, an endpoint has only its first link.
+func (n *Node) recentPorts() []transport.Port {
+	d := &n.device
+	d.listing.Lock()
+	defer d.listing.Unlock()
+	if d.ports == nil || time.Since(d.listedAt) > listedFor {
+		d.ports, _ = n.Ports()
+		d.listedAt = time.Now()
+	}
+	return d.ports
 }
 
-func (n *Node) namedFabric(port string, set *poll.Set) (openedFabric, error) {
+// UseGPU has later endpoints try a lane from the port that is nearest to a GPU.
+func (n *Node) UseGPU(pci string) { n.device.gpu.Store(&pci) }
+
+// WarnOfStaging logs why the adapters do not reach a region on a GPU.
+func (n *Node) WarnOfStaging(why error) {
+	n.device.lines.Print(n.log, slog.LevelWarn, "staging", "GPU memory goes through the host, since no RDMA adapter takes it", "reason", why)
+}
+
+// Fabric returns the port for the worker's device atomics, or why there is none. That
+// is the best one at the first call, and is opened again after a failure.
+func (n *Node) Fabric() (transport.Fabric, error) {
 	d := &n.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	o, err := n.findOrOpen(d.atomicPort, n.set)
+	if err == nil && o.Atomics() {
+		d.atomicPort = o.Port().Name
+	}
+	return o.Fabric, err
+}
+
+// FabricOn returns one of the Ports as set uses it, and opens it if need be.
+func (n *Node) FabricOn(port string, set *poll.Set) (transport.Fabric, error) {
+	n.device.mu.Lock()
+	defer n.device.mu.Unlock()
+	o, err := n.findOrOpen(port, set)
+	return o.Fabric, err
+}
+
+// firstFabric returns the port for an endpoint's first link. That may be its only
+// one, so it is the port that serves atomics while that is up.
+func (n *Node) firstFabric() (openedFabric, error) {
+	d := &n.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.atomicPort != "" {
+		if o, err := n.findOrOpen(d.atomicPort, n.set); err == nil && !o.down() {
+			return o, nil
+		}
+	}
+	return n.findOrOpen("", n.set)
+}
+
+// findOrOpen needs the device's lock. Without a port's name it takes the best.
+func (n *Node) findOrOpen(port string, set *poll.Set) (openedFabric, error) {
+	d := &n.device
 	switch o := d.find(port, set); {
 	case d.closed:
 		return openedFabric{}, transport.ErrClosed
@@ -118,6 +184,7 @@ func (n *Node) namedFabric(port string, set *poll.Set) (openedFabric, error) {
 
 // CloseFabrics frees the RDMA devices, once every link has been closed.
 func (n *Node) CloseFabrics() {
+	n.AwaitLanes() // An attempt at a lane may still use a port.
 	d := &n.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -170,7 +237,7 @@ func (h *handshake) connectRDMA() (transport.Link, error) {
 		pending transport.Pending
 		address []byte
 	)
-	fabric, err := h.node.namedFabric("", h.node.set)
+	fabric, err := h.node.firstFabric()
 	if err == nil {
 		h.peer.Transport = fabric.name
 		pending, err = fabric.PreparePath(0)

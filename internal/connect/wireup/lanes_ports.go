@@ -3,22 +3,34 @@ package wireup
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	"github.com/weft-hpc/weft/internal/base/pci"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
 )
 
-// portNames lists the RDMA ports that are up, best first.
+// portNames lists the RDMA ports that are up, best first. Lanes pair the ports of two
+// hosts by rank, which joins two GPUs only if their nearest ports have the same. So a
+// worker that has a GPU and several ports names the nearest once more, at the end.
 func (n *Node) portNames() (names []string) {
-	ports, _ := n.Ports() // without any there is only the first link
-	for _, p := range ports[:min(len(ports), maxLanes)] {
+	ports := n.recentPorts()
+	ports = ports[:min(len(ports), maxLanes-1)]
+	for _, p := range ports {
 		names = append(names, p.Name)
+	}
+	if gpu := n.device.gpu.Load(); gpu != nil && len(ports) > 1 {
+		nearness := func(p transport.Port) int { return pci.Nearness(*gpu, p.PCI) }
+		nearest := slices.MaxFunc(ports, func(a, b transport.Port) int { return nearness(a) - nearness(b) })
+		if nearness(nearest) >= pci.OneRoot {
+			names = append(names, nearest.Name)
+		}
 	}
 	return names
 }
 
 // bondFabric returns the fabric that the node's bonds share. It opens the ports
-// first, since memory that is registered without one cannot use its lanes.
+// first, so that no lane's attempt has to wait for that.
 func (n *Node) bondFabric(first transport.Fabric, ports []string) *bond.Fabric {
 	n.lanes.mu.Lock()
 	if n.lanes.fabric == nil {

@@ -20,6 +20,8 @@ type Opener func(rc.Sizes) (rc.Device, error)
 type standIns struct {
 	ports int
 	open  func(port int, sizes rc.Sizes) (rc.Device, error)
+
+	lockedMemory uint64
 }
 
 var standIn atomic.Pointer[standIns]
@@ -32,9 +34,12 @@ func ReplaceDevices(open Opener) (restore func()) {
 
 // ReplacePorts is ReplaceDevices for a host with several ports, named sim0:1, sim1:1 and so on.
 func ReplacePorts(n int, open func(port int, sizes rc.Sizes) (rc.Device, error)) (restore func()) {
-	before := standIn.Swap(&standIns{n, open})
+	before := standIn.Swap(&standIns{n, open, ampleLockedMemory / 2})
 	return func() { standIn.Store(before) }
 }
+
+// LimitLockedMemory follows ReplacePorts, and says how much the simulated host lets a process pin.
+func LimitLockedMemory(bytes uint64) { standIn.Load().lockedMemory = bytes }
 
 // With ampleLockedMemory or more, the shared receive queue grows by a window for
 // each peer, up to mostReceives. That pins 33 MiB.
@@ -43,10 +48,30 @@ const (
 	mostReceives      = 4095
 )
 
-func fabricConfig(r config.RDMA) rc.Config {
-	c := rc.Defaults()
-	if _, given := r[config.RDMAReceives]; !given && standIn.Load() == nil && verbs.LockedMemoryLimit() >= ampleLockedMemory {
-		c.Receives, c.ReceiveStep = mostReceives, c.Window
+// The buffers of a worker's ports take at most this share of the limit, or the least
+// that works, and leave the rest to regions and to other workers.
+const (
+	portsShare    = 3.0 / 8
+	leastReceives = 32
+)
+
+func lockedMemoryLimit() uint64 {
+	if sim := standIn.Load(); sim != nil {
+		return sim.lockedMemory
+	}
+	return verbs.LockedMemoryLimit()
+}
+
+// fabricConfig sizes the fabric of one of so many ports.
+func fabricConfig(r config.RDMA, ports int) rc.Config {
+	c, limit := rc.Defaults(), float64(lockedMemoryLimit())
+	c.NoPaging = r[config.RDMAPaging] == 0
+	buffers := int(min(limit, 1<<40)*portsShare) / max(ports, 1) / transport.MinFrame
+	if _, given := r[config.RDMAReceives]; !given && limit >= ampleLockedMemory {
+		c.Receives, c.ReceiveStep = min(mostReceives, buffers-c.Fragments), c.Window
+	} else if buffers < c.Receives+c.Fragments {
+		c.Receives = max(buffers*2/3, leastReceives)
+		c.Fragments = c.Receives / 2
 	}
 	for name, field := range map[string]*int{
 		config.RDMASendQueue:   &c.SendQueue,
@@ -86,7 +111,7 @@ func findPorts(s config.Settings) (found []port, _ error) {
 				Timeout:      uint8(s.RDMA[config.RDMATimeout]),
 				Ordered:      verbs.Answer(s.RDMA.Or(config.RDMAOrdered, -1) + 1),
 				OwnReceives:  s.RDMA.Or(config.RDMASharedReceives, 1) == 0,
-				NoPaging:     s.RDMA.Or(config.RDMAPaging, 1) == 0,
+				NoPaging:     s.RDMA[config.RDMAPaging] == 0,
 				ThreadDomain: name == nameMLX5,
 			})
 			if err == nil && name == nameMLX5 {
@@ -120,8 +145,8 @@ func openFabric(name string, s config.Settings, set *poll.Set) (transport.Fabric
 
 // openFabricOn opens only the port of that name, unless it is empty.
 func openFabricOn(only, name string, s config.Settings, set *poll.Set) (transport.Fabric, error) {
-	cfg := fabricConfig(s.RDMA)
 	ports, err := findPorts(s)
+	cfg := fabricConfig(s.RDMA, len(ports))
 	for _, p := range ports {
 		if only != "" && p.Name != only {
 			continue

@@ -18,14 +18,15 @@ import (
 )
 
 // What a device has been given cannot be passed or taken back. So a request is at
-// most maxDeviceStep, and an endpoint has about maxDeviceBytes under way: several
-// round trips' worth at 400 Gbit/s.
+// most maxDeviceStep, and an endpoint has about maxDeviceBytes under way on each lane:
+// several round trips' worth at 400 Gbit/s.
 const (
 	maxDeviceStep  = 512 << 10
 	maxDeviceBytes = 2 << 20
 )
 
-// ErrNoDevice is what Moved gets if the device can reach the buffer in no way. Nothing has moved.
+// ErrNoDevice is what Moved gets if the device can reach the buffer in no way. The transfer
+// is back at its start.
 var ErrNoDevice = errors.New("the device cannot reach the buffer")
 
 // device is a transfer's use of the RDMA device.
@@ -35,6 +36,9 @@ type device struct {
 	registered   bool // registration is final, though perhaps nil
 	owned        bool // and lasts only for this transfer
 	fetches      bool // it reads an offered message
+	paged        bool // registration pins nothing, so the buffer may fault
+	toDevice     bool // the other side's memory is a GPU's
+	unreachable  bool // no lane could do one of its requests
 	inflight     int  // requests that have not completed
 	deviceBytes  int  // of the registered buffer, in those
 }
@@ -72,7 +76,7 @@ func (t *Transfer) register(data []byte, rights transport.Rights) (ended bool) {
 		t.registered = true // its region has closed
 	} else if purpose != region.ForOffers && t.path.Conn.Route.Caps.Paging {
 		t.registration, _ = fabric.Register(data, rights)
-		t.registered = true
+		t.registered, t.paged = true, true
 	}
 	if !t.registered {
 		t.pinAside(fabric, r, purpose, data, rights)
@@ -143,7 +147,7 @@ func (t *Transfer) deregister() bool {
 // once it has taken effect. The caller queues its Work.
 func (t *Transfer) Device(target transport.Target, put, synced, inPlace bool) {
 	t.step, t.at, t.grant = (*Transfer).stepDevice, target.Addr, transport.Ticket(target.Key)
-	t.writes, t.synced, t.inPlace = put, synced, inPlace
+	t.writes, t.synced, t.inPlace, t.toDevice = put, synced, inPlace, target.OnDevice
 	if t.scattered() {
 		t.step = (*Transfer).stepChain
 	}
@@ -188,7 +192,7 @@ func (t *Transfer) stepDevice(int) int {
 	switch {
 	case t.registration == nil:
 		limit = p.Conn.Route.Caps.MaxBounce // and the link has few such buffers
-	case p.deviceBytes >= maxDeviceBytes:
+	case p.deviceFull():
 		return conn.Blocked
 	}
 	if limit == 0 {
@@ -196,7 +200,7 @@ func (t *Transfer) stepDevice(int) int {
 		t.deviceDone(ErrNoDevice)
 		return 0
 	}
-	if t.registration == nil && !t.bounces(limit) {
+	if piece, _ := t.piece(limit); (t.registration == nil || t.paged) && t.faults(piece) {
 		t.sink.Cancel(fault.Err)
 		return 0
 	}
@@ -212,18 +216,23 @@ func (t *Transfer) stepDevice(int) int {
 	return n
 }
 
-// bounces reports whether the link can copy the next piece without a fault.
-func (t *Transfer) bounces(limit int) bool {
-	piece, _ := t.piece(limit)
-	return t.writes && fault.Readable(piece) || !t.writes && fault.Writable(piece)
+// faults reports whether a piece that is not pinned would fault, which would cost the link.
+func (t *Transfer) faults(piece []byte) bool {
+	return t.writes && !fault.Readable(piece) || !t.writes && !fault.Writable(piece)
 }
+
+func (t *Transfer) target(at uint64) transport.Target {
+	return transport.Target{Addr: at, Key: uint32(t.grant), OnDevice: t.toDevice}
+}
+
+func (p *Path) deviceFull() bool { return p.deviceBytes >= maxDeviceBytes*p.RDMA.Width() }
 
 func (t *Transfer) post(limit int) int {
 	p := t.path
 	piece, at := t.piece(limit)
-	target := transport.Target{Addr: at, Key: uint32(t.grant)}
+	target := t.target(at)
 	var done transport.Completion = t
-	if t.writes && t.registration == nil {
+	if t.writes && t.registration == nil && !t.toDevice {
 		done = nil // the link has made a copy
 	}
 	cpu.RaceRelease()
@@ -266,6 +275,16 @@ func (t *Transfer) deviceDone(err error) {
 	}
 }
 
+// startAgain leaves the whole transfer to frames, once the device has finished with it.
+func (t *Transfer) startAgain() {
+	t.unreachable = true
+	t.path.Conn.Withdraw(&t.Work)
+	if t.inflight == 0 {
+		t.off = 0
+		t.deviceDone(ErrNoDevice)
+	}
+}
+
 // Complete implements [transport.Completion]. Each request but a transfer's last is a whole step.
 func (t *Transfer) Complete(_ uint64, err error) {
 	p := t.path
@@ -280,8 +299,10 @@ func (t *Transfer) Complete(_ uint64, err error) {
 	switch {
 	case t.released:
 		t.settle()
-	case err != nil:
+	case err != nil && !errors.Is(err, transport.ErrUnreachable):
 		p.Conn.Owner.Fail(err)
+	case err != nil || t.unreachable:
+		t.startAgain()
 	case t.inflight == 0 && t.off == t.end:
 		t.deviceDone(nil)
 	}

@@ -7,7 +7,6 @@ import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/conn"
-	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/mem/memory"
 	"github.com/weft-hpc/weft/internal/transport"
 )
@@ -32,7 +31,7 @@ func (t *Transfer) stepChain(int) int {
 	if t.writes {
 		rights = 0
 	}
-	if p.deviceBytes >= maxDeviceBytes || t.inPlace && !t.register(t.Buf.Buffer().Extent(), rights) {
+	if p.deviceFull() || t.inPlace && !t.register(t.Buf.Buffer().Extent(), rights) {
 		return conn.Blocked
 	}
 	pieces, registration := t.nextChain(p.Shard.pieces[:0])
@@ -88,12 +87,12 @@ func (t *Transfer) nextChain(pieces []transport.Piece) (_ []transport.Piece, reg
 			return pieces, nil
 		default:
 			local = local[:min(len(local), p.Conn.Route.Caps.MaxBounce)]
-			if t.writes && !fault.Readable(local) || !t.writes && !fault.Writable(local) {
-				t.Buf.SetFault()
-				return pieces, nil
-			}
 		}
-		pieces = append(pieces, transport.Piece{Local: local, Remote: transport.Target{Addr: at, Key: uint32(t.grant)}})
+		if (!inside || t.paged) && t.faults(local) {
+			t.Buf.SetFault()
+			return pieces, nil
+		}
+		pieces = append(pieces, transport.Piece{Local: local, Remote: t.target(at)})
 		off += len(local)
 	}
 	return pieces, registration

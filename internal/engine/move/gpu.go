@@ -59,7 +59,7 @@ func (p *Path) keyOnGPU(op choose.Operation, flags choose.Flags, buf layout.Buff
 	if buf.Pieces() == 1 {
 		class = layout.Contiguous
 	}
-	return choose.NewKey(op, flags, class, buf.Pieces(), choose.GPU, remote, info.DMABuf && p.RDMA != nil).OnGPU(info.Index)
+	return choose.NewKey(op, flags, class, buf.Pieces(), choose.GPU, remote, info.Direct && p.RDMA != nil).OnGPU(info.Index)
 }
 
 // A Copier hears how its copies went, once for each job. It must be comparable.

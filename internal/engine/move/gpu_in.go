@@ -157,7 +157,7 @@ func (t *Transfer) write(data []byte) {
 
 // fetchToGPU reports whether the adapter will try to read a message straight into the buffer.
 func (t *Transfer) fetchToGPU(o *Offer) bool {
-	if !t.gpu.region.GPU.Info.DMABuf || t.Buf.Buffer().Pieces() > 1 && t.path.Conn.Route.Caps.GetAlign > 1 {
+	if !t.gpu.region.GPU.Info.Direct || t.Buf.Buffer().Pieces() > 1 && t.path.Conn.Route.Caps.GetAlign > 1 {
 		return false
 	}
 	t.step, t.at, t.fetches, t.inPlace = (*Transfer).stepChain, o.Source.Addr, true, true

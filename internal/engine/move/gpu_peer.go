@@ -33,6 +33,7 @@ type exports struct {
 type export struct {
 	path               *Path
 	id                 uint64
+	region             *region.Region
 	hold               region.Hold
 	answered, imported bool
 	waiting            list.List[*Transfer]
@@ -52,10 +53,11 @@ func (t *Transfer) export() *export {
 	if g.ticket == 0 {
 		g.ticket = p.Shared.Issue()
 	}
-	x := &export{path: p, id: id}
+	x := &export{path: p, id: id, region: r}
 	if g.ticket == 0 || !x.hold.Take(r, p.Conn.Loop, x) {
 		return nil
 	}
+	r.Exported()
 	g.exported.Set(id, x)
 	env := p.Conn.Env
 	env.Scratch = wire.AppendHandle(env.Scratch[:0], r.GPU.Handle)
@@ -75,23 +77,52 @@ func (x *export) answer(imported bool) {
 	}
 }
 
-// RegionClosed implements [region.Holder]. The driver wants a handle closed before its memory is freed.
+// RegionClosed implements [region.Holder]. The driver wants a handle closed before its
+// memory is freed, and closing one waits for the peer's kernels. Weft's own memory
+// is simply freed later. Another library's is freed when Close returns, so that waits.
 func (x *export) RegionClosed() region.Confirmation {
 	x.hold.Release()
 	x.answer(false)
 	x.dropped = make(chan struct{})
 	x.path.postGPU(wire.Unexport, 0, x.id)
-	return func(ctx context.Context) {
-		select {
-		case <-x.dropped:
-		case <-ctx.Done():
+	if x.region.GPU.Owned {
+		return func(ctx context.Context) { x.awaitDrop(ctx.Done()) } // so that its room is usually free at once
+	}
+	env, peer := x.path.Conn.Env, x.path.Conn.Peer.Addr
+	return func(context.Context) {
+		var timeout <-chan struct{}
+		if env.PeerTimeout > 0 {
+			ctx, cancel := context.WithTimeout(context.Background(), max(env.PeerTimeout, region.ConfirmTimeout))
+			defer cancel()
+			timeout = ctx.Done()
 		}
+		if !x.awaitDrop(timeout) {
+			env.Log.Warn("a peer still has the GPU memory of a closed region open, so it must not be freed yet", "peer", peer)
+		}
+	}
+}
+
+func (x *export) awaitDrop(timeout <-chan struct{}) bool {
+	select {
+	case <-x.dropped:
+		return true
+	case <-timeout:
+		return false
+	}
+}
+
+// end follows the peer's close of the handle, or the end of the link.
+func (x *export) end() {
+	x.hold.Release()
+	x.region.Unexported(x.path.Conn.Loop)
+	if x.dropped != nil {
+		close(x.dropped)
 	}
 }
 
 func (p *Path) onDropped(id uint64) {
 	if x := p.gpus().exported.Get(id); x != nil && x.dropped != nil {
-		close(x.dropped)
+		x.end()
 		p.gpu.exported.Remove(id)
 	}
 }
@@ -251,9 +282,7 @@ func (g *gpuPath) linkClosed() {
 		x.drop()
 	}
 	for x := range g.exported.All {
-		if x.hold.Release(); x.dropped != nil {
-			close(x.dropped)
-		}
+		x.end()
 	}
 	g.exports = exports{}
 	g.freeUnused()

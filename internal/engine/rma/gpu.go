@@ -19,7 +19,7 @@ func (g *grant) describeGPU(info *wire.RegionInfo) uint64 {
 		return 0
 	}
 	word := wire.GPUNumbered(m.Info.Index)
-	if m.Info.NeedsFlush {
+	if g.region.StagesPuts() {
 		word |= wire.StagesPuts
 	}
 	return uint64(word)

@@ -16,13 +16,16 @@ const MaxDevices = 254
 // ErrCopy marks the failure of a copy to or from a GPU.
 var ErrCopy = errors.New("the GPU could not copy")
 
+// ErrFreed means that another library has freed the memory under its region.
+var ErrFreed = errors.New("the memory was freed while it was registered")
+
 // Info describes a device. It does not change.
 type Info struct {
 	Index       int
 	Name, BusID string
 	Memory      int64
 
-	DMABuf     bool // an adapter can be given its memory
+	Direct     bool // an adapter can be given its memory
 	NeedsFlush bool // what an adapter has written is visible to kernels only after a Flush
 }
 
@@ -44,6 +47,7 @@ type Memory struct {
 	Device Device
 	Info   *Info
 	Names  []byte  // has its addresses; see [Names]
+	Owned  bool    // Close frees it
 	Handle *Handle // nil if no other process can open it
 }
 

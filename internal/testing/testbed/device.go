@@ -13,8 +13,16 @@ import (
 // before the test ends on one new simulated network. The test fails if anything
 // breaks a rule of that network. It must not run beside another such test.
 func SimulateDevices(t testing.TB, opt simnic.Options) *simnic.Network {
+	return SimulatePorts(t, 1, opt)
+}
+
+// SimulatePorts is SimulateDevices for hosts with several ports.
+func SimulatePorts(t testing.TB, ports int, opt simnic.Options) *simnic.Network {
 	network := simnic.New(opt)
-	restore := wireup.ReplaceDevices(network.Open)
+	restore := wireup.ReplacePorts(ports, network.OpenPort)
+	if opt.LockedMemory > 0 {
+		wireup.LimitLockedMemory(uint64(opt.LockedMemory))
+	}
 	t.Cleanup(func() {
 		restore()
 		if err := network.Violation(); err != nil {

@@ -73,11 +73,11 @@ func (d *device) describe(key uint32) []byte {
 		port := l.rdma.Fabric()
 		if inner := r.on(port); inner != nil {
 			var atomics byte
-			if port.Port().Name == f.Port().Name {
+			if port.Port().Name == r.exposed.AtomicPort {
 				atomics = 1
 			}
-			b = le.AppendUint64(le.AppendUint32(append(b, byte(l.Slot), atomics), inner.Target(r.bytes).Key), l.Generation)
-			b = append(b, r.nearness(port))
+			b = le.AppendUint64(le.AppendUint32(append(b, byte(l.Slot), atomics), inner.Target(r.exposed.Bytes).Key), l.Generation)
+			b = append(b, inner.nearness)
 		}
 	}
 	return b

@@ -3,7 +3,6 @@ package bond
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc/fifo"
@@ -13,14 +12,12 @@ import (
 type poster struct {
 	waiting fifo.Queue[*task]
 	keys    keyCache
+	written []written
 
 	// A put or atomic on a failed lane may still be on its way. Nothing is posted,
 	// nor that operation retired, until the peer has destroyed its end of the lane.
 	unfenced []*lane // to be named to the peer
 	fencing  int     // named, and not yet confirmed
-
-	// stranded is how long the first task has had no lane that can do it, counted in beats from 1 ns on.
-	stranded time.Duration
 
 	eligible []*lane
 	list     []transport.Piece
@@ -48,6 +45,15 @@ func (d *device) start(o *op) {
 	d.lastPosted = o.number
 	d.waiting.Push(&o.first)
 	d.post()
+}
+
+// fenceOff has the peer destroy its end of a lane that has failed.
+func (d *device) fenceOff(l *lane) {
+	if !l.fenced {
+		l.fenced = true
+		d.unfenced = append(d.unfenced, l)
+		d.bond.handle.Heat()
+	}
 }
 
 // post gives the waiting tasks to lanes, in order, until one must wait.
@@ -90,7 +96,6 @@ func (d *device) route(t *task) bool {
 	}
 	switch {
 	case len(d.eligible) > 0:
-		d.stranded = 0
 		l := d.eligible[0]
 		if n := t.bytes(); len(d.eligible) > 1 && n > maxStreamed {
 			l = soonest(d.eligible, n, d.bond.now(), func(l *lane) *gauge { return &l.transfers })
@@ -101,18 +106,7 @@ func (d *device) route(t *task) bool {
 	case o.touchable():
 		return d.stream(t)
 	}
-	d.stranded = max(d.stranded, 1)
-	return false
-}
-
-// checkStranded follows a beat. A standby lane keeps the peer from falling
-// silent, so nothing else would end the wait for a device.
-func (d *device) checkStranded() {
-	if opt := &d.bond.opt; d.stranded > 0 && opt.Patience > 0 {
-		if d.stranded += opt.Beat; d.stranded > opt.Patience {
-			d.bond.fail(fmt.Errorf("for %v, no RDMA lane has reached memory that only a device can", opt.Patience))
-		}
-	}
+	return d.giveUp(t, transport.ErrUnreachable)
 }
 
 func (d *device) giveUp(t *task, err error) bool {
@@ -140,7 +134,11 @@ func (t *task) nearestLanes(lanes []*lane, keys *remoteKeys) []*lane {
 		if !t.fits(l, keys) {
 			continue
 		}
-		switch nearness := int(keys.on(l).nearness) + int(t.op.local.nearness(l.rdma.Fabric())); {
+		nearness := int(keys.on(l).nearness)
+		if local := t.op.local; local != nil {
+			nearness += local.nearness(l.rdma.Fabric())
+		}
+		switch {
 		case nearness > best:
 			best, lanes = nearness, append(lanes[:0], l)
 		case nearness == best:
@@ -168,11 +166,6 @@ func (t *task) fits(l *lane, keys *remoteKeys) bool {
 	})
 }
 
-// unheeded is the completion of a put, for which the drain behind it speaks.
-type unheeded struct{}
-
-func (unheeded) Complete(uint64, error) {}
-
 func (d *device) postOn(l *lane, t *task, key uint32) bool {
 	o, taken := t.op, 0
 	d.list = append(d.list[:0], t.pieces...)
@@ -181,16 +174,18 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 	}
 	var local transport.Registration
 	if o.local != nil {
-		local = o.local.on(l.rdma.Fabric())
+		p := o.local.on(l.rdma.Fabric())
+		if p == nil { // Another goroutine has changed the ports just now.
+			d.bond.handle.Heat()
+			return false
+		}
+		local = p.Registration
 	}
 	switch o.right {
 	case transport.RemoteRead:
 		taken = l.rdma.GetList(d.list, local, t)
 	case transport.RemoteWrite:
-		// What follows the put may come through another adapter, so it must have taken effect.
-		if taken = l.rdma.PutList(d.list, local, unheeded{}); taken > 0 {
-			l.rdma.Drain(t)
-		}
+		taken = l.rdma.PutList(d.list, local, t)
 	default:
 		if l.rdma.Atomic(o.atomic, d.list[0].Remote, o.operand, o.compare, t) {
 			taken = 1
@@ -217,6 +212,7 @@ func (t *task) Complete(old uint64, err error) {
 		l.transfers.finish(n, d.bond.now())
 		if o.right == transport.RemoteWrite {
 			l.slot.Sent += uint64(n)
+			d.wrote(l, o.number)
 		} else {
 			l.slot.Received += uint64(n)
 		}
@@ -225,9 +221,8 @@ func (t *task) Complete(old uint64, err error) {
 		return
 	}
 	l.Fail(err)
-	if o.right != transport.RemoteRead && !l.fenced {
-		l.fenced = true
-		d.unfenced = append(d.unfenced, l)
+	if o.right != transport.RemoteRead {
+		d.fenceOff(l)
 	}
 	t.lost = o.right == transport.RemoteAtomic
 	d.waiting.PushFront(t)

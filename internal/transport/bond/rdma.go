@@ -11,10 +11,12 @@ const (
 	// maxTransfer bounds one operation, which takes one lane, so that a large transfer takes many.
 	maxTransfer = 256 << 10
 	maxPieces   = 64
-	maxOps      = 256
+	maxOps      = 256 // for each lane
 	// A put of up to this many bytes may be a signal that its target resets. It
 	// travels in the stream, where no failure can make it happen twice.
 	maxStreamed = transport.MinFrame
+	// With more than burst requests unanswered, later ones leave together when the next answer comes.
+	burst = 32
 	// maxHeld bounds the bytes of records that wait for earlier operations.
 	maxHeld = 512 << 10
 )
@@ -32,6 +34,8 @@ type device struct {
 	lastPosted      uint64 // the newest that does not travel in the stream
 	fenced          uint64 // what later posts wait for
 	holdUntil       uint64 // what later frames and streamed puts wait for
+	corked          bool   // requests in the stream wait for a Flush
+	unflushed       bool   // a put has been posted since the last flush
 
 	held      fifo.Queue[heldRecord]
 	heldBytes int
@@ -40,7 +44,7 @@ type device struct {
 	server
 }
 
-// An op is one call of Put, Get, a list, Atomic or Drain.
+// An op is a flush, or one call of Put, Get, a list, Atomic or Drain.
 type op struct {
 	number  uint64
 	after   uint64 // it is not posted until this one has been retired
@@ -48,6 +52,7 @@ type op struct {
 	done    transport.Completion
 	old     uint64
 	err     error
+	flushes bool
 
 	right  transport.Rights // what it does to the peer's memory
 	local  *registration
@@ -69,11 +74,16 @@ type heldRecord struct {
 
 func (d *device) Fabric() transport.Fabric { return d.fabric }
 
+func (d *device) Width() int { return max(len(d.bond.carriers), 1) }
+
 func (d *device) Fence() {
-	d.fenced, d.holdUntil = d.issued, d.lastPosted
+	d.flush()
+	d.fenced, d.holdUntil = d.issued, max(d.holdUntil, d.lastPosted)
 }
 
-func (d *device) full() bool { return d.ops.Len() >= maxOps || d.heldBytes >= maxHeld }
+func (d *device) full() bool {
+	return d.ops.Len() >= maxOps*d.Width() || d.heldBytes >= maxHeld
+}
 
 // admits reports whether there is room for another operation.
 func (d *device) admits() bool {
@@ -98,10 +108,16 @@ func (d *device) newOp(right transport.Rights, done transport.Completion) *op {
 }
 
 // holds reports whether a frame sent now would overtake something that it must follow.
-func (d *device) holds() bool { return d.retired < d.holdUntil || d.held.Len() > 0 }
+func (d *device) holds() bool { return d.unflushed || d.holdsRequests() }
+
+// holdsRequests is holds for a put in the stream, which may pass puts that no fence parts it from.
+func (d *device) holdsRequests() bool { return d.retired < d.holdUntil || d.held.Len() > 0 }
 
 // hold keeps a record, which owns its payload, until its turn.
 func (d *device) hold(r heldRecord) {
+	if r.op == nil {
+		d.flush()
+	}
 	r.after = d.holdUntil
 	d.held.Push(r)
 	d.heldBytes += headerSize + len(r.payload)
@@ -110,7 +126,7 @@ func (d *device) hold(r heldRecord) {
 // request puts a record in the stream as a frame would go there, and has o wait for the answer.
 func (d *device) request(o *op, k kind, h transport.Header, payload []byte) {
 	o.pending++
-	if d.holds() || !d.ask(k, h, payload, question{op: o}) {
+	if d.holdsRequests() || !d.ask(k, h, payload, question{op: o}) {
 		d.hold(heldRecord{kind: k, header: h, payload: slices.Clone(payload), op: o})
 	}
 }
@@ -166,11 +182,12 @@ func (d *device) transfer(right transport.Rights, list []transport.Piece, local 
 		}
 		fallthrough
 	default:
-		if d.start(o); put {
-			d.holdUntil = o.number
-		}
+		d.unflushed = d.unflushed || put
+		d.start(o)
 	}
-	d.bond.Flush()
+	if d.corked = d.asked.Len() > burst; !d.corked {
+		d.bond.Flush()
+	}
 	if n < len(list) {
 		d.bond.refused = true
 		d.bond.handle.Heat()
@@ -202,6 +219,7 @@ func (d *device) Drain(done transport.Completion) {
 		done.Complete(0, b.err)
 		return
 	}
+	d.flush()
 	o := d.newOp(0, done)
 	if b.err == nil && (b.outbox.live().len() > 0 || d.held.Len() > 0) {
 		d.request(o, kindPing, transport.Header{}, nil)
@@ -222,14 +240,21 @@ func (d *device) advance() (worked bool) {
 	end := d.bond.outbox.end
 	d.answer()
 	d.post()
-	for d.ops.Len() > 0 && (*d.ops.At(0)).pending == 0 {
+	for d.ops.Len() > 0 && d.ended(*d.ops.At(0)) {
 		d.retire(nil)
 		worked = true
 	}
-	if d.release(); d.bond.outbox.end != end {
+	d.post() // what waited for those, or a lane's fence that a flush needs
+	d.release()
+	if d.bond.outbox.end != end || d.corked {
+		d.corked = false
 		d.bond.Flush()
 	}
 	return worked
+}
+
+func (d *device) ended(oldest *op) bool {
+	return oldest.pending == 0 && (!oldest.flushes || d.flushed(oldest))
 }
 
 func (d *device) retire(failure error) {

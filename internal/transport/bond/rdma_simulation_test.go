@@ -28,7 +28,7 @@ type storm struct {
 
 func newStorm(t *testing.T, seed uint64) *storm {
 	s := &storm{t: t, rand: rand.New(rand.NewPCG(seed, 20)), joins: 1}
-	s.network = simnic.New(simnic.Options{Mode: simnic.Stepped, Rand: s.rand, OnViolation: func(err error) { t.Error(err) }})
+	s.network = simnic.New(simnic.Options{Mode: simnic.Stepped, Rand: s.rand, Reorders: true, RelaxedOnly: true, OnViolation: func(err error) { t.Error(err) }})
 	for i, p := range []**party{&s.a, &s.b} {
 		s.hosts[i] = newHost(t, s.network, transporttest.NewSet(t), 2)
 		opt := s.hosts[i].options()
@@ -206,27 +206,20 @@ func (s *storm) settle(steps int) {
 	}
 }
 
-func TestDeviceMemoryDoesNotWaitForALaneForEver(t *testing.T) {
+func TestDeviceMemoryDoesNotWaitForALane(t *testing.T) {
 	s := newStorm(t, 1)
-	s.a.opt.Patience = 20 * DefaultBeat
 	here, local := s.register(0, maxTransfer)
 	s.network.CutPort(0, true)
 	s.network.CutPort(1, true)
-	beats := func(n int) {
-		for range n {
-			s.a.tick()
-			s.b.tick()
-			s.settle(4)
-		}
+	for range silentBeats + 2 {
+		s.a.tick()
+		s.b.tick()
+		s.settle(4)
 	}
-	beats(silentBeats + 2)
 	var result error
 	s.a.RDMA().Get(here, local, transport.Target{Key: deviceOnly}, completion(func(_ uint64, err error) { result = err }))
-	if beats(18); result != nil {
-		t.Fatalf("it gave up early: %v", result)
-	}
-	if beats(4); !errors.Is(result, transport.ErrPeerLost) {
-		t.Fatalf("the get ended with %v", result)
+	if s.settle(4); !errors.Is(result, transport.ErrUnreachable) || s.a.failure != nil {
+		t.Fatalf("the get ended with %v, and the bond with %v", result, s.a.failure)
 	}
 }
 

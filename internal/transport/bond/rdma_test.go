@@ -18,10 +18,15 @@ type host struct {
 }
 
 func newHost(t testing.TB, network *simnic.Network, set *poll.Set, ports int) *host {
+	cfg := rc.Defaults()
+	cfg.Receives, cfg.Fragments = 32, 32
+	return newHostWith(t, network, set, ports, cfg)
+}
+
+func newHostWith(t testing.TB, network *simnic.Network, set *poll.Set, ports int, cfg rc.Config) *host {
 	h := &host{set: set}
 	for i := range ports {
-		cfg := rc.Defaults()
-		cfg.Port.Name, cfg.Receives, cfg.Fragments = string(rune('a'+i)), 32, 32
+		cfg.Port.Name = string(rune('a' + i))
 		dev, err := network.OpenPort(i, cfg.Sizes)
 		must(t, err)
 		port, err := rc.Open(dev, set, cfg)

@@ -19,7 +19,7 @@ const (
 	kindKeys // payload remoteKeys
 )
 
-// maxAnswers is more than a correct peer can be owed.
+// maxAnswers, for each slot, is more than a correct peer can be owed.
 const maxAnswers = 2 * maxOps * maxPieces
 
 func targetHeader(at transport.Target) transport.Header {
@@ -82,7 +82,7 @@ func (d *device) take(r record, payload []byte) (err error) {
 func (d *device) owe(r record) error {
 	n := d.owed.Len()
 	switch {
-	case n >= maxAnswers:
+	case n >= maxAnswers*len(d.bond.slots):
 		return violation("it keeps asking and reads no answers")
 	case r.kind == kindGet, r.kind == kindLookup:
 		d.owed.Push(r)

@@ -17,7 +17,8 @@ type Config struct {
 	Port transport.Port
 	Log  *slog.Logger // for what happens to the port; nil for silence
 
-	Fragments int // registered buffers for sending, which all links share
+	NoPaging  bool // pin all memory, even if the device can page on demand
+	Fragments int  // registered buffers for sending, which all links share
 
 	// ReceiveStep is how many receive buffers each link adds to the shared queue,
 	// up to Receives. With zero it has them all from the start.
@@ -109,6 +110,7 @@ func Open(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
 }
 
 func (f *Fabric) open() (err error) {
+	f.limits.Paging = f.limits.Paging && !f.cfg.NoPaging
 	f.limits.Inline = min(f.limits.Inline, maxMessage)
 	f.slots = newSlotCosts(f.dev, f.limits)
 	if lim := f.limits; lim.MaxMessage < maxMessage || lim.SendSlots < 2*f.slots.most ||
@@ -162,6 +164,9 @@ func (f *Fabric) Close() {
 
 // Atomics implements [transport.Fabric].
 func (f *Fabric) Atomics() bool { return f.limits.Atomics }
+
+// Paging implements [transport.Fabric].
+func (f *Fabric) Paging() bool { return f.limits.Paging }
 
 // Port implements [transport.Fabric].
 func (f *Fabric) Port() transport.Port { return f.cfg.Port }

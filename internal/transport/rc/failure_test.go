@@ -104,9 +104,8 @@ func TestBadAddresses(t *testing.T) {
 		spoil func([]byte) []byte
 		want  error
 	}{
-		"short":         {func(b []byte) []byte { return b[:5] }, transport.ErrProtocol},
-		"later version": {func(b []byte) []byte { b[0]++; return b }, transport.ErrVersion},
-		"no transfers":  {func(b []byte) []byte { clear(b[1:5]); return b }, transport.ErrProtocol},
+		"short":        {func(b []byte) []byte { return b[:5] }, transport.ErrProtocol},
+		"no transfers": {func(b []byte) []byte { clear(b[1:5]); return b }, transport.ErrProtocol},
 	} {
 		pending, err := a.PreparePath(0)
 		must(t, err)

@@ -173,7 +173,7 @@ func (f *Fabric) Register(b []byte, rights transport.Rights) (transport.Registra
 }
 
 // RegisterDMABuf implements [transport.Fabric].
-func (f *Fabric) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights, _ string) (transport.Registration, error) {
+func (f *Fabric) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (transport.Registration, error) {
 	return f.register(func() (Memory, error) { return f.dev.RegisterDMABuf(b, fd, offset, implied(rights)) })
 }
 

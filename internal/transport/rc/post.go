@@ -81,11 +81,14 @@ func (f *Fabric) freeOp(o *op) {
 
 // admit gives a caller's operation its place in the link's order.
 func (l *link) admit(o *op) {
-	if l.fence || l.barrier {
+	if l.fence || l.barrier || len(l.aside) > 0 {
 		l.sequence(o)
 	}
 	if o.kind == opPut || o.kind == opAtomic {
 		l.wrote = true
+		if o.remote.OnDevice && !l.visible {
+			l.wroteAside(o.remote)
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *setup) unpin() {
 	s.memory = nil
 }
 
-// Err returns why the device has failed for good, or nil. It needs no lock.
+// Err implements [transport.Fabric].
 func (f *Fabric) Err() error {
 	f.setup.mu.Lock()
 	defer f.setup.mu.Unlock()

@@ -22,7 +22,7 @@ func (p *pair) standInDMABuf(s *Side, size int) (names []byte, file *os.File, r 
 	names, err = unix.Mmap(-1, 0, size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	must(p, err)
 	p.Cleanup(func() { _ = unix.Munmap(names) })
-	r, err = s.Link.RDMA().Fabric().RegisterDMABuf(names, fd, uint64(page), allRights, "")
+	r, err = s.Link.RDMA().Fabric().RegisterDMABuf(names, fd, uint64(page), allRights)
 	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL) {
 		p.Skip(err)
 	}

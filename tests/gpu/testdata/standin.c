@@ -5,6 +5,8 @@
 //  - A freed address is the next to be handed out, and new memory holds garbage.
 //  - A copy is made only when its stream is synchronized, after a random delay, and
 //    a batch runs backwards.
+//  - A blocking copy to a device returns unfinished, unless its memory has SYNC_MEMOPS.
+//  - While a graph is captured, a thread that has not relaxed its mode spoils the capture.
 //  - Contexts belong to threads, and streams and imports to contexts.
 //  - What the manual calls undefined ends the process.
 //
@@ -14,6 +16,7 @@
 
 #define _GNU_SOURCE
 #include <cuda.h>
+#include <cudaTypedefs.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -40,6 +43,7 @@ struct range {
 	int fd, device;
 	int copies;  // that are queued
 	bool closed; // a mapping that has not been given access, or pinned for one context only
+	bool sync_memops;
 	unsigned long long id;
 };
 
@@ -50,7 +54,7 @@ struct copy {
 	unsigned char value;
 };
 
-struct CUctx_st { int device; bool retained; };
+struct CUctx_st { int device; bool retained; unsigned int flags; };
 struct CUstream_st { CUcontext context; struct copy *queue; size_t count; };
 struct handle { pid_t pid; int fd, device; ino_t inode; size_t size; };
 struct physical { int device; size_t size; };
@@ -66,11 +70,13 @@ static CUdeviceptr arena;
 static unsigned long long last_id;
 static __thread CUcontext stack[MAX_DEPTH];
 static __thread int depth;
+static __thread CUstreamCaptureMode capture_mode;
+static struct copy unfinished; // the last blocking copy, whose src is a buffer of the driver's
 
 // The tests read and set these, by their places.
 static struct {
-	long hold_calls, hold_copies, fail_copies; // settings
-	long held, queued, copy_calls, device_bytes, opens, imports, freed_while_imported, flushes, allocations;
+	long hold_calls, hold_copies, fail_copies, hold_closes, capturing; // settings
+	long held, queued, copy_calls, device_bytes, opens, imports, freed_while_imported, flushes, allocations, spoiled_captures;
 } state;
 
 long standin_get(int which) {
@@ -113,6 +119,21 @@ static void leave(int *unused) {
 #define ENTER_DEVICE(device) ENTER; REQUIRE(device >= 0 && device < device_count, CUDA_ERROR_INVALID_DEVICE)
 #define ENTER_CONTEXT ENTER; REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT)
 #define ENTER_STREAM(s) ENTER_CONTEXT; REQUIRE(s && s->context == stack[depth - 1], CUDA_ERROR_INVALID_HANDLE)
+
+#define UNSAFE_IN_CAPTURE REQUIRE(!spoils_capture(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+
+static bool spoils_capture(void) {
+	bool spoils = state.capturing && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+	state.spoiled_captures += spoils;
+	return spoils;
+}
+
+static void finish_blocking_copy(void) {
+	if (unfinished.src)
+		memcpy(unfinished.dst, unfinished.src, unfinished.size);
+	free(unfinished.src);
+	unfinished.src = NULL;
+}
 
 static int current(void) { return stack[depth - 1]->device; }
 
@@ -164,6 +185,7 @@ static void back(struct range *r, int fd) {
 }
 
 static void drop(struct range *r) {
+	finish_blocking_copy();
 	if (r->copies)
 		undefined("memory went away under a copy");
 	if (r->fd >= 0) {
@@ -171,6 +193,15 @@ static void drop(struct range *r) {
 		close(r->fd);
 	}
 	r->kind = UNUSED;
+}
+
+// standin_bytes is what nvidia-peermem gives an adapter.
+char *standin_bytes(CUdeviceptr addr) {
+	pthread_mutex_lock(&lock);
+	struct range *r = find(addr, false);
+	char *bytes = r->bytes + (addr - r->addr);
+	pthread_mutex_unlock(&lock);
+	return bytes;
 }
 
 static int reopen(pid_t pid, int fd) {
@@ -202,6 +233,7 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
 		NAME(CUDA_ERROR_OUT_OF_MEMORY);
 		NAME(CUDA_ERROR_NOT_SUPPORTED);
 		NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+		NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 		NAME(CUDA_ERROR_ECC_UNCORRECTABLE);
 	default:
 		return CUDA_ERROR_INVALID_VALUE;
@@ -241,6 +273,9 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
 	ENTER_DEVICE(device);
 	switch (attribute) {
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+		VALID(version() >= 11030);
+		// fall through
 	case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
 		*value = 1;
 		break;
@@ -262,7 +297,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 	ENTER_DEVICE(device);
-	contexts[device] = (struct CUctx_st){ device, true };
+	contexts[device].device = device;
+	contexts[device].retained = true;
 	*context = &contexts[device];
 	return CUDA_SUCCESS;
 }
@@ -279,7 +315,30 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 CUresult cuCtxPopCurrent(CUcontext *context) {
 	if (depth == 0)
 		undefined("a context was popped on another thread than pushed it");
+	if (capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL)
+		undefined("a thread's capture mode was not restored");
 	*context = stack[--depth];
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags) {
+	ENTER_CONTEXT;
+	*flags = CU_CTX_SCHED_YIELD | stack[depth - 1]->flags;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned int flags) {
+	ENTER_CONTEXT;
+	if (version() < 12010 || !(flags & CU_CTX_SCHED_YIELD))
+		undefined("this version cannot set a context's flags, or the application's were lost");
+	stack[depth - 1]->flags = flags;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+	CUstreamCaptureMode was = capture_mode;
+	capture_mode = *mode;
+	*mode = was;
 	return CUDA_SUCCESS;
 }
 
@@ -343,10 +402,10 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 	return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+static CUresult batch(int since, CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
 		CUmemcpyAttributes *attrs, size_t *starts, size_t attr_count, CUstream stream) {
 	ENTER_STREAM(stream);
-	if (version() < 13000)
+	if (version() < since)
 		undefined("this version has no such batches");
 	CUmemcpyAttributes plain = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
 	VALID(count > 0 && attr_count == 1 && starts[0] == 0 && memcmp(attrs, &plain, sizeof plain) == 0);
@@ -355,6 +414,20 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
 		enqueue_copy(stream, dsts[count], srcs[count], sizes[count]);
 	}
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+		CUmemcpyAttributes *attrs, size_t *starts, size_t attr_count, CUstream stream) {
+	return batch(13000, dsts, srcs, sizes, count, attrs, starts, attr_count, stream);
+}
+
+// The header gives this name to the function above, and keeps only the type of this one.
+__typeof__(*(PFN_cuMemcpyBatchAsync_v12080)NULL) batch_of_cuda_12 __asm__("cuMemcpyBatchAsync");
+
+CUresult batch_of_cuda_12(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+		CUmemcpyAttributes *attrs, size_t *starts, size_t attr_count, size_t *failed, CUstream stream) {
+	*failed = SIZE_MAX;
+	return batch(12080, dsts, srcs, sizes, count, attrs, starts, attr_count, stream);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUstream stream) {
@@ -367,7 +440,10 @@ CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUst
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+	if (stream == CU_STREAM_LEGACY)
+		return cuCtxSynchronize();
 	ENTER_STREAM(stream);
+	UNSAFE_IN_CAPTURE;
 	wait_while(&state.hold_copies);
 	bool fails = state.fail_copies;
 	pthread_mutex_unlock(&lock);
@@ -389,7 +465,11 @@ static void exchange(CUdeviceptr addr, char *host, size_t size, bool up) {
 	struct range *r;
 	for (size_t n; (n = size) > 0; addr += n, host += n, size -= n) {
 		char *device = reach(addr, &n, &r);
-		memcpy(up ? device : host, up ? host : device, n);
+		finish_blocking_copy();
+		if (up && !r->sync_memops && !(stack[depth - 1]->flags & CU_CTX_SYNC_MEMOPS))
+			unfinished = (struct copy){ .dst = device, .src = memcpy(malloc(n), host, n), .size = n };
+		else
+			memcpy(up ? device : host, up ? host : device, n);
 	}
 }
 
@@ -407,11 +487,13 @@ CUresult cuMemcpyDtoH(void *dst, CUdeviceptr src, size_t size) {
 
 CUresult cuCtxSynchronize(void) {
 	ENTER_CONTEXT;
+	finish_blocking_copy();
 	return CUDA_SUCCESS;
 }
 
 static CUresult allocate(enum kind kind, CUdeviceptr *addr, size_t size) {
 	ENTER_CONTEXT;
+	UNSAFE_IN_CAPTURE;
 	VALID(size > 0);
 	size_t room = CAPACITY;
 	for (struct range *r = ranges; r < ranges + range_count; r++)
@@ -434,6 +516,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *addr, size_t size, unsigned int flags) {
 
 CUresult cuMemFree(CUdeviceptr addr) {
 	ENTER_CONTEXT;
+	UNSAFE_IN_CAPTURE;
 	struct range *r = find(addr, false);
 	if (!r || r->addr != addr || r->kind > MANAGED)
 		undefined("what was freed is no allocation");
@@ -483,8 +566,18 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 	return CUDA_SUCCESS;
 }
 
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr addr) {
+	ENTER_CONTEXT;
+	struct range *r = find(addr, false);
+	VALID(r && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+	REQUIRE(r->kind != MAPPED, CUDA_ERROR_NOT_SUPPORTED);
+	r->sync_memops = *(const unsigned int *)value;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostRegister(void *p, size_t size, unsigned int flags) {
 	ENTER_CONTEXT;
+	UNSAFE_IN_CAPTURE;
 	VALID(size > 0 && (flags & ~CU_MEMHOSTREGISTER_PORTABLE) == 0);
 	REQUIRE(!overlapping((CUdeviceptr)p, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
 	struct range *r = add(PINNED, (CUdeviceptr)p, size, current());
@@ -539,6 +632,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *addr, CUipcMemHandle in, unsigned int f
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr addr) {
 	ENTER_CONTEXT;
+	wait_while(&state.hold_closes); // as for this process's kernels
 	struct range *r = find(addr, false);
 	if (!r || r->kind != IMPORTED || r->addr != addr || r->device != current())
 		undefined("what was closed is no import of this context");

@@ -10,11 +10,13 @@ import (
 // The constants and layouts of cuda.h. The tests' stand-in is compiled against it.
 const (
 	attributeUnifiedAddressing = 41
+	attributeGPUDirect         = 116
 	attributeFlushOptions      = 117
 	attributeWritesOrdering    = 118
 	attributeDMABuf            = 124
 
 	pointerMemoryType = 2
+	pointerSyncMemops = 6
 	pointerBufferID   = 7
 	pointerIsManaged  = 8
 	pointerDevice     = 9
@@ -27,6 +29,10 @@ const (
 	lazyPeerAccess       = 1
 	handleTypeDMABuf     = 1
 	sourceInStreamOrder  = 1
+	contextSyncMemops    = 0x80
+	captureRelaxed       = 2
+
+	defaultStream stream = 1 // the legacy one, which the blocking copies use
 
 	flushFromHost       = 1
 	flushCurrentContext = 0
@@ -61,17 +67,20 @@ type api struct {
 	deviceMemory func(size *uint64, device int32) result
 	attribute    func(value *int32, attribute, device int32) result
 
-	retainContext func(c *context, device int32) result
-	pushContext   func(c context) result
-	popContext    func(c *context) result
-	createStream  func(s *stream, flags uint32) result
-	destroyStream func(s stream) result
-	synchronize   func(s stream) result
+	retainContext   func(c *context, device int32) result
+	pushContext     func(c context) result
+	popContext      func(c *context) result
+	contextFlags    func(flags *uint32) result
+	swapCaptureMode func(mode *int32) result
+	createStream    func(s *stream, flags uint32) result
+	destroyStream   func(s stream) result
+	synchronize     func(s stream) result
 
 	alloc          func(addr *uint64, size uint64) result
 	free           func(addr uint64) result
 	addressRange   func(base, size *uint64, addr uint64) result
 	pointer        func(value *uint64, attribute int32, addr uint64) result
+	setPointer     func(value *uint32, attribute int32, addr uint64) result
 	hostRegister   func(p *byte, size uint64, flags uint32) result
 	hostUnregister func(p *byte) result
 	fill           func(addr uint64, value byte, size uint64, s stream) result
@@ -85,6 +94,9 @@ type api struct {
 	flush     func(target, scope int32) result
 	dmaBuf    func(fd *int32, addr, size uint64, kind int32, flags uint64) result
 	copyBatch func(dsts, srcs, sizes *uint64, count uint64, attributes *copyAttributes, starts *uint64, attributeCount uint64, s stream) result
+
+	copyBatch12     func(dsts, srcs, sizes *uint64, count uint64, attributes *copyAttributes, starts *uint64, attributeCount uint64, failed *uint64, s stream) result
+	setContextFlags func(flags uint32) result
 }
 
 // A symbol is a function as the library names it, and the first version that has it if not all do.
@@ -108,6 +120,8 @@ func (a *api) symbols() []symbol {
 		{"cuDevicePrimaryCtxRetain", &a.retainContext, 0},
 		{"cuCtxPushCurrent_v2", &a.pushContext, 0},
 		{"cuCtxPopCurrent_v2", &a.popContext, 0},
+		{"cuCtxGetFlags", &a.contextFlags, 0},
+		{"cuThreadExchangeStreamCaptureMode", &a.swapCaptureMode, 0},
 		{"cuStreamCreate", &a.createStream, 0},
 		{"cuStreamDestroy_v2", &a.destroyStream, 0},
 		{"cuStreamSynchronize", &a.synchronize, 0},
@@ -115,6 +129,7 @@ func (a *api) symbols() []symbol {
 		{"cuMemFree_v2", &a.free, 0},
 		{"cuMemGetAddressRange_v2", &a.addressRange, 0},
 		{"cuPointerGetAttribute", &a.pointer, 0},
+		{"cuPointerSetAttribute", &a.setPointer, 0},
 		{"cuMemHostRegister_v2", &a.hostRegister, 0},
 		{"cuMemHostUnregister", &a.hostUnregister, 0},
 		{"cuMemsetD8Async", &a.fill, 0},
@@ -124,6 +139,8 @@ func (a *api) symbols() []symbol {
 		{"cuIpcCloseMemHandle", &a.closeHandle, 0},
 		{"cuFlushGPUDirectRDMAWrites", &a.flush, 11030},
 		{"cuMemGetHandleForAddressRange", &a.dmaBuf, 11070},
+		{"cuCtxSetFlags", &a.setContextFlags, 12010},
+		{"cuMemcpyBatchAsync", &a.copyBatch12, 12080},
 		{"cuMemcpyBatchAsync_v2", &a.copyBatch, 13000},
 	}
 }

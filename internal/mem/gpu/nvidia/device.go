@@ -21,6 +21,7 @@ type Device struct {
 	gpu.Info
 	handle  int32
 	unified bool
+	dmaBuf  bool
 
 	mu      sync.Mutex
 	context context
@@ -76,7 +77,8 @@ func (d *Device) describe(index int32) error {
 	d.Info = gpu.Info{Index: int(index), Name: text(&name[0]), BusID: strings.ToLower(text(&bus[0])), Memory: int64(size)}
 	d.unified = d.attribute(attributeUnifiedAddressing) != 0
 	d.NeedsFlush = d.attribute(attributeWritesOrdering) < scopeOwner
-	d.DMABuf = cu.dmaBuf != nil && d.attribute(attributeDMABuf) != 0 &&
+	d.dmaBuf = cu.dmaBuf != nil && d.attribute(attributeDMABuf) != 0
+	d.Direct = (d.dmaBuf || d.attribute(attributeGPUDirect) != 0) &&
 		(!d.NeedsFlush || d.attribute(attributeFlushOptions)&flushFromHost != 0)
 	return err
 }
@@ -99,6 +101,9 @@ func text(p *byte) string {
 
 // within calls f with the device's context current. A context belongs to a thread,
 // so the goroutine stays on its own, and leaves that as it found it.
+//
+// While any thread captures a graph, the driver fails most calls of the others and
+// spoils the capture, unless they have said that they have no part in it.
 func (d *Device) within(f func() error) error {
 	c, err := d.primaryContext()
 	if err != nil {
@@ -110,6 +115,11 @@ func (d *Device) within(f func() error) error {
 		return err
 	}
 	defer cu.popContext(&c)
+	mode := int32(captureRelaxed)
+	if err := cu.swapCaptureMode(&mode).of("cuThreadExchangeStreamCaptureMode"); err != nil {
+		return err
+	}
+	defer cu.swapCaptureMode(&mode)
 	return f()
 }
 

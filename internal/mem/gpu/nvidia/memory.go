@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -12,8 +13,6 @@ import (
 // block is what the driver packs small allocations into. A handle opens all of a
 // block, so Alloc takes whole ones.
 const block = 2 << 20
-
-var errFreed = errors.New("the memory was freed while it was registered")
 
 type allocation struct {
 	device     *Device
@@ -37,7 +36,7 @@ func (d *Device) Alloc(size int) (m *gpu.Memory, err error) {
 			return err
 		}
 		err := d.onStream(func(s stream) error { return cu.fill(a.addr, 0, whole, s).of("cuMemsetD8Async") })
-		if err != nil {
+		if err = cmp.Or(err, a.finishCopies()); err != nil {
 			cu.free(a.addr)
 			return err
 		}
@@ -78,10 +77,34 @@ func Adopt(addr uint64, size int) (m *gpu.Memory, err error) {
 		if n := a.mapped(base + about(addr, pointerRangeSize)); n < a.size {
 			return fmt.Errorf("the range goes past its allocation, which ends after %d bytes", n)
 		}
+		// Copies that were made before the region have to end as well.
+		if err := cmp.Or(a.finishCopies(), cu.synchronize(defaultStream).of("cuStreamSynchronize")); err != nil {
+			return err
+		}
 		m = a.memory(base)
 		return nil
 	})
 	return m, err
+}
+
+// finishCopies has the application's blocking copies and fills of the memory end before
+// they return. Otherwise they are only queued, on a stream that neither weft's copies nor an
+// adapter waits for. Memory of the virtual-memory interface has this only through its context.
+func (a *allocation) finishCopies() error {
+	var flags uint32
+	yes := uint32(1)
+	refusal := cu.setPointer(&yes, pointerSyncMemops, a.addr).of("cuPointerSetAttribute")
+	switch {
+	case refusal == nil:
+		return nil
+	case cu.setContextFlags == nil:
+		return fmt.Errorf("a driver before CUDA 12.1 cannot have copies to this memory end before it is sent (%w): %w", refusal, errors.ErrUnsupported)
+	}
+	// Setting the flags takes a lock that the launch of a kernel may hold.
+	if err := cu.contextFlags(&flags).of("cuCtxGetFlags"); err != nil || flags&contextSyncMemops != 0 {
+		return err
+	}
+	return cu.setContextFlags(flags | contextSyncMemops).of("cuCtxSetFlags")
 }
 
 // mapped returns how many bytes from addr on have this device's memory behind them.
@@ -101,7 +124,7 @@ func (a *allocation) mapped(rangeEnd uint64) uint64 {
 // memory needs the context. Base is where the whole allocation starts.
 func (a *allocation) memory(base uint64) *gpu.Memory {
 	a.buffer = about(a.addr, pointerBufferID)
-	m := &gpu.Memory{Allocation: a, Device: a.device, Info: &a.device.Info, Names: gpu.Names(a.addr, int(a.size))}
+	m := &gpu.Memory{Allocation: a, Device: a.device, Info: &a.device.Info, Names: gpu.Names(a.addr, int(a.size)), Owned: a.owned}
 	if h := new(ipcHandle); cu.getHandle(h, base) == 0 {
 		m.Handle = &gpu.Handle{Opaque: h.opaque, Buffer: a.buffer, Offset: a.addr - base, Len: a.size}
 	}
@@ -112,7 +135,7 @@ func (a *allocation) memory(base uint64) *gpu.Memory {
 func (a *allocation) use(f func() error) error {
 	return a.device.within(func() error {
 		if !a.owned && about(a.addr, pointerBufferID) != a.buffer {
-			return errFreed
+			return gpu.ErrFreed
 		}
 		return f()
 	})
@@ -126,13 +149,16 @@ func (a *allocation) Copy(copies []gpu.Copy) error {
 }
 
 func startCopies(copies []gpu.Copy, s stream) error {
-	if n := len(copies); n > 1 && cu.copyBatch != nil {
+	if n := len(copies); n > 1 && cu.copyBatch12 != nil {
 		words := make([]uint64, 3*n)
 		dsts, srcs, sizes := words, words[n:], words[2*n:]
 		for i, c := range copies {
 			dsts[i], srcs[i], sizes[i] = c.Dst, c.Src, uint64(c.Len)
 		}
 		attributes := copyAttributes{sourceOrder: sourceInStreamOrder}
+		if cu.copyBatch == nil {
+			return cu.copyBatch12(&dsts[0], &srcs[0], &sizes[0], uint64(n), &attributes, new(uint64), 1, new(uint64), s).of("cuMemcpyBatchAsync")
+		}
 		return cu.copyBatch(&dsts[0], &srcs[0], &sizes[0], uint64(n), &attributes, new(uint64), 1, s).of("cuMemcpyBatchAsync")
 	}
 	for _, c := range copies {
@@ -145,12 +171,12 @@ func startCopies(copies []gpu.Copy, s stream) error {
 
 // DMABuf implements [gpu.Allocation]. The driver exports only whole pages.
 func (a *allocation) DMABuf() (_ int, offset uint64, err error) {
-	if !a.device.DMABuf {
-		return -1, 0, fmt.Errorf("GPU %d or its driver has no dma-buf: %w", a.device.Index, errors.ErrUnsupported)
-	}
 	page, fd := uint64(os.Getpagesize()), int32(-1)
 	offset = a.addr % page
 	err = a.use(func() error {
+		if !a.device.dmaBuf {
+			return fmt.Errorf("GPU %d or its driver has no dma-buf: %w", a.device.Index, errors.ErrUnsupported)
+		}
 		return cu.dmaBuf(&fd, a.addr-offset, (offset+a.size+page-1)&^(page-1), handleTypeDMABuf, 0).of("cuMemGetHandleForAddressRange")
 	})
 	return int(fd), offset, err

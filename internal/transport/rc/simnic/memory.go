@@ -24,13 +24,28 @@ type memory struct {
 	key    uint32
 	rights transport.Rights
 	unmap  func() // of a dma-buf
+
+	onDevice bool // the way to it over the bus is not the way to the host's memory
 }
 
 func (d *device) Register(b []byte, rights transport.Rights) (rc.Memory, error) {
 	if rights&transport.LocalWrite != 0 && d.net.isReadOnly(b) {
 		return nil, errors.New("the simulated device cannot register read-only memory for writing")
 	}
+	if !d.net.lock(len(b)) {
+		return nil, errors.New("the simulated limit on locked memory has been reached")
+	}
 	return d.register(&memory{addr: rc.Address(b), b: b, rights: rights}), nil
+}
+
+func (n *Network) lock(bytes int) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.opt.LockedMemory > 0 && n.locked+bytes > n.opt.LockedMemory {
+		return false
+	}
+	n.locked += bytes
+	return true
 }
 
 // ReadOnly has the devices take b, and nothing else, for a mapping that cannot be written.
@@ -51,7 +66,14 @@ func (d *device) pages(key uint32) bool { return d.limits.Paging && key == pagin
 
 // RegisterDMABuf takes any file that can be mapped.
 func (d *device) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (rc.Memory, error) {
-	if d.net.opt.NoDMABuf {
+	switch opt, addr := &d.net.opt, rc.Address(b); {
+	case opt.TooFar != nil && opt.TooFar(d.port, addr):
+		return nil, errors.New("the simulated port is too far from the device")
+	case fd < 0 && opt.PeerMemory == nil:
+		return nil, errors.New("the simulated device knows no such address")
+	case fd < 0:
+		return d.register(&memory{addr: addr, b: opt.PeerMemory(addr, len(b)), rights: rights, onDevice: true}), nil
+	case opt.NoDMABuf:
 		return nil, fmt.Errorf("the simulated device cannot register a dma-buf: %w", errors.ErrUnsupported)
 	}
 	if rc.Address(b)%pageSize != offset%pageSize {
@@ -61,7 +83,7 @@ func (d *device) RegisterDMABuf(b []byte, fd int, offset uint64, rights transpor
 	if err != nil {
 		return nil, err
 	}
-	return d.register(&memory{addr: rc.Address(b), b: all[offset:], rights: rights, unmap: unmap}), nil
+	return d.register(&memory{addr: rc.Address(b), b: all[offset:], rights: rights, unmap: unmap, onDevice: true}), nil
 }
 
 func (d *device) register(m *memory) *memory {
@@ -88,8 +110,11 @@ func (m *memory) Close() {
 		n.violate("key %d was released twice", m.key)
 		return
 	}
-	m.dev.reveal()
+	m.dev.revealAll()
 	delete(m.dev.memory, m.key)
+	if !m.onDevice {
+		n.locked -= len(m.b)
+	}
 	if m.unmap != nil {
 		m.unmap()
 	}
@@ -118,7 +143,21 @@ func (d *device) checkLocal(b []byte, key uint32, right transport.Rights) bool {
 func word(b []byte) *uint64 { return (*uint64)(unsafe.Pointer(&b[0])) }
 
 // A hiddenWrite has been acknowledged, and is still on its way over the bus.
-type hiddenWrite struct{ dst, data []byte }
+type hiddenWrite struct {
+	dst, data []byte
+	way       uint32
+}
+
+// toHost is the way over the bus to all of the host's memory.
+const toHost = 0
+
+// way names the way over the bus to the memory of a local key.
+func (d *device) way(key uint32) uint32 {
+	if d.memory[key].onDevice {
+		return key
+	}
+	return toHost
+}
 
 func (n *Network) carry(dst, src []byte) {
 	if copy(dst, src); n.opt.Corrupts && len(src) >= pageSize {
@@ -126,7 +165,7 @@ func (n *Network) carry(dst, src []byte) {
 	}
 }
 
-func (d *device) write(dst, src []byte) {
+func (d *device) write(dst, src []byte, way uint32) {
 	n := d.net
 	if !n.opt.LateVisibility {
 		n.carry(dst, src)
@@ -135,11 +174,21 @@ func (d *device) write(dst, src []byte) {
 	if len(d.hidden) == 0 {
 		n.hiding = append(n.hiding, d)
 	}
-	d.hidden = append(d.hidden, hiddenWrite{dst, bytes.Clone(src)})
+	d.hidden = append(d.hidden, hiddenWrite{dst, bytes.Clone(src), way})
 }
 
-// reveal puts every hidden write in memory, as a read or a message does.
-func (d *device) reveal() {
+// reveal puts the hidden writes of one way in memory, as a read or a message that takes it does.
+func (d *device) reveal(way uint32) {
+	d.hidden = slices.DeleteFunc(d.hidden, func(w hiddenWrite) bool {
+		if w.way == way {
+			d.net.carry(w.dst, w.data)
+		}
+		return w.way == way
+	})
+	d.forgetIfRevealed()
+}
+
+func (d *device) revealAll() {
 	for len(d.hidden) > 0 {
 		d.revealOne()
 	}
@@ -160,7 +209,12 @@ func (d *device) revealOne() {
 		d.hidden[0], d.hidden[i] = d.hidden[i], d.hidden[0]
 	}
 	n.carry(d.hidden[0].dst, d.hidden[0].data)
-	if d.hidden[0], d.hidden = (hiddenWrite{}), d.hidden[1:]; len(d.hidden) == 0 {
+	d.hidden[0], d.hidden = hiddenWrite{}, d.hidden[1:]
+	d.forgetIfRevealed()
+}
+
+func (d *device) forgetIfRevealed() {
+	if n := d.net; len(d.hidden) == 0 {
 		n.hiding = slices.DeleteFunc(n.hiding, func(other *device) bool { return other == d })
 	}
 }

@@ -45,7 +45,16 @@ type Options struct {
 
 	PairReceives int  // if not zero there is no shared queue, and each queue pair has so many
 	NoDMABuf     bool // the devices cannot register one
-	Paging       bool // they have a local key for all memory
+	Paging       bool // they have a local key for all memory, and fail a request whose pages fault
+
+	// LockedMemory is how much of the host's memory all devices may have registered; zero for any amount.
+	LockedMemory int
+
+	// PeerMemory, if not nil, finds a device's memory by its address, as nvidia-peermem does.
+	PeerMemory func(addr uint64, n int) []byte
+
+	// TooFar, if not nil, says that a port cannot register the device's memory at an address.
+	TooFar func(port int, addr uint64) bool
 
 	// LastRequestAfter is how long a broken queue pair goes on holding a shared
 	// receive, which is lost if it is closed sooner. If negative, it holds none and
@@ -80,6 +89,7 @@ type Network struct {
 	ports     map[int]portState
 	slow      func(bytes int)
 	readOnly  []byte
+	locked    int    // bytes
 	lastID    uint32 // of queue pairs and keys
 	violation error
 	cut, held bool

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/rc"
 	"github.com/weft-hpc/weft/internal/transport/rc/fifo"
@@ -188,7 +189,7 @@ func (q *queuePair) landWrites(peer *queuePair) {
 			r.status, r.late = q.access(r, peer), false
 		}
 	}
-	peer.dev.reveal()
+	peer.dev.reveal(toHost)
 }
 
 // reach returns the other end if it answers.
@@ -246,7 +247,7 @@ func (q *queuePair) access(r *request, peer *queuePair) rc.Status {
 	if len(r.Local) == 0 {
 		return rc.Success
 	}
-	if !q.checkLocal(r) {
+	if !q.checkLocal(r) || q.dev.pages(r.LocalKey) && !fault.Readable(r.Local) {
 		return rc.LocalFault
 	}
 	b := q.target(r, peer)
@@ -259,11 +260,12 @@ func (q *queuePair) access(r *request, peer *queuePair) rc.Status {
 		peer.dev.report(rc.Event{Kind: rc.PairFailed, QueuePair: peer.number, Err: errBadAccess})
 		return rc.RemoteAccess
 	}
+	way := peer.dev.way(r.Remote.Key - 1)
 	if r.Op == rc.Write {
-		peer.dev.write(b, q.local(r))
+		peer.dev.write(b, q.local(r), way)
 		return rc.Success
 	}
-	peer.dev.reveal()
+	peer.dev.reveal(way)
 	var old uint64
 	switch r.Op {
 	case rc.Read:
@@ -360,6 +362,7 @@ func (q *queuePair) Close() {
 		return
 	}
 	delete(n.pairs, q.number)
+	d.revealAll() // A command to the adapter takes far longer than the bus does.
 	d.pairs--
 	d.reserved -= q.quiet.posts + q.queue.Len()
 	q.rung = 0

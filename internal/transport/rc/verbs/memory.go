@@ -66,6 +66,13 @@ func (d *Device) Register(b []byte, rights transport.Rights) (rc.Memory, error) 
 
 // RegisterDMABuf implements [rc.Device].
 func (d *Device) RegisterDMABuf(b []byte, fd int, offset uint64, rights transport.Rights) (rc.Memory, error) {
+	if fd < 0 {
+		mr, err := C.weft_register(d.c, C.uintptr_t(rc.Address(b)), C.size_t(len(b)), d.memoryAccess(rights))
+		if mr == nil {
+			return nil, fmt.Errorf("%s cannot register it by its address, which needs the nvidia-peermem module: %w", d.port.Device, cause(err))
+		}
+		return &memory{mr: mr}, nil
+	}
 	mr, err := C.weft_register_dmabuf(d.c, C.int(fd), C.uint64_t(offset), C.uint64_t(rc.Address(b)), C.size_t(len(b)), d.memoryAccess(rights))
 	if mr != nil {
 		return &memory{mr: mr}, nil
