@@ -1,12 +1,13 @@
 package weft
 
 import (
+	"os"
 	"unsafe" // numbers travel as their bytes
 
 	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
-// A Buffer describes memory. Sender and receiver may use different layouts; each
+// A Buffer describes memory, or a part of a file. Sender and receiver may use different layouts; each
 // sees one sequence of bytes. A layout that is not valid fails the operation it
 // is given to. The zero Buffer is empty.
 type Buffer struct{ b layout.Buffer }
@@ -45,3 +46,12 @@ func Vector(parts ...[]byte) Buffer { return Buffer{layout.Vector(parts)} }
 func Strided[T Number](s []T, block, stride, count int) Buffer {
 	return Buffer{layout.Strided(bytesOf(s), sizeOf[T](), block, stride, count)}
 }
+
+// File describes n bytes of f from off, as the source or the destination of any
+// operation. The file's position is neither used nor moved. A source that is too
+// short, a full disk or any other I/O error fails that operation alone.
+//
+// Other operations never wait for the disk. The file must stay open, and a source
+// unchanged, until the request ends. A destination is written as by [os.File.WriteAt],
+// and is not synced.
+func File(f *os.File, off int64, n int) Buffer { return Buffer{layout.File(f, off, n)} }

@@ -37,7 +37,8 @@ func (p *Path) Stands(o *Offer) bool {
 func (t *Transfer) Fetch(o Offer) {
 	t.offer, t.end, t.grant = o.ID, min(t.end, o.Source.Size), transport.Ticket(o.Source.Key)
 	t.Hold(t.path.RegionOf(t.Buf.Buffer()))
-	if t.OnGPU() {
+	t.borrowed = o.Flags&wire.OfferBorrowed != 0
+	if t.Staged() {
 		o.Flags &^= wire.OfferMapped | wire.OfferRead // which take the processor
 	}
 	if t.failed() {
@@ -58,11 +59,18 @@ func (t *Transfer) Reading() bool { return t != nil && t.inflight > 0 }
 func (t *Transfer) continueFetch() {
 	switch {
 	case t.owed.Len() > 0, t.Work.Queued(), t.inflight > 0:
-	case t.off < t.end:
-		t.pull(wire.Range{Offset: uint64(t.off), Length: uint64(t.end - t.off)})
-		t.off = t.end
-	default:
-		t.Finish()
+	case t.off == t.end:
+		t.Conclude()
+	case t.MayAsk():
+		n := t.askLimit()
+		if t.borrowed && n > 1 && t.off+n == t.end {
+			n--
+		}
+		t.expect(n)
+		t.pull(wire.Range{Offset: uint64(t.off), Length: uint64(n)})
+		t.off += n
+	case !t.file.waiting.Listed():
+		t.path.files.throttled.Push(&t.file.waiting, t)
 	}
 }
 

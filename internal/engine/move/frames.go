@@ -103,6 +103,7 @@ func (t *Transfer) Frames(h transport.Header, at uint64, inPlace bool) {
 	if t.gpu != nil {
 		t.step = (*Transfer).stepGPU
 	}
+	t.fromFile()
 }
 
 // nextFrame returns the header that the transfer goes on with, and how many bytes
@@ -158,7 +159,7 @@ func (s Span) Expects(off uint64, n int) bool { return off == uint64(s.Off) && n
 // Place returns where the link may read the next n bytes, which it says belong
 // at off, or nil if that is not worth it.
 func (s Span) Place(c *layout.Cursor, off uint64, n int) []byte {
-	if s.Expects(off, n) && !c.Buffer().OnGPU() {
+	if s.Expects(off, n) && !c.Buffer().Staged() {
 		if p := c.Piece(s.Off, n); len(p) >= min(n, minPiece) {
 			return p
 		}
@@ -190,6 +191,9 @@ func (t *Transfer) Place(off uint64, n int) []byte {
 	if t == nil || t.released {
 		return nil
 	}
+	if t.InFile() && n > 0 && t.owed.Expects(off, n) {
+		return t.fileRoom(n)
+	}
 	return t.owed.Place(&t.Buf, off, n)
 }
 
@@ -198,11 +202,16 @@ func (t *Transfer) Store(off uint64, data []byte) bool {
 	if t == nil || t.released {
 		return false
 	}
-	if t.OnGPU() && t.owed.Expects(off, len(data)) {
-		t.write(data)
-	} else if !t.owed.Store(&t.Buf, off, data) {
+	switch {
+	case !t.owed.Expects(off, len(data)):
 		t.path.Conn.Broke("it sent data that was not asked for")
 		return false
+	case t.OnGPU():
+		t.write(data)
+	case t.InFile():
+		t.storeInFile(data)
+	default:
+		t.owed.Store(&t.Buf, off, data)
 	}
 	t.touched = true
 	return !t.failed()

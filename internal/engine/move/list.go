@@ -58,12 +58,13 @@ func (t *Transfer) aim(window int) (h transport.Header, n int) {
 
 // Window returns the payload of a GetSpans for the next part of a get, and that part.
 func (t *Transfer) Window(b []byte) (payload []byte, part Span) {
-	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, t.end)
+	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, t.askLimit())
 	return payload, Span{t.off, end}
 }
 
 // Asked records that a part has been asked for, and reports whether it was the last.
 func (t *Transfer) Asked(part Span) (all bool) {
+	t.expect(part.Len())
 	t.off = part.End
 	return t.off == t.end
 }

@@ -21,6 +21,7 @@ var ErrUnmapped = errors.New("the mapping has gone")
 // Mapped readies the transfer to copy to or from offset at of a view. The caller queues its Work.
 func (t *Transfer) Mapped(view *memory.View, at uint64, put bool) {
 	t.step, t.view, t.at, t.writes = (*Transfer).stepMapped, view, at, put
+	t.fromFile()
 }
 
 func (t *Transfer) stepMapped(budget int) int {

@@ -20,6 +20,9 @@ import (
 // the conn is scheduled when it will be.
 func (t *Transfer) Expose(protocol choose.Protocol) (source wire.Source, flags uint16, ready bool) {
 	source.Size, t.protocol = t.Buf.Buffer().Len(), protocol
+	if t.InFile() {
+		return source, t.offerFile(), true
+	}
 	if protocol == choose.RndvPipeline {
 		return source, 0, true
 	}
@@ -115,7 +118,8 @@ func (t *Transfer) Finished() {
 func (t *Transfer) Pulled(to wire.GPU, payload []byte) {
 	p := t.path
 	r, ok := wire.ParseRange(payload)
-	if !ok || r.Length == 0 || !wire.Within(r.Offset, r.Length, t.Buf.Buffer().Len()) || t.Work.Queued() || t.gpu != nil && t.gpu.pulled {
+	if !ok || r.Length == 0 || !wire.Within(r.Offset, r.Length, t.Buf.Buffer().Len()) || t.Work.Queued() ||
+		t.gpu != nil && t.gpu.pulled || !t.expectsPull(r.Offset) {
 		p.Conn.Broke("it pulled a range that was not offered")
 		return
 	}

@@ -64,7 +64,8 @@ type Path struct {
 	contests    choose.Contests
 	releasing   list.List[*Transfer]
 	segments
-	gpu *gpuPath // nil until either side uses a GPU
+	files filePath
+	gpu   *gpuPath // nil until either side uses a GPU
 }
 
 // Start follows the start of the conn.

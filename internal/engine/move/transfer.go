@@ -49,9 +49,12 @@ type Transfer struct {
 
 	listed
 	process
-	gpu *gpuTransfer // nil while both sides' memory is on the host
+	gpu    *gpuTransfer  // nil while both sides' memory is on the host
+	file   *fileTransfer // nil unless the buffer is in a file
+	loaded []byte        // the buffer, if Preload has read it
 
 	inPlace, writes, synced bool
+	borrowed                bool // see wire.OfferBorrowed
 	touched                 bool
 	released                bool
 
@@ -74,6 +77,8 @@ func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
 	t.path, t.sink, t.Work.Mover, t.end = p, sink, t, buf.Len()
 	if t.Buf.Reset(buf); buf.OnGPU() {
 		t.gpus().region = region.OfGPU(buf)
+	} else if buf.InFile() {
+		t.file = &fileTransfer{Range: buf.File()}
 	}
 	return t
 }
@@ -136,6 +141,9 @@ func (t *Transfer) Release() {
 		if t.abandonPin(); t.gpu != nil {
 			t.stopSending()
 		}
+		if t.file != nil {
+			t.stopFile()
+		}
 		t.settle()
 	}
 }
@@ -146,6 +154,8 @@ func (t *Transfer) settle() {
 	loop := p.Conn.Loop
 	switch {
 	case t.gpu != nil && t.gpu.jobs > 0: // nothing can stop the driver, whose last copy settles again
+		return
+	case t.file != nil && t.file.writes > 0: // nor a write to a file
 		return
 	case t.inflight > 0, !p.linkClosed && (t.exposedToDevice || t.gpu != nil && t.gpu.lendings > 0):
 		t.awaitDevice()
@@ -164,6 +174,7 @@ func (t *Transfer) settle() {
 		p.Shard.fragments.put(t.fragment, loop)
 	}
 	t.hold.Release()
+	p.Conn.Env.Buffers.Put(t.loaded)
 	sink, touched := t.sink, t.touched
 	*t = Transfer{timer: t.timer}
 	p.Shard.transfers.Put(t)

@@ -129,6 +129,9 @@ func (r *Remote) StartGet(off int, buf layout.Buffer, flags choose.Flags) progre
 	if dst, ok := buf.Contiguous(); ok && r.reaches(r.readable, off, len(dst)) && r.getMapped(off, dst) {
 		return r.instant.Unlocked(len(dst))
 	}
+	if buf.InFile() {
+		return r.StartSpans(false, []layout.Span{{Off: off, Len: buf.Len()}}, buf, nil)
+	}
 	r.e.loop.Lock()
 	defer r.e.loop.Unlock()
 	return r.start(false, off, buf, flags).Request()
@@ -202,8 +205,13 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 	if a.far != nil {
 		a.transfer.Spread(&a.far.List, a.name)
 	}
+	if put {
+		buf = a.transfer.Preload()
+	}
 	local := a.transfer.Hold(e.path.RegionOf(buf))
-	if a.protocol, err = e.path.Choose(operation, flags, buf, local, a.remoteKind(buf)); err != nil {
+	if buf.InFile() {
+		a.protocol = a.fileProtocol()
+	} else if a.protocol, err = e.path.Choose(operation, flags, buf, local, a.remoteKind(buf)); err != nil {
 		a.finish(err)
 		return
 	}
@@ -213,6 +221,19 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 	work := a.prepare()
 	work.Guard = a
 	e.conn.Submit(work, flags)
+}
+
+// fileProtocol returns one that can move a file's pieces as they come.
+func (a *access) fileProtocol() choose.Protocol {
+	switch {
+	case !a.writes:
+		return choose.GetServed
+	case a.remote.writable != nil:
+		return choose.MappedAccess
+	case a.e.conn.Route.Caps.MaxGather > 0:
+		return choose.PutInPlace
+	}
+	return choose.PutBuffered
 }
 
 // prepare readies the first steps of the protocol, and returns what to queue.
@@ -254,7 +275,9 @@ func (a *access) prepare() *conn.Work {
 }
 
 // long reports whether the access may let later ones pass.
-func (a *access) long() bool { return a.Len > maxShortAccess || a.transfer.OnGPU() || a.remote.gpu != 0 }
+func (a *access) long() bool {
+	return a.Len > maxShortAccess || a.transfer.Staged() || a.remote.gpu != 0
+}
 
 // Name implements [progress.Owner].
 func (a *access) Name() string {
@@ -354,9 +377,9 @@ func (a *access) gotRest(result wire.Result, data []byte) {
 		a.finish(refusal(result))
 	case len(data) != owed.Len():
 		a.e.conn.Broke("it answered a get with the wrong length")
-	case a.transfer.OnGPU():
+	case a.transfer.Staged():
 		if a.transfer.Store(uint64(owed.Off), data); a.parts.Empty() && !a.work.Queued() {
-			a.transfer.Finish()
+			a.transfer.Conclude()
 		}
 	default:
 		a.transfer.Buf.Unpack(owed.Off, data)

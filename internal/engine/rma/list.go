@@ -64,10 +64,14 @@ type spread struct {
 func (r *Remote) StartSpans(put bool, spans []layout.Span, buf layout.Buffer, then *Notice) progress.Request {
 	far := selections.Get().(*layout.Selection)
 	err, off, flags := checkList(&far.List, spans, r.info.Size, buf, then), 0, choose.Flags(0)
-	if err == nil && far.Count() == 1 {
-		off = far.Runs()[0].Off
-	}
-	if err != nil || far.Count() <= 1 {
+	switch {
+	case err == nil && !put && buf.InFile():
+		far.Cut(conn.Turn) // so that it can be asked for bit by bit
+	case err == nil && far.Count() > 1:
+	default:
+		if err == nil && far.Count() == 1 {
+			off = far.Runs()[0].Off
+		}
 		freeSelection(far)
 		far = nil
 	}
@@ -141,7 +145,7 @@ func (a *access) askPart(h transport.Header, payload []byte) *part {
 // askWindow asks for the next spans of a get.
 func (a *access) askWindow() int {
 	e, t, env := a.e, a.transfer, a.e.conn.Env
-	if e.windowGets == wire.MaxWindowGets {
+	if e.windowGets == wire.MaxWindowGets || !t.MayAsk() {
 		return conn.Blocked
 	}
 	var window move.Span

@@ -41,10 +41,11 @@ type Stream struct {
 	readShut  bool
 	everRead  bool
 
-	writers  list.List[*write]
-	out      sendWindow
-	shut     bool
-	shutdown shutdown
+	writers     list.List[*write]
+	out         sendWindow
+	lastReceipt uint64
+	shut        bool
+	shutdown    shutdown
 
 	readDeadline, writeDeadline deadline
 }
@@ -74,6 +75,8 @@ func (s *Stream) Dispatch(h transport.Header, payload []byte) bool {
 		s.onBlocked(h.A, h.B)
 	case wire.StreamNarrow:
 		s.onNarrow(h.A)
+	case wire.StreamReceipt:
+		s.onReceipt(h)
 	case wire.StreamEnd:
 		s.eof = true
 		s.failReads(io.EOF)

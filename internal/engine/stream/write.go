@@ -8,6 +8,7 @@ import (
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/mem/fault"
+	"github.com/weft-hpc/weft/internal/mem/file"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
@@ -16,13 +17,23 @@ import (
 // maxShort is the longest write that is cheaper to copy than to gather.
 const maxShort = transport.MinFrame
 
-// A write waits for room. Its Len is how much has left.
+// A write waits for room. Its Len is how much has left. It has one of left, pipe and receipt.
 type write struct {
 	progress.Op
-	s    *Stream
-	left []byte
-	work conn.Work
-	node list.Node[*write]
+	s       *Stream
+	left    []byte
+	pipe    *file.Pipe
+	receipt uint64 // that it asks for
+	work    conn.Work
+	node    list.Node[*write]
+}
+
+// unsent returns how many bytes the write has still to send.
+func (w *write) unsent() int {
+	if w.pipe != nil {
+		return w.pipe.Len()
+	}
+	return len(w.left)
 }
 
 // Write writes all of b to the stream, unless it returns an error.
@@ -30,36 +41,60 @@ func (s *Stream) Write(b []byte) (int, error) {
 	l := s.conn
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	if len(b) > s.out.room() && l.Err == nil {
-		s.loop.PollOnce() // a window that only seems used up would be widened
-	}
-	switch err := l.Usable(); {
-	case err != nil:
+	if err := s.readyToWrite(len(b)); err != nil || len(b) == 0 {
 		return 0, err
-	case s.shut:
-		return 0, errShutdown
-	case s.writeDeadline.expired:
-		return 0, os.ErrDeadlineExceeded
-	case len(b) == 0:
-		return 0, nil
-	case l.CanBypassQueues && s.writers.Empty() && len(b) <= min(s.out.room(), maxShort) && fault.Immune(b) && s.send(b):
+	}
+	if l.CanBypassQueues && s.writers.Empty() && len(b) <= min(s.out.room(), maxShort) && fault.Immune(b) && s.send(b) {
 		l.FlushNow()
 		return len(b), nil
 	}
+	w := s.newWrite()
+	w.left = b
+	return s.run(w)
+}
+
+// readyToWrite says why n bytes cannot be written.
+func (s *Stream) readyToWrite(n int) error {
+	if n > s.out.room() && s.conn.Err == nil {
+		s.loop.PollOnce() // a window that only seems used up would be widened
+	}
+	switch err := s.conn.Usable(); {
+	case err != nil:
+		return err
+	case s.shut:
+		return errShutdown
+	case s.writeDeadline.expired:
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+func (s *Stream) newWrite() *write {
 	w, _ := s.shard.writes.Get().(*write)
 	if w == nil {
 		w = new(write)
 		w.Init(s.loop, &s.shard.writes, w, progress.AwaitsAnswer)
 		w.work = conn.Work{Mover: w, Queue: conn.Stream}
 	}
-	w.s, w.left, w.Len = s, b, 0
+	w.s, w.Len = s, 0
+	return w
+}
+
+// run queues a write and waits for it.
+func (s *Stream) run(w *write) (int, error) {
 	s.writers.Push(&w.node, w)
-	l.Submit(&w.work, 0)
-	l.FlushNow()
+	s.conn.Submit(&w.work, 0)
+	s.conn.FlushNow()
 	s.loop.Await(context.Background(), &w.Op)
 	n, err := w.Len, w.Err()
 	w.Free()
 	return n, err
+}
+
+// dataHeader is that of the first frame of n bytes which follow each other at once.
+func (s *Stream) dataHeader(n int) transport.Header {
+	at := s.conn.Counts[count.StreamSentBytes]
+	return transport.Header{Op: wire.StreamData, A: at + uint64(n), B: at}
 }
 
 func (s *Stream) send(b []byte) bool {
@@ -82,8 +117,7 @@ func (s *Stream) sendSome(b []byte, budget int) (int, error) {
 			return 0, fault.Err
 		}
 	}
-	at := l.Counts[count.StreamSentBytes]
-	h, sent := transport.Header{Op: wire.StreamData, A: at + uint64(len(b)), B: at}, false
+	h, sent := s.dataHeader(len(b)), false
 	switch {
 	case gathers:
 		s.shard.parts[0] = next
@@ -109,20 +143,32 @@ func (s *Stream) sent(n int) bool {
 
 // Move implements [conn.Mover].
 func (w *write) Move(budget int) int {
+	if w.receipt != 0 {
+		return w.askReceipt()
+	}
 	room := w.s.out.room()
 	if room == 0 {
 		w.s.tellBlocked()
 		return conn.Blocked
 	}
-	n, err := w.s.sendSome(w.left[:min(len(w.left), room)], budget)
+	n, err := w.sendSome(min(w.unsent(), room), budget)
 	if n == conn.Blocked {
 		return n
 	}
-	if w.left, w.Len = w.left[n:], w.Len+n; len(w.left) == 0 || err != nil {
+	if w.Len += n; w.unsent() == 0 || err != nil {
 		w.work.Leave()
 		w.finish(err)
 	}
 	return n
+}
+
+func (w *write) sendSome(limit, budget int) (int, error) {
+	if w.pipe != nil {
+		return w.s.spliceSome(w.pipe, limit, budget), nil
+	}
+	n, err := w.s.sendSome(w.left[:limit], budget)
+	w.left = w.left[max(n, 0):]
+	return n, err
 }
 
 // Name implements [progress.Owner].
@@ -134,7 +180,7 @@ func (w *write) Cancel(err error) { w.finish(err) }
 func (w *write) finish(err error) {
 	w.s.conn.Withdraw(&w.work)
 	w.node.Remove()
-	w.s, w.left = nil, nil
+	w.s, w.left, w.pipe, w.receipt = nil, nil, nil, 0
 	w.Complete(err)
 }
 

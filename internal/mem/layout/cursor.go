@@ -155,7 +155,7 @@ func (c *Cursor) seek(off int) []byte {
 func (c *Cursor) move(flat []byte, off int, pack bool) {
 	if c.buf.stride >= 0 && fault.ImmuneAt(c.buf.base) {
 		c.copy(flat, off, pack)
-	} else if len(flat) > 0 && c.buf.OnGPU() || !fault.Try(func() { c.copy(flat, off, pack) }) {
+	} else if len(flat) > 0 && c.buf.Staged() || !fault.Try(func() { c.copy(flat, off, pack) }) {
 		c.SetFault()
 	}
 }

@@ -102,6 +102,17 @@ func (l *List) Through(outer *List) error {
 	return nil
 }
 
+// Cut splits each run that is longer than limit.
+func (l *List) Cut(limit int) {
+	runs := make([]Run, 0, len(l.runs)+l.Len()/limit)
+	for i, r := range l.runs {
+		for start := l.start(i); start < r.End; start = runs[len(runs)-1].End {
+			runs = append(runs, Run{r.Off + start - l.start(i), start + min(limit, r.End-start)})
+		}
+	}
+	l.runs = runs
+}
+
 // Find returns the offset of a position in the list, and how many of the n bytes
 // from there on follow it in memory. The caller keeps hint, from zero on, which
 // makes a walk take constant time for each run. In a nil list, positions are offsets.

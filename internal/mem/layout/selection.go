@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe" // a Buffer points at a Selection with the word that it has for any memory
 
+	"github.com/weft-hpc/weft/internal/mem/file"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -21,6 +22,8 @@ type Selection struct {
 	// GPU, unless it is nil, says that Memory only names a device's addresses. It
 	// is the region that has them, whose type this package cannot name.
 	GPU any
+	// File, unless it is zero, holds the bytes in place of Memory.
+	File file.Range
 	// Freed, unless it is nil, becomes true before the memory goes away. A Buffer is invalid from then on.
 	Freed *atomic.Bool
 }
@@ -40,14 +43,14 @@ func (b Buffer) oneRun() ([]byte, bool) {
 	return b.selection().firstRun(), true
 }
 
-func (s *Selection) single() bool { return s.Count() == 1 && s.Outer == nil && s.GPU == nil }
+func (s *Selection) single() bool { return s.Count() == 1 && s.Outer == nil && !s.staged() }
 
 func (s *Selection) firstRun() []byte { return s.Memory[s.runs[0].Off:][:s.Len():s.Len()] }
 
 // Buffer describes the parts, one after another.
 func (s *Selection) Buffer() Buffer {
 	switch {
-	case s.Count() == 0:
+	case s.Len() == 0:
 		return Buffer{}
 	case s.single() && s.Freed == nil:
 		return Bytes(s.firstRun())
@@ -64,8 +67,7 @@ func Refused(err error) Buffer { return Buffer{base: unsafe.Pointer(&err), strid
 
 func (b Buffer) selection() *Selection { return (*Selection)(b.base) }
 
-// OnGPU reports whether the processor must not touch the bytes. Such a Buffer is
-// never Plain, so no short path takes it, and packing or unpacking it is a fault.
+// OnGPU reports whether the processor must not touch the bytes; see [Buffer.Staged].
 func (b Buffer) OnGPU() bool { return b.stride == selected && b.selection().GPU != nil }
 
 // GPU returns the [Selection.GPU] of a Buffer that is OnGPU.
