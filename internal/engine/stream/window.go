@@ -68,7 +68,7 @@ func (s *Stream) onWindow(read, wider uint64) {
 func (s *Stream) tellBlocked() {
 	if !s.out.blocked {
 		s.out.blocked = true
-		s.conn.Post(transport.Header{Op: wire.StreamBlocked, A: uint64(s.out.span), B: uint64(len(s.writers.First().left))}, nil)
+		s.conn.Post(transport.Header{Op: wire.StreamBlocked, A: uint64(s.out.span), B: uint64(s.writers.First().unsent())}, nil)
 	}
 }
 
