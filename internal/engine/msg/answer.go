@@ -175,7 +175,7 @@ func (c *servedCall) queueAnswer(aux uint16, header []byte, buf layout.Buffer, f
 		return s
 	}
 	// The caller's buffer is waiting, so frames need no offer.
-	if s.protocol == choose.RndvPipeline && s.Len <= wire.MaxEager && !buf.OnGPU() {
+	if s.protocol == choose.RndvPipeline && s.Len <= wire.MaxEager && !s.buf.Buffer().Staged() {
 		s.goEagerly()
 	}
 	if s.protocol.Eager() && s.Len > e.conn.Route.Fragment {

@@ -338,7 +338,7 @@ func (c *call) beginAnswer(header []byte, size int) {
 		c.reply.Reset(layout.Bytes(m.body()))
 	case c.needsMemory():
 		c.useMemory(make([]byte, size))
-	case c.reply.Buffer().OnGPU():
+	case c.reply.Buffer().Staged():
 		c.gather()
 	}
 }

@@ -21,7 +21,7 @@ func (e *Messages) DataToGPU(h transport.Header, data []byte) bool {
 // upload cannot be cancelled: the message is the receive's, and it only waits for the GPU.
 func (r *receive) upload(data []byte) {
 	r.message = nil
-	r.e.path.Upload(r.buf.Buffer(), data, func(err error) {
+	r.e.path.Stage(r.buf.Buffer(), data, func(err error) {
 		if err != nil {
 			r.finish(err)
 		} else {
@@ -33,7 +33,7 @@ func (r *receive) upload(data []byte) {
 func (c *call) upload(data []byte) {
 	c.offer, c.uploading = nil, true
 	c.releaseID()
-	c.e.path.Upload(c.reply.Buffer(), data, func(err error) {
+	c.e.path.Stage(c.reply.Buffer(), data, func(err error) {
 		if c.uploading = false; err != nil {
 			c.finish(err)
 		} else {

@@ -139,7 +139,7 @@ func (e *Messages) onTag(tag, size uint64, data []byte) {
 	var r *receive
 	for r == nil {
 		found := s.posted.Find(tag, &e.asPosted)
-		if found == nil || found.Value.into != nil || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().OnGPU() {
+		if found == nil || found.Value.into != nil || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().Staged() {
 			e.buffer(e.bufferMessage(tag, 0, n), data)
 			return
 		}

@@ -36,7 +36,7 @@ func (e *Messages) fitPath(roundTrip time.Duration) {
 // skipsOffer reports whether a message that was to be offered should go eagerly.
 func (s *send) skipsOffer(flags choose.Flags) bool {
 	return s.Len <= s.e.longPath.eagerLimit && s.protocol == choose.RndvPipeline && s.e.conn.Route.Prefer != s.protocol &&
-		flags&choose.Sync == 0 && s.frame != wire.Answer && !s.buf.Buffer().OnGPU()
+		flags&choose.Sync == 0 && s.frame != wire.Answer && !s.buf.Buffer().Staged()
 }
 
 // beginTiming follows the moment at which the data of a message begins to leave.

@@ -132,7 +132,7 @@ func (m *message) readInto(to destination) {
 		m.offer.fetchInto(to)
 		return
 	}
-	if m.countRead(); to.buffer().Buffer().OnGPU() && m.size > 0 {
+	if m.countRead(); to.buffer().Buffer().Staged() && m.size > 0 {
 		to.upload(m.body())
 		m.release()
 		return

@@ -115,6 +115,13 @@ func (s *send) submit() {
 
 // choose sets the protocol, or fails the send.
 func (s *send) choose(flags choose.Flags) bool {
+	if s.buf.Buffer().InFile() {
+		s.buf.Reset(s.attach().Preload())
+	}
+	if s.buf.Buffer().InFile() {
+		s.protocol, s.entry = choose.RndvPipeline, choose.Entry{}
+		return true
+	}
 	path, route, buf := s.e.path, s.e.conn.Route, s.buf.Buffer()
 	local := choose.Heap
 	if r := path.RegionOf(buf); r != nil {

@@ -81,7 +81,7 @@ func (e *Messages) sendSoon(size int, try func() bool) bool {
 
 // oneRun returns the bytes of a message that is medium, or of any layout and small.
 func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
-	if flags&choose.Sync != 0 || buf.Err() != nil || buf.OnGPU() {
+	if flags&choose.Sync != 0 || buf.Err() != nil || buf.Staged() {
 		return nil, false
 	}
 	if buf.Len() > e.conn.ShortSendLimit {
