@@ -33,6 +33,7 @@ func allRows(sizes []int) []row {
 		shmemRows(),
 		openSHMEMRows(),
 		serviceRows(),
+		fileRows(),
 		networkRows(),
 		laneRows(),
 		scalingRows(),
