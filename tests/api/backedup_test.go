@@ -48,3 +48,27 @@ func TestExpiredCallsToAStoppedServerCostNothing(t *testing.T) {
 		check(t, s.E.Close())
 	})
 }
+
+var slowPathUser = testbed.NewBareRole("slow-path-user", func(p *testbed.Peer) {
+	serveCalls(p.Side)
+	l, err := p.W.Listen("127.0.0.1:0")
+	check(p.T, err)
+	p.Addr = l.Addr().String()
+	p.Dial()
+	buf := make([]byte, 15*mib)
+	p.W.StartRecv(weft.Match{Tag: 1}, weft.Bytes(buf))
+	long := p.E.StartSend(1, weft.Bytes(make([]byte, len(buf))))
+	for range 2 {
+		callAndCheck(p.Side, idAnswers, 0, 0, 0, nil)
+	}
+	equal(p.T, "the long message has left before the answers came", long.Ready(), false)
+	p.E.Abort()
+})
+
+func TestCallPassesALongMessageOnASlowPath(t *testing.T) {
+	// Each packet counts as 10,000 bytes, and so takes 2 ms.
+	host := rig.NewNetns(t)
+	host.IP("link set lo mtu 9000 gso_max_size 9000")
+	host.TC("qdisc add dev lo root tbf rate 40mbit burst 10100 mpu 10000 latency 100ms")
+	slowPathUser.Launch(t, testbed.TCP, "", rig.Options{Net: host}).Wait()
+}

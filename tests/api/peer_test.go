@@ -97,6 +97,7 @@ func TestPeerLosesNothingThatHadArrived(t *testing.T) {
 		check(t, err)
 		server.Hear()
 		server.Kill()
+		killed := time.Now()
 		for i := range lastMessages {
 			select {
 			case got := <-handled:
@@ -106,7 +107,7 @@ func TestPeerLosesNothingThatHadArrived(t *testing.T) {
 			}
 		}
 		m := <-kept
-		time.Sleep(glance)
+		time.Sleep(2 * time.Since(killed))
 		equal(t, "the kept message", string(s.Read(m)), "kept")
 		equal(t, "the tagged message", string(s.Recv(3)), "tagged")
 	})

@@ -148,6 +148,7 @@ func (c *Claimed) Keep() Claimed {
 	call := c.unanswered()
 	if call != nil {
 		call.kept = true
+		e.loop.NoteWoken() // The goroutine that will answer needs this processor.
 	}
 	c.wholeAt = nil
 	switch {
