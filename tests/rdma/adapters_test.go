@@ -5,6 +5,7 @@ package rdma
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -206,4 +207,35 @@ func TestPortsLeaveLockedMemoryForRegions(t *testing.T) {
 	if lanes, n := a.E.Lanes(), counter(b.W, "registration_failures"); len(lanes) != 4 || n > 0 {
 		t.Errorf("%d registrations failed, and the lanes are %+v", n, lanes)
 	}
+}
+
+// On an adapter, destroying a queue pair is a command to its firmware.
+func TestSlowTeardownStallsNoOtherPeer(t *testing.T) {
+	network := testbed.SimulateDevices(t, unforgiving())
+	server := testbed.Listen(t, testbed.SimNIC)
+	bystander, serving := server.Connect()
+	leaver, left := server.Connect()
+	deliver(leaver, left, make([]byte, 8), make([]byte, 8))
+
+	var (
+		entered atomic.Int32
+		running sync.WaitGroup
+	)
+	release := make(chan struct{})
+	defer running.Wait()
+	defer close(release)
+	network.Slow(func(bytes int) {
+		if bytes == simnic.Destroying {
+			entered.Add(1)
+			<-release
+		}
+	})
+	running.Go(func() { testbed.Want(t, errors.Join(leaver.E.Close(), left.E.Close()), nil) })
+	eventually(t, "both ends were being destroyed", func() bool { return entered.Load() == 2 })
+	served := make(chan struct{})
+	running.Go(func() {
+		defer close(served)
+		deliver(bystander, serving, make([]byte, 8), make([]byte, 8))
+	})
+	bystander.Await(served)
 }

@@ -50,8 +50,8 @@ func TestAnotherGID(t *testing.T) {
 func TestBadSettings(t *testing.T) {
 	for value, want := range map[string]string{
 		"windows=4":        "one of completions, fragments, gid",
-		"window":           "want window= and a number",
-		"gid=-1":           "from 0 to 255",
+		"window":           "is not a size",
+		"gid=256":          "from 0 to 255",
 		"service-level=16": "from 0 to 15",
 		"receives=0":       "from 4 to",
 	} {

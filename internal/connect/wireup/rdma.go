@@ -65,7 +65,7 @@ func lockedMemoryLimit() uint64 {
 // fabricConfig sizes the fabric of one of so many ports.
 func fabricConfig(r config.RDMA, ports int) rc.Config {
 	c, limit := rc.Defaults(), float64(lockedMemoryLimit())
-	c.NoPaging = r[config.RDMAPaging] == 0
+	c.NoPaging, c.TearDownAside = r[config.RDMAPaging] == 0, true
 	buffers := int(min(limit, 1<<40)*portsShare) / max(ports, 1) / transport.MinFrame
 	if _, given := r[config.RDMAReceives]; !given && limit >= ampleLockedMemory {
 		c.Receives, c.ReceiveStep = min(mostReceives, buffers-c.Fragments), c.Window

@@ -66,6 +66,9 @@ func (p *pendingLink) Connect(peer []byte, control net.Conn) (transport.Link, er
 		return nil, transport.ErrClosed // and Close has freed l
 	}
 	f.setup.forget(l)
+	if old := f.links[l.qp.Number()]; old != nil {
+		old.destroyPair() // Its number has been free since another goroutine closed it.
+	}
 	f.links[l.qp.Number()] = l
 	if f.err != nil {
 		l.Close()

@@ -81,6 +81,8 @@ type Limits struct {
 	Ordered bool // a write takes effect before any later request of its queue pair
 	Visible bool // a write that this device has acknowledged is in memory
 
+	ClosesAside bool // closing a broken queue pair is one of the slow calls
+
 	// With Paging, PagingKey is a local key for all of this process's memory.
 	Paging    bool
 	PagingKey uint32
@@ -122,7 +124,7 @@ type QueuePair interface {
 	// After an error, some of those requests may never complete.
 	Ring() error
 
-	// Break moves it to the error state, in which it takes no more receives.
+	// Break moves it to the error state, in which it takes no more receives, and serves the peer no more.
 	// The engine then waits a short time for [LastRequest], empties the completion
 	// queue, and calls Close.
 	Break()

@@ -41,15 +41,15 @@ const lastRequestWait = 20 * time.Millisecond
 
 // An inbox is how other goroutines reach a fabric without its lock.
 type inbox struct {
-	mu     sync.Mutex
-	lost   []*link // whose control connections ended
-	events []Event
-	any    atomic.Bool // one of those is not empty
+	mu       sync.Mutex
+	lost     []*link // whose control connections ended
+	tornDown []*link // whose teardown can go on
+	events   []Event
+	any      atomic.Bool // one of those is not empty
 
-	finished map[uint32]bool // queue pairs that have had their LastRequest
-	arrived  chan struct{}   // holds a token after each
-	ever     bool            // the device has sent one
-	hopeless bool            // it has not, though one was awaited
+	last     map[uint32]chan struct{} // by queue pair; is closed by its LastRequest
+	ever     bool                     // the device has sent one
+	hopeless bool                     // it has not, though one was awaited
 }
 
 // report is how the device tells of an event, from any goroutine.
@@ -62,10 +62,12 @@ func (f *Fabric) report(ev Event) {
 		f.alert()
 		return
 	}
-	in.finished[ev.QueuePair], in.ever = true, true
+	in.ever = true
+	last := in.lastOf(ev.QueuePair)
 	select {
-	case in.arrived <- struct{}{}:
+	case <-last:
 	default:
+		close(last)
 	}
 }
 
@@ -79,11 +81,15 @@ func (f *Fabric) alert() {
 func (l *link) watch(control net.Conn) {
 	var unused [1]byte
 	_, _ = io.ReadFull(control, unused[:])
-	in := &l.f.inbox
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.lost = append(in.lost, l)
-	l.f.alert()
+	l.f.tell(&l.f.inbox.lost, l)
+}
+
+// tell adds a link to one of the inbox's lists, from any goroutine.
+func (f *Fabric) tell(list *[]*link, l *link) {
+	f.inbox.mu.Lock()
+	defer f.inbox.mu.Unlock()
+	*list = append(*list, l)
+	f.alert()
 }
 
 var errControlEnded = lost(errors.New("its control connection ended"))
@@ -91,8 +97,8 @@ var errControlEnded = lost(errors.New("its control connection ended"))
 func (f *Fabric) readInbox() {
 	in := &f.inbox
 	in.mu.Lock()
-	links, events := in.lost, in.events
-	in.lost, in.events = nil, nil
+	links, tornDown, events := in.lost, in.tornDown, in.events
+	in.lost, in.tornDown, in.events = nil, nil, nil
 	in.any.Store(false)
 	in.mu.Unlock()
 	for _, ev := range events {
@@ -110,6 +116,9 @@ func (f *Fabric) readInbox() {
 	for _, l := range links {
 		l.doom(errControlEnded)
 	}
+	for _, l := range tornDown {
+		l.continueTeardown()
+	}
 }
 
 func (f *Fabric) setDown(down bool) {
@@ -125,34 +134,41 @@ func (f *Fabric) setDown(down bool) {
 	}
 }
 
-// awaitLastRequest keeps a broken queue pair from taking shared receives with it.
-func (in *inbox) awaitLastRequest(number uint32) {
-	var timeout <-chan time.Time
-	for in.expects(number) {
-		if timeout == nil {
-			timeout = time.After(lastRequestWait)
-		}
-		select {
-		case <-in.arrived:
-		case <-timeout:
-			in.mu.Lock()
-			in.hopeless = true
-			in.mu.Unlock()
-			return
-		}
-	}
-}
-
-func (in *inbox) expects(number uint32) bool {
+// lastRequestOf returns what is closed once a queue pair has had its LastRequest, or nil if this device never says so.
+func (in *inbox) lastRequestOf(number uint32) <-chan struct{} {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return !in.finished[number] && (in.ever || !in.hopeless)
+	if in.hopeless && !in.ever {
+		return nil
+	}
+	return in.lastOf(number)
+}
+
+func (in *inbox) lastOf(number uint32) chan struct{} {
+	if in.last[number] == nil {
+		in.last[number] = make(chan struct{})
+	}
+	return in.last[number]
+}
+
+// await keeps a broken queue pair from taking shared receives with it.
+func (in *inbox) await(last <-chan struct{}) {
+	if last == nil {
+		return
+	}
+	select {
+	case <-last:
+	case <-time.After(lastRequestWait):
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.hopeless = true
+	}
 }
 
 // forget drops what concerns a destroyed queue pair, whose number may be used again.
 func (in *inbox) forget(number uint32) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	delete(in.finished, number)
+	delete(in.last, number)
 	in.events = slices.DeleteFunc(in.events, func(ev Event) bool { return ev.Kind == PairFailed && ev.QueuePair == number })
 }

@@ -93,6 +93,7 @@ func TestSlowCallsHoldNoLock(t *testing.T) {
 	theirs, err := b.PreparePath(1)
 	must(t, err)
 	entered, resume, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	defer l.Slow(nil)
 	l.Slow(func(int) {
 		entered <- struct{}{}
 		<-resume

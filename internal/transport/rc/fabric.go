@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -16,6 +17,10 @@ type Config struct {
 
 	Port transport.Port
 	Log  *slog.Logger // for what happens to the port; nil for silence
+
+	// TearDownAside has other goroutines destroy broken links, if the device allows
+	// that. Without it, a simulation can replay a seed.
+	TearDownAside bool
 
 	NoPaging  bool // pin all memory, even if the device can page on demand
 	Fragments int  // registered buffers for sending, which all links share
@@ -64,6 +69,8 @@ type Fabric struct {
 	setup setup
 	inbox inbox
 
+	freeing sync.Mutex // keeps a crowd of teardowns from taking a thread each
+
 	credits     int // free entries of the completion queue
 	lowCredits  int
 	halfCredits int
@@ -97,7 +104,7 @@ func Open(dev Device, set *poll.Set, cfg Config) (*Fabric, error) {
 		writable:   line{bit: 4},
 		doomed:     line{bit: 8},
 		setup:      setup{unconnected: make(map[*link]struct{})},
-		inbox:      inbox{finished: make(map[uint32]bool), arrived: make(chan struct{}, 1)},
+		inbox:      inbox{last: make(map[uint32]chan struct{})},
 	}
 	if cfg.Log == nil {
 		f.cfg.Log = slog.New(slog.DiscardHandler)
@@ -148,6 +155,7 @@ func (f *Fabric) Close() {
 	f.setup.close()
 	for _, l := range f.links {
 		l.Close()
+		l.destroyPair()
 	}
 	for f.backlog.Len() > 0 {
 		if ev := f.backlog.Pop(); ev.done != nil {

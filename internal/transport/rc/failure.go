@@ -15,11 +15,10 @@ func (l *link) fail(err error) {
 		return
 	}
 	l.f.counters[linksFailed]++
-	l.destroy(err)
-	l.f.later(event{link: l, kind: eventEnd})
+	l.breakPair(err)
 }
 
-// doom has a poll fail the link. Destroying a queue pair takes the kernel about a
+// doom has a poll fail the link. Breaking a queue pair takes the kernel up to a
 // millisecond, and a whole rack of peers can go at once, so each poll does only one.
 func (l *link) doom(err error) {
 	if l.err == nil && l.doomedBy == nil {
@@ -47,35 +46,9 @@ func (f *Fabric) fail(err error) {
 	f.cfg.Log.Warn("RDMA device failed; the next connection opens it again", "port", f.cfg.Port.Name, "reason", err)
 	for _, l := range f.links {
 		l.fail(err)
+		l.destroyPair()
 	}
 	f.setup.unpin() // its successor needs the locked memory
-}
-
-// destroy frees the queue pair and leaves none of its completions in the device,
-// so that its credits and its number can be used again.
-func (l *link) destroy(err error) {
-	f, qp := l.f, l.qp
-	l.err = err
-	f.ring()
-	l.qp = nil
-	qp.Break()
-	number := qp.Number()
-	if f.err == nil && !l.hasOwnReceives() {
-		f.inbox.awaitLastRequest(number)
-	}
-	// Some devices erase a destroyed queue pair's completions, which would lose
-	// their receive buffers. Others add completions until it is destroyed.
-	f.reapAll()
-	qp.Close()
-	l.memory.Close()
-	f.inbox.forget(number)
-	f.returnPair()
-	f.reapAll()
-	delete(f.links, number)
-	f.later(event{link: l, kind: eventSalvage})
-	for _, q := range []*line{&f.ready, &f.unsignaled, &f.writable, &f.doomed} {
-		q.leave(l)
-	}
 }
 
 // end reports a broken link, unless that is left to Start.
@@ -91,7 +64,14 @@ func (l *link) end() {
 // purge fails every operation of a broken link, oldest first, and returns its credits.
 func (l *link) purge() {
 	f := l.f
-	f.credits += int(l.posts - l.retiredPosts)
+	if !l.onlySends() {
+		l.destroyPair()
+	}
+	if held := int(l.posts - l.retiredPosts); l.teardown.stage == forgotten {
+		f.credits += held
+	} else {
+		l.teardown.credits += held
+	}
 	l.retiredPosts, l.ended = l.posts, true
 	for l.posted.n > 0 {
 		o := l.posted.pop()
@@ -112,10 +92,10 @@ func (l *link) Close() {
 		return
 	}
 	f := l.f
-	if l.err == nil {
-		l.destroy(transport.ErrClosed)
-	}
 	l.closed, l.deaf, l.early = true, true, nil
+	if l.err == nil {
+		l.breakPair(transport.ErrClosed)
+	}
 	if l.watched {
 		_ = l.control.Close()
 	}

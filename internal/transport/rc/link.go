@@ -50,6 +50,7 @@ type link struct {
 	deaf     bool  // it delivers no more frames
 	ended    bool  // every operation has been completed
 	closed   bool
+	teardown teardown
 }
 
 // unsignaledTail counts what a link has posted since it last asked for a completion.

@@ -225,8 +225,11 @@ func (n *Network) Hold(held bool) {
 	n.advance(nil, true)
 }
 
-// Slow has each later registration call wait with its size, and each connection
-// with zero, as the kernel's work for them.
+// Destroying is what Slow's function gets when a queue pair is closed.
+const Destroying = -1
+
+// Slow has each later registration call wait with its size, each connection with
+// zero and each close of one with Destroying, as the kernel's work for them.
 func (n *Network) Slow(wait func(bytes int)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

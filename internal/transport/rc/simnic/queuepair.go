@@ -355,6 +355,7 @@ func (q *queuePair) finish() {
 
 func (q *queuePair) Close() {
 	d, n := q.dev, q.dev.net
+	n.enterKernel(Destroying)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.pairs[q.number] != q {

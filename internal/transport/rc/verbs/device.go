@@ -38,6 +38,7 @@ type Device struct {
 	staged    int   // requests in c that wait for Ring
 	err       error // for the next Poll
 
+	report  func(rc.Event)
 	events  *os.File
 	reading sync.WaitGroup // the goroutine that reads them
 }
@@ -54,7 +55,7 @@ const (
 
 // Open opens a port that [Choose] returned. The result is a [*Device].
 func Open(p Port, o Options) (rc.Device, error) {
-	d := &Device{port: p, opt: o}
+	d := &Device{port: p, opt: o, report: func(rc.Event) {}}
 	err := withDevices(func(devices []*C.struct_ibv_device) error {
 		i := slices.IndexFunc(devices, func(device *C.struct_ibv_device) bool { return deviceName(device) == p.Device })
 		if i < 0 {
@@ -94,6 +95,7 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 		MaxMessage:   int(min(d.port.MaxMessage, 1<<30)),
 		Atomics:      attr.atomic_cap != C.IBV_ATOMIC_NONE,
 		PairReceives: own,
+		ClosesAside:  true, // The provider locks the completion queue while it erases a queue pair's entries.
 		// Verbs cannot say whether the network or the bus reorders writes, so only
 		// a device that is the kernel itself is trusted unasked.
 		Ordered: d.opt.Ordered == Yes || d.opt.Ordered == Auto && d.port.software,

@@ -34,6 +34,7 @@ func (d *Device) openEvents() error {
 
 // Report implements [rc.Device].
 func (d *Device) Report(report func(rc.Event)) {
+	d.report = report
 	conn, _ := d.events.SyscallConn() // fails only for a nil file
 	d.reading.Go(func() {
 		_ = conn.Read(func(uintptr) (done bool) { return !d.readEvents(report) }) // ends when Close closes the file

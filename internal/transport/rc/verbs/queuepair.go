@@ -162,9 +162,9 @@ func (q *QueuePair) Break() {
 
 // Close implements [rc.QueuePair].
 func (q *QueuePair) Close() {
-	// Only one that was connected can touch memory, and that is closed under the lock.
+	// Only one that was connected can touch memory.
 	if err := errno(C.weft_destroy_qp(q.qp)); err != nil && q.connected {
-		q.d.err = cmp.Or(q.d.err, fmt.Errorf("%s cannot destroy a queue pair: %w", q.d.port.Device, err))
+		q.d.report(rc.Event{Kind: rc.DeviceFailed, Err: fmt.Errorf("%s cannot destroy a queue pair: %w", q.d.port.Device, err)})
 	}
 	q.qp, q.handle = nil, 0
 }
