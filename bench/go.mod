@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	github.com/weft-hpc/weft v0.0.0
+	github.com/weft-hpc/weft/weftgrpc v0.0.0
 	golang.org/x/sys v0.50.0
 	google.golang.org/grpc v1.86.0
 	google.golang.org/protobuf v1.36.12
@@ -25,3 +26,5 @@ require (
 )
 
 replace github.com/weft-hpc/weft => ../
+
+replace github.com/weft-hpc/weft/weftgrpc => ../weftgrpc

@@ -24,6 +24,7 @@ import (
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/examples/grpc/blobpb"
 	"github.com/weft-hpc/weft/internal/testing/testbed"
+	"github.com/weft-hpc/weft/weftgrpc"
 )
 
 func Example() {
@@ -31,9 +32,11 @@ func Example() {
 	// Output: fetched 16 MiB, starting with "hello"
 }
 
-// A site serves the example's service beside two of grpc-go's own, which have never heard of weft.
+// A site serves the example's service over weftgrpc, and the same one with grpc-go over
+// weft's streams, beside two of grpc-go's own services, which have never heard of weft.
 type site struct {
-	client
+	client             // This goes through grpc-go.
+	direct      client // This goes through weftgrpc.
 	ctx         context.Context
 	tr          testbed.Transport
 	server      *grpc.Server
@@ -54,9 +57,19 @@ func forEachSite(t *testing.T, f func(*testing.T, *site)) {
 		defer s.server.Stop()
 		healthpb.RegisterHealthServer(s.server, health.NewServer())
 		reflection.Register(s.server)
-		addr, err := serve(back.W, s.server, "127.0.0.1:0")
+		blobs := &service{worker: back.W}
+		blobpb.RegisterBlobsServer(s.server, blobs)
+		blobpb.RegisterBlobsServer(weftgrpc.NewServer(back.W), blobs)
+		l, err := back.W.Listen("127.0.0.1:0")
 		testbed.Check(t, err)
-		s.conn, err = connect(front.W, addr)
+		direct := weftgrpc.NewClient(front.W, []string{l.Addr().String()})
+		defer direct.Close()
+		s.direct = client{front.W, blobpb.NewBlobsClient(direct)}
+		streams, err := back.W.ListenConn("127.0.0.1:0")
+		testbed.Check(t, err)
+		go func() { _ = s.server.Serve(streams) }() // Stop ends it.
+		s.conn, err = grpc.NewClient("passthrough:///"+streams.Addr().String(),
+			grpc.WithContextDialer(front.W.DialConn), grpc.WithTransportCredentials(insecure.NewCredentials()))
 		testbed.Check(t, err)
 		defer s.conn.Close()
 		s.client = client{front.W, blobpb.NewBlobsClient(s.conn)}
@@ -79,7 +92,7 @@ func (s *site) check() error {
 // startRead stores a blob that is larger than gRPC's windows, and starts to stream it.
 func (s *site) startRead(t *testing.T) (rest []byte, stream grpc.ServerStreamingClient[blobpb.Chunk]) {
 	blob := testbed.Pattern(4<<20, 1)
-	testbed.Check(t, s.store(s.ctx, "blob", blob))
+	testbed.Check(t, s.direct.store(s.ctx, "blob", blob))
 	stream, err := s.Read(s.ctx, &blobpb.BlobName{Name: "blob"})
 	testbed.Check(t, err)
 	first, err := stream.Recv()
@@ -122,12 +135,17 @@ func TestUnary(t *testing.T) {
 func TestBulkDataMovesOneSidedly(t *testing.T) {
 	forEachSite(t, func(t *testing.T, s *site) {
 		blob := testbed.Pattern(5<<20, 1) // more than a gRPC message may hold
-		testbed.Check(t, s.store(s.ctx, "blob", blob))
-		if got, err := s.fetch(s.ctx, "blob"); err != nil || !bytes.Equal(got, blob) {
-			t.Errorf("fetched %d bytes, %v", len(got), err)
+		testbed.Check(t, s.direct.store(s.ctx, "blob", blob))
+		for _, c := range []client{s.direct, s.client} {
+			if got, err := c.fetch(s.ctx, "blob"); err != nil || !bytes.Equal(got, blob) {
+				t.Errorf("fetched %d bytes, %v", len(got), err)
+			}
 		}
-		wantCode(t, s.store(s.ctx, "blob", blob[:1]), codes.AlreadyExists)
-		_, err := s.Store(s.ctx, &blobpb.StoreRequest{Key: []byte("no key")})
+		stream, err := s.direct.Read(s.ctx, &blobpb.BlobName{Name: "blob"})
+		testbed.Check(t, err)
+		expectRest(t, blob, stream)
+		wantCode(t, s.direct.store(s.ctx, "blob", blob[:1]), codes.AlreadyExists)
+		_, err = s.direct.Store(s.ctx, &blobpb.StoreRequest{Key: []byte("no key")})
 		wantCode(t, err, codes.InvalidArgument)
 	})
 }
@@ -226,7 +244,7 @@ func TestPlainTCPBeside(t *testing.T) {
 		plain := client{s.worker, blobpb.NewBlobsClient(conn)}
 		blob := testbed.Pattern(100<<10, 1)
 		wantCode(t, plain.store(s.ctx, "blob", blob), codes.FailedPrecondition)
-		testbed.Check(t, s.store(s.ctx, "blob", blob))
+		testbed.Check(t, s.direct.store(s.ctx, "blob", blob))
 		stream, err := plain.Read(s.ctx, &blobpb.BlobName{Name: "blob"})
 		testbed.Check(t, err)
 		expectRest(t, blob, stream)

@@ -1,6 +1,5 @@
-// This program runs a grpc-go service over weft. Only the listener and the
-// dialler differ from gRPC over TCP. The service then goes a step further: its
-// calls carry keys, and bulk data moves one-sidedly on the same endpoint.
+// This program runs a service that protoc generated over weftgrpc. The service then goes
+// a step further: its calls carry keys, and bulk data moves one-sidedly on the same endpoint.
 //
 // For brevity, the server and the client are two workers of one process.
 package main
@@ -11,11 +10,9 @@ import (
 	"log"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/examples/grpc/blobpb"
+	"github.com/weft-hpc/weft/weftgrpc"
 )
 
 func main() {
@@ -25,26 +22,13 @@ func main() {
 }
 
 // serve starts the service on w, and returns its address.
-func serve(w *weft.Worker, s *grpc.Server, addr string) (string, error) {
-	l, err := w.ListenConn(addr) // in place of net.Listen
+func serve(w *weft.Worker, addr string) (string, error) {
+	blobpb.RegisterBlobsServer(weftgrpc.NewServer(w), &service{worker: w}) // in place of grpc.NewServer
+	l, err := w.Listen(addr)
 	if err != nil {
 		return "", err
 	}
-	blobpb.RegisterBlobsServer(s, &service{worker: w})
-	go func() {
-		if err := s.Serve(l); err != nil {
-			log.Print(err)
-		}
-	}()
 	return l.Addr().String(), nil
-}
-
-// connect leaves authentication to weft's Secret or TLS. With "passthrough",
-// gRPC hands addr to the dialler as it is.
-func connect(w *weft.Worker, addr string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+addr,
-		grpc.WithContextDialer(w.DialConn),
-		grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
 func run() error {
@@ -53,9 +37,7 @@ func run() error {
 		return err
 	}
 	defer serverWorker.Close()
-	s := grpc.NewServer()
-	defer s.GracefulStop()
-	addr, err := serve(serverWorker, s, "127.0.0.1:0")
+	addr, err := serve(serverWorker, "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
@@ -65,10 +47,7 @@ func run() error {
 		return err
 	}
 	defer clientWorker.Close()
-	conn, err := connect(clientWorker, addr)
-	if err != nil {
-		return err
-	}
+	conn := weftgrpc.NewClient(clientWorker, []string{addr}) // in place of grpc.NewClient
 	defer conn.Close()
 	c := client{clientWorker, blobpb.NewBlobsClient(conn)}
 
@@ -83,5 +62,5 @@ func run() error {
 		return err
 	}
 	fmt.Printf("fetched %d MiB, starting with %q\n", len(blob)>>20, blob[:5])
-	return nil
+	return serverWorker.Shutdown(ctx) // in place of GracefulStop
 }

@@ -7,11 +7,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/examples/grpc/blobpb"
+	"github.com/weft-hpc/weft/weftgrpc"
 )
 
 const (
@@ -27,10 +27,9 @@ type service struct {
 }
 
 func (s *service) Store(ctx context.Context, req *blobpb.StoreRequest) (*blobpb.StoreReply, error) {
-	caller, _ := peer.FromContext(ctx)
-	e := weft.EndpointOf(caller.Addr)
+	e := weftgrpc.Endpoint(ctx)
 	if e == nil {
-		return nil, status.Error(codes.FailedPrecondition, "Store needs a connection over weft")
+		return nil, status.Error(codes.FailedPrecondition, "Store needs a call over weftgrpc")
 	}
 	source, err := e.Open(ctx, req.GetKey())
 	if err != nil {

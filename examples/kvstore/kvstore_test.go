@@ -50,7 +50,8 @@ func TestCommand(t *testing.T) {
 		{args: "get greeting", want: "hello"},
 		{args: "delete greeting"},
 		{args: "get greeting", want: "kvstore: \"greeting\": not found\n", fails: true},
-		{args: "put nothing", want: "a value must have 1 to 67108864 bytes\n", fails: true},
+		{args: "put nothing"},
+		{args: "get nothing"},
 		{args: "get", want: fmt.Sprintln("kvstore:", errUsage), fails: true},
 	} {
 		cmd := kvstore(t, append([]string{"-addr", addr}, strings.Fields(step.args)...)...)
@@ -66,15 +67,12 @@ func TestCommand(t *testing.T) {
 }
 
 var serverRole = testbed.NewBareRole("server", func(p *testbed.Peer) {
-	l, err := p.W.Listen("127.0.0.1:0")
-	testbed.Check(p.T, err)
-	p.Say(l.DialString())
 	ctx, cancel := context.WithCancel(p.Ctx)
 	go func() {
 		p.Hear()
 		cancel()
 	}()
-	testbed.Check(p.T, serve(ctx, p.W, l))
+	testbed.Check(p.T, serve(ctx, p.W, "127.0.0.1:0", func(addr string) { p.Say(addr) }))
 })
 
 // startServer returns a server in another process, and a function that makes a client of it.
@@ -165,18 +163,42 @@ func TestServerFreezesAndDies(t *testing.T) {
 		server.Resume()
 		checkWhole(t, c, "name")
 		server.Kill()
-		if c.delete(t.Context(), "name") == nil {
+		ctx, cancel = context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		if c.delete(ctx, "name") == nil {
 			t.Error("a dead server answered")
 		}
 	})
+}
+
+func TestAClientWaitsForARestart(t *testing.T) {
+	start := func(addr string) (dialString string, stop func()) {
+		side, ready, ended := testbed.NewSide(t, testbed.TCP.Config()), make(chan string), make(chan error)
+		ctx, cancel := context.WithCancel(side.Ctx)
+		go func() { ended <- serve(ctx, side.W, addr, func(s string) { ready <- s }) }()
+		return <-ready, func() {
+			cancel()
+			testbed.Check(t, <-ended)
+		}
+	}
+	dialString, stop := start("127.0.0.1:0")
+	c := client{testbed.NewSide(t, testbed.TCP.Config()).W, "127.0.0.1:" + strings.Split(dialString, "/")[2]}
+	testbed.Check(t, c.put(t.Context(), "name", nil))
+	stop()
+	put := make(chan error)
+	go func() { put <- c.put(t.Context(), "name", nil) }()
+	time.Sleep(20 * time.Millisecond)
+	_, stop = start(c.addr)
+	testbed.Check(t, <-put)
+	stop()
 }
 
 func TestBadRequests(t *testing.T) {
 	_, connect := startServer(t, testbed.TCP)
 	c := connect()
 	for want, err := range map[string]error{
-		"a value must have": c.put(t.Context(), "name", make([]byte, maxValue+1)),
-		"header":            c.delete(t.Context(), strings.Repeat("n", 5000)),
+		"a value may have": c.put(t.Context(), "name", make([]byte, maxValue+1)),
+		"header":           c.delete(t.Context(), strings.Repeat("n", 5000)),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -1,5 +1,5 @@
 // Kvstore is an in-memory key-value server and its client, built on calls.
-// Values have 1 byte to 64 MiB.
+// Values have up to 64 MiB.
 //
 //	kvstore serve &
 //	echo hello | kvstore put greeting
@@ -17,6 +17,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/weft-hpc/weft"
@@ -43,21 +44,16 @@ func main() {
 	}
 }
 
-// runServer prints the server's dial string, and serves until it is interrupted.
+// runServer prints the server's dial string, and serves until it is told to stop.
 func runServer(addr string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	w, err := weft.NewWorker(weft.Config{})
 	if err != nil {
 		return err
 	}
 	defer w.Close()
-	l, err := w.Listen(addr)
-	if err != nil {
-		return err
-	}
-	fmt.Println(l.DialString())
-	return serve(ctx, w, l)
+	return serve(ctx, w, addr, func(dialString string) { fmt.Println(dialString) })
 }
 
 // runClient takes a value from standard input, or writes it to standard output.
