@@ -153,7 +153,7 @@ func TestFirstFailureIsReportedAndTheRestAreEnded(t *testing.T) {
 }
 
 func TestBlameLeadsOnlyToARankThatFailedByItself(t *testing.T) {
-	const blame = `blame() { echo cmd=put kvsname=weft key=weft-blame value=$1 >&$PMI_FD; read reply <&$PMI_FD; }
+	const blame = `blame() { echo cmd=blame rank=$1 >&$PMI_FD; read reply <&$PMI_FD; }
 		[ $PMI_RANK = 0 ] && { blame 1; exit 5; }; `
 	for _, c := range []struct {
 		rest         string
