@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +16,7 @@ const messageSize = 4 << 20
 
 // sink receives large messages until an empty one comes.
 var sink = testbed.NewBareRole("sink", func(p *testbed.Peer) {
-	l, err := p.W.Listen("0.0.0.0:0")
+	l, err := p.W.Listen(":7000")
 	testbed.Check(p.T, err)
 	p.Say(l.DialString())
 	p.E, err = l.Accept(p.Ctx)
@@ -66,6 +67,7 @@ var source = testbed.NewRole("source", func(p *testbed.Peer) {
 type hosts struct {
 	a, b         *rig.Netns
 	source, sink *rig.Child
+	dial         string // in place of the dial string, unless empty
 }
 
 func newHosts(t testing.TB) *hosts {
@@ -79,7 +81,7 @@ func (h *hosts) start(t testing.TB, interfaces ...string) {
 	tr, env := testbed.TCP, []string{"WEFT_INTERFACES=" + strings.Join(interfaces, ",")}
 	tr.Secret = "known to both hosts"
 	h.sink = sink.Launch(t, tr, "", rig.Options{Net: h.b, Env: env})
-	h.source = source.Launch(t, tr, h.sink.Hear(), rig.Options{Net: h.a, Env: env})
+	h.source = source.Launch(t, tr, cmp.Or(h.dial, h.sink.Hear()), rig.Options{Net: h.a, Env: env})
 	t.Cleanup(func() {
 		h.source.Say(0)
 		h.source.Wait()
@@ -93,15 +95,26 @@ func (h *hosts) send(count int) (took time.Duration, bytes [2]int64) {
 	return took, bytes
 }
 
+// awaitBoth waits until data crosses on both lanes, and neither needs the other's help.
+func (h *hosts) awaitBoth(t testing.TB) {
+	t.Helper()
+	inARow := 0
+	eventually(t, "both lanes carried data", func() bool {
+		if _, bytes := h.send(1); slices.Min(bytes[:]) >= 64<<10 {
+			inARow++
+		} else {
+			inARow = 0
+			time.Sleep(100 * time.Millisecond)
+		}
+		return inARow == 2
+	})
+}
+
 func TestTwoCables(t *testing.T) {
 	t.Parallel()
 	h := newHosts(t)
 	h.start(t, "eth0", "eth1")
-	bothCarry := func() bool {
-		_, bytes := h.send(2)
-		return slices.Min(bytes[:]) >= 64<<10
-	}
-	eventually(t, "both cables carried data", bothCarry)
+	h.awaitBoth(t)
 	for _, device := range []string{"eth0", "eth1"} {
 		h.b.IP("link set " + device + " down")
 		if took, bytes := h.send(2); took > promptly {
@@ -109,7 +122,7 @@ func TestTwoCables(t *testing.T) {
 		}
 		eventually(t, "the lane was given up", func() bool { _, bytes := h.send(1); return slices.Contains(bytes[:], -1) })
 		h.b.IP("link set " + device + " up")
-		eventually(t, device+" was used again", bothCarry)
+		h.awaitBoth(t)
 	}
 }
 

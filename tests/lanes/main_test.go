@@ -2,6 +2,7 @@
 package lanes
 
 import (
+	"flag"
 	"log/slog"
 	"slices"
 	"sync"
@@ -14,7 +15,10 @@ import (
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // These tests mostly wait. The command line may still say otherwise.
+	rig.Main(m)
+}
 
 // promptly is the two seconds that are promised, and room for a crowded machine.
 const promptly = 6 * time.Second
@@ -48,6 +52,8 @@ func connect(t *testing.T, cfg weft.Config, via func(addr string) string) *duo {
 	d.a.E, err = d.a.W.Dial(d.a.Ctx, via(server.L.Addr().String()))
 	testbed.Check(t, err)
 	d.b = server.Accept()
+	t.Cleanup(d.a.E.Abort) // A Close would wait for a relay that has gone.
+	t.Cleanup(d.b.E.Abort)
 	return d
 }
 

@@ -6,13 +6,14 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
 // A relay stands between a dialler and a listener on loopback, and breaks their connections.
 type relay struct {
-	t       *testing.T
+	t    *testing.T
+	addr string
+	stop func() // closes its port and resets its connections
+
 	mu      sync.Mutex
 	target  string
 	conns   []*relayed // in the order they came
@@ -23,13 +24,29 @@ type relay struct {
 type relayed struct {
 	near, far *net.TCPConn
 	stalled   atomic.Bool
+	rate      atomic.Int64 // bytes a second each way, unless zero
+	reads     atomic.Int64
 }
 
 // via starts the relay, and returns its address.
 func (r *relay) via(target string) string {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	testbed.Check(r.t, err)
-	r.target = target
+	r.target, r.addr = target, "127.0.0.1:0"
+	r.start()
+	r.t.Cleanup(func() {
+		r.stop()
+		r.running.Wait()
+	})
+	return r.addr
+}
+
+// start opens the relay's port, which is the same after a stop.
+func (r *relay) start() {
+	var ln net.Listener
+	eventually(r.t, "the relay had its port", func() bool {
+		ln, _ = net.Listen("tcp", r.addr) // another socket may have it for a moment
+		return ln != nil
+	})
+	r.outage(false)
 	accepting := make(chan struct{})
 	go func() {
 		defer close(accepting)
@@ -37,13 +54,11 @@ func (r *relay) via(target string) string {
 			r.serve(near.(*net.TCPConn))
 		}
 	}()
-	r.t.Cleanup(func() {
+	r.addr, r.stop = ln.Addr().String(), func() {
 		ln.Close()
 		<-accepting
 		r.outage(true)
-		r.running.Wait()
-	})
-	return ln.Addr().String()
+	}
 }
 
 func (r *relay) serve(near *net.TCPConn) {
@@ -69,7 +84,15 @@ func (r *relay) serve(near *net.TCPConn) {
 func (c *relayed) copy(to, from *net.TCPConn) {
 	defer to.CloseWrite() //nolint:errcheck // it may have been reset
 	for buf := make([]byte, 64<<10); ; {
-		n, err := from.Read(buf)
+		limit := len(buf)
+		if c.rate.Load() > 0 {
+			limit = 512
+		}
+		n, err := from.Read(buf[:limit])
+		c.reads.Add(1)
+		if rate := c.rate.Load(); rate > 0 {
+			time.Sleep(time.Duration(min(n, 512)) * time.Second / time.Duration(rate))
+		}
 		for c.stalled.Load() {
 			time.Sleep(5 * time.Millisecond)
 		}

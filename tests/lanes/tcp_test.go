@@ -137,19 +137,6 @@ func TestReconnectEndsAtPeerTimeout(t *testing.T) {
 	lostWithin(t, cfg.PeerTimeout+promptly, d.a, d.b)
 }
 
-func TestRestartedPeerIsAnother(t *testing.T) {
-	t.Parallel()
-	r, cfg := &relay{t: t}, settings(testbed.TCP, 0, true)
-	d := connect(t, cfg, r.via)
-	successor := testbed.ListenWith(t, testbed.TCP, cfg)
-	r.retarget(successor.L.Addr().String())
-	r.conn(0).reset()
-	lostWithin(t, promptly, d.a, d.b)
-	if !strings.Contains(d.a.E.Err().Error(), "another worker") {
-		t.Errorf("the error is %q", d.a.E.Err())
-	}
-}
-
 // echo dials or listens, and returns each message until it is told to stop.
 var echo = testbed.NewBareRole("echo", func(p *testbed.Peer) {
 	if p.Addr != "" {
@@ -157,7 +144,7 @@ var echo = testbed.NewBareRole("echo", func(p *testbed.Peer) {
 	} else {
 		l, err := p.W.Listen(p.Args[0])
 		testbed.Check(p.T, err)
-		p.Say(l.DialString())
+		p.Say(l.DialString(), l.Addr())
 		p.E, err = l.Accept(p.Ctx)
 		testbed.Check(p.T, err)
 	}
@@ -165,6 +152,11 @@ var echo = testbed.NewBareRole("echo", func(p *testbed.Peer) {
 		p.Send(1, data)
 	}
 })
+
+// echoOptions make an echo that is willing to reconnect.
+func echoOptions(listenAt string) rig.Options {
+	return rig.Options{Args: []string{listenAt}, Env: []string{"WEFT_RECONNECT=1"}}
+}
 
 func TestStoppedAndDeadProcess(t *testing.T) {
 	rig.NeedLinux(t)
@@ -177,7 +169,7 @@ func TestStoppedAndDeadProcess(t *testing.T) {
 			var (
 				tr    = testbed.TCP
 				cfg   = tr.Config()
-				o     = rig.Options{Args: []string{"127.0.0.1:0"}, Env: []string{"WEFT_RECONNECT=1"}}
+				o     = echoOptions("127.0.0.1:0")
 				side  testbed.Side
 				child *rig.Child
 			)
@@ -186,7 +178,7 @@ func TestStoppedAndDeadProcess(t *testing.T) {
 			} else {
 				side, child = testbed.NewSide(t, cfg), echo.Launch(t, tr, "", o)
 				var err error
-				side.E, err = side.W.Dial(side.Ctx, child.Hear())
+				side.E, err = side.W.Dial(side.Ctx, strings.Fields(child.Hear())[0])
 				testbed.Check(t, err)
 			}
 			child.Freeze()

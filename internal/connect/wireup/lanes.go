@@ -214,7 +214,6 @@ func (s *session) begin(h *handshake, link transport.Link) {
 		Beat:      bond.Beat(h.mine.timeout, h.theirs.timeout),
 		Rest:      bond.Rest(h.mine.timeout, h.theirs.timeout),
 		Keepalive: wire.Keepalive,
-		Patience:  n.settings.PeerTimeout,
 		Reconnect: s.agreed.reconnect,
 		Dialler:   h.dialler,
 		Seek:      s.seek,
