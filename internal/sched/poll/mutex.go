@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 )
 
 // A Mutex can be held while spinning, because its holder sees when it is wanted.
@@ -29,16 +30,16 @@ const (
 )
 
 const (
-	// lockSpins covers the time that a spinning holder takes to notice and let go.
-	lockSpins = 48
+	// LockSpins covers the time that a spinning holder takes to notice and let go.
+	LockSpins = 48
 	// Unlock has no fence between its store and its look at sleeping, so it can
 	// miss a sleeper. The sleeper's last spins find such a store in practice, and
 	// it wakes after backstop in any case.
 	lastSpins = 8
-	backstop  = time.Millisecond
+	backstop  = idle.Tick
 	// A holder that locks again at once wins every race with a sleeper. After
 	// this long at the front, the sleeper has the lock handed to it.
-	maxUnfair = time.Millisecond
+	maxUnfair = idle.Tick
 )
 
 // Lock takes the lock.
@@ -92,7 +93,7 @@ func (m *Mutex) contend() {
 	// Spinning behind another contender would only slow the holder down.
 	first := m.wanted.Add(1) == 1
 	defer m.wanted.Add(-1)
-	if first && m.spin(lockSpins) {
+	if first && m.spin(LockSpins) {
 		return
 	}
 	m.front.Lock()

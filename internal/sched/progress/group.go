@@ -1,19 +1,22 @@
 package progress
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 )
 
 // A Group is the loops of one worker. Its methods need no lock.
 type Group struct {
 	loops      atomic.Pointer[[]*Loop]
 	dependents atomic.Int32
-	watched    atomic.Bool   // watchers is not empty
-	stopped    atomic.Bool   // a loop has been stopped
-	stopping   chan struct{} // is closed when stopped is set
+	watched    atomic.Bool // watchers is not empty
+	stopped    atomic.Bool // a loop has been stopped
 	born       time.Time
 	spin       time.Duration
 
@@ -21,16 +24,17 @@ type Group struct {
 	// Its lock may be taken while one of theirs is held.
 	Hub Loop
 
-	mu        sync.Mutex
-	watchers  []*bell // calls of Until that sleep
-	offloaded int
-	idle      sync.Cond // offloaded has become zero
+	mu           sync.Mutex
+	watchers     []*bell // calls of Until that sleep
+	untilStopped []*bell // waiters of queues that sleep
+	offloaded    int
+	drained      sync.Cond // offloaded has become zero
 }
 
 // NewGroup returns a group with no loops. Spin is the setting of that name.
 func NewGroup(spin time.Duration) *Group {
-	g := &Group{born: time.Now(), spin: spin, stopping: make(chan struct{})}
-	g.idle.L = &g.mu
+	g := &Group{born: time.Now(), spin: spin}
+	g.drained.L = &g.mu
 	g.loops.Store(new([]*Loop))
 	g.Hub.group, g.Hub.isHub = g, true
 	return g
@@ -43,7 +47,7 @@ func (g *Group) Add(l *Loop) error {
 		return err
 	}
 	l.group, l.ticking, l.instantSerial = g, true, newInstantSerial()
-	l.policy = newPolicy(g.spin)
+	l.policy = idle.New(g.spin)
 	l.lender.style, l.serveFunc = runsHandlers, l.serve
 	l.scheduler.init()
 	loops := append(slices.Clone(g.Loops()), l)
@@ -66,7 +70,7 @@ func (g *Group) offload(f func()) {
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			if g.offloaded--; g.offloaded == 0 {
-				g.idle.Broadcast()
+				g.drained.Broadcast()
 			}
 		}()
 		f()
@@ -78,7 +82,41 @@ func (g *Group) AwaitOffloaded() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for g.offloaded > 0 {
-		g.idle.Wait()
+		g.drained.Wait()
+	}
+}
+
+// Until polls the group's loops, and runs handlers, until ok is true, ctx ends
+// or quit is set. It reports whether ok was true. The caller holds no lock.
+func (g *Group) Until(ctx context.Context, ok func() bool, quit *atomic.Bool) (was bool) {
+	var r runner
+	defer r.cleanUp()
+	loops := g.loops.Load()
+	met := func() bool {
+		cpu.RaceAcquire()
+		was = ok()
+		cpu.RaceAcquire()
+		return was || quit.Load() || g.loops.Load() != loops
+	}
+	for await(ctx, *loops, &r, met, func(b *bell, add bool) { g.enlist(&g.watchers, b, add) }) && !was && !quit.Load() {
+		loops = g.loops.Load()
+	}
+	return was
+}
+
+func (g *Group) enlist(among *[]*bell, b *bell, add bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	*among = withBell(*among, b, add)
+	g.watched.Store(len(g.watchers) > 0)
+}
+
+func (g *Group) noteStopped() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.stopped.Store(true)
+	for _, b := range g.untilStopped {
+		b.ring()
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
@@ -78,7 +79,7 @@ type Loop struct {
 	sliceEnd           time.Duration
 	sharedUntil        time.Duration
 	timers             timers
-	policy             policy
+	policy             idle.Policy
 
 	group        *Group
 	isHub        bool
@@ -180,7 +181,7 @@ func (l *Loop) Budget() int {
 // Moved notes that a step or a frame has moved n bytes.
 func (l *Loop) Moved(n int) {
 	if n >= heavy {
-		l.untimed, l.policy.heavy = 0, true
+		l.untimed, l.policy.Heavy = 0, true
 	}
 }
 
@@ -259,7 +260,23 @@ func (l *Loop) PollOnce() {
 	l.turn++
 	l.Uncork()
 	l.poll(1)
-	if !l.Set.Armed() {
+	l.afterPassingPoll()
+}
+
+func (l *Loop) lockAndPollOnce() {
+	l.Lock()
+	if !l.stopped {
+		l.PollOnce()
+	}
+	l.Unlock()
+}
+
+// afterPassingPoll follows a poll whose goroutine may not be back. If the links
+// are still armed, the watchdog must not take that poll for a reason to wait a tick.
+func (l *Loop) afterPassingPoll() {
+	if l.Set.Armed() {
+		l.handedTurn = l.turn
+	} else {
 		l.StartWatchdog()
 	}
 }
@@ -267,7 +284,7 @@ func (l *Loop) PollOnce() {
 // PollBriefly polls until try succeeds, for at most two slices, and only while
 // the counter keeps moving. It may let go of the lock meanwhile.
 func (l *Loop) PollBriefly(try func() bool, counter *uint64) bool {
-	if l.Set.Paused || l.policy.setting < 0 {
+	if l.Set.Paused || l.policy.Forbidden() {
 		return false
 	}
 	start := l.Now()
@@ -317,7 +334,7 @@ func (l *Loop) arm() bool {
 
 // handToWatchdog has the watchdog take over at once, unless a goroutine is polling.
 func (l *Loop) handToWatchdog() {
-	if l.poller != 0 || l.isHub {
+	if l.poller != 0 {
 		l.Uncork()
 		return
 	}

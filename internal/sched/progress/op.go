@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 )
 
 // A Peer is the other end of an endpoint, as statuses and errors name it.
@@ -46,7 +47,7 @@ type Style uint8
 // The styles of waiting.
 const (
 	// AwaitsAnswer is for an op that the peer's library ends as soon as it can.
-	AwaitsAnswer Style = 1 << iota
+	AwaitsAnswer Style = Style(idle.Answer) << iota
 	// BatchesReceives is for one whose waiter gains if others complete in the same poll.
 	BatchesReceives
 	// YieldsFirst is for one whose waiter has just handed work to other goroutines.

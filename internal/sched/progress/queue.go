@@ -31,6 +31,8 @@ type Queue struct {
 	loops atomic.Pointer[[]*Loop] // those whose polling can end its requests
 	// hasEnded says that ended is not empty. It is written under mu, and lets a poller look without.
 	hasEnded atomic.Bool
+	// over says, in the same way, that nothing is pending and the queue or its worker is closed.
+	over atomic.Bool
 
 	mu       poll.Mutex // may be taken while a loop's lock is held
 	pending  list.List[*Op]
@@ -74,6 +76,7 @@ func (q *Queue) Add(r Request, token uint64) {
 	o.waited, o.observed, o.queue, o.token = true, true, q, token
 	q.mu.Lock()
 	q.pending.Push(&o.member, o)
+	q.review()
 	q.follow(l)
 	q.wakeOne() // It may have to flush the request, or to poll one more loop.
 	closed := q.closed
@@ -86,8 +89,9 @@ func (q *Queue) Add(r Request, token uint64) {
 
 // follow needs mu.
 func (q *Queue) follow(l *Loop) {
-	if loops := *q.loops.Load(); !slices.Contains(loops, l) {
-		longer := withMembers(slices.Clone(loops), l)
+	loops := *q.loops.Load()
+	if all := withMembers(slices.Clip(loops), l); len(all) > len(loops) {
+		longer := all // Only this copy is on the heap.
 		q.loops.Store(&longer)
 	}
 }
@@ -126,11 +130,6 @@ func (q *Queue) wakeOne() bool {
 	return true
 }
 
-func (q *Queue) wakeAll() {
-	for q.wakeOne() {
-	}
-}
-
 // collect takes the outcome of an op that has just completed, under its loop's
 // lock. The op's owner may still be using it, so it is freed later.
 func (q *Queue) collect(o *Op) (woke bool) {
@@ -142,9 +141,7 @@ func (q *Queue) collect(o *Op) (woke bool) {
 	if !q.closed || !errors.Is(c.Err, errDropped) {
 		woke = q.push(c)
 	}
-	if q.pending.Empty() && q.finished() {
-		q.wakeAll()
-	}
+	q.review()
 	q.mu.Unlock()
 	return woke
 }
@@ -156,9 +153,6 @@ func (l *Loop) freeCollected() {
 		o.Free()
 	}
 }
-
-// finished needs mu, and reports whether no more requests are expected.
-func (q *Queue) finished() bool { return q.closed || q.group.stopped.Load() }
 
 // Take passes up to n completions to put, oldest first, and returns how many.
 // It does not poll. Put runs under the queue's lock.
@@ -189,11 +183,7 @@ func (q *Queue) Take(n int, put func(i int, c *Completion)) int {
 // Poll is Take after one poll.
 func (q *Queue) Poll(n int, put func(int, *Completion)) int {
 	for _, l := range *q.loops.Load() {
-		l.Lock()
-		if !l.isHub && !l.stopped {
-			l.PollOnce()
-		}
-		l.Unlock()
+		l.lockAndPollOnce()
 	}
 	return q.Take(n, put)
 }
@@ -217,82 +207,35 @@ func (q *Queue) Wait(ctx context.Context, n int, put func(int, *Completion)) (in
 	}
 }
 
-// await polls, and then sleeps, until ready is true.
+// await polls, and then sleeps, until ready is true, or something else has changed.
 func (q *Queue) await(ctx context.Context, ready func() bool) error {
-	w := waiter{style: AwaitsAnswer}
-	for !ready() {
-		loops := *q.loops.Load()
-		shouldPark := len(loops) == 0
-		for _, l := range loops {
-			if l.isHub {
-				continue
-			}
-			w.burst = pollBurst / len(loops)
-			l.Lock()
-			worked := l.pollWithoutRole(nil, &w)
-			if !q.hasEnded.Load() && !l.spinOn(&w, worked) {
-				shouldPark = l.yield(&w, worked)
-			}
-			l.Unlock()
-			if ready() {
-				return nil
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			return Describe("wait", nil, err)
-		}
-		if shouldPark {
-			if !q.sleep(ctx, loops, ready) {
-				return errQueueClosed
-			}
-			w.idleSince = 0
-		}
+	if q.over.Load() && !ready() {
+		return errQueueClosed
 	}
-	return nil
+	loops := q.loops.Load()
+	met := func() bool { return ready() || q.over.Load() || q.loops.Load() != loops }
+	if await(ctx, *loops, nil, met, q.enlist) {
+		return nil
+	}
+	return Describe("wait", nil, ctx.Err())
 }
 
-// sleep returns when ready may be true, or ctx ends. It reports false if ready never will be.
-func (q *Queue) sleep(ctx context.Context, loops []*Loop, ready func() bool) bool {
-	b := getBell()
-	defer putBell(b)
-	stopping := q.group.stopping
+func (q *Queue) enlist(b *bell, add bool) {
+	q.group.enlist(&q.group.untilStopped, b, add)
 	q.mu.Lock()
-	if q.group.stopped.Load() {
-		stopping = nil
-	}
-	over, stale := q.pending.Empty() && q.finished(), len(*q.loops.Load()) != len(loops)
-	if !over && !stale {
-		q.sleepers = append(q.sleepers, b)
-	}
+	q.sleepers = withBell(q.sleepers, b, add)
+	q.review()
 	q.mu.Unlock()
-	if over || stale {
-		return !over || ready()
+}
+
+// review needs mu. It tells the waiters if no more completions are to be expected.
+func (q *Queue) review() {
+	over := (q.closed || q.group.stopped.Load()) && q.pending.Empty()
+	if over != q.over.Load() {
+		q.over.Store(over)
 	}
-	for _, l := range loops {
-		l.Lock()
-		l.sleepers++
-		l.handToWatchdog()
-		l.Unlock()
+	for over && q.wakeOne() {
 	}
-	if !ready() {
-		select {
-		case <-b.c:
-		case <-stopping:
-		case <-ctx.Done():
-		}
-	}
-	for _, l := range loops {
-		l.Lock()
-		l.sleepers--
-		l.Unlock()
-	}
-	q.mu.Lock()
-	q.sleepers = withoutBell(q.sleepers, b)
-	if q.hasEnded.Load() && (q.closed || ctx.Err() != nil) {
-		q.wakeOne() // This goroutine may have been woken for a completion that it will not take.
-	}
-	q.mu.Unlock()
-	return true
 }
 
 // Close cancels what is unfinished, and returns once it has ended.
@@ -304,7 +247,7 @@ func (q *Queue) Close() (err error) {
 		q.door.Close()
 	}
 	q.closed, q.armed, q.door = true, false, nil
-	q.wakeAll()
+	q.review()
 	q.mu.Unlock()
 	q.cancelPending()
 	return err
@@ -321,11 +264,9 @@ func (q *Queue) cancelPending() {
 	for _, r := range slices.Backward(reqs) {
 		r.cancel(errDropped)
 	}
-	_ = q.await(context.Background(), func() bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return q.pending.Empty()
-	})
+	for !q.over.Load() {
+		_ = q.await(context.Background(), q.over.Load) // This context never ends.
+	}
 }
 
 // Descriptor returns what an event loop sleeps on after Arm. From now on, Poll

@@ -8,6 +8,7 @@ import (
 	"unsafe" // a goroutine is told from others by the address of its stack
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 )
 
 var (
@@ -127,6 +128,26 @@ func (r Request) waitAndUnlock(ctx context.Context) (Status, error) {
 	return l.RunAndUnlock(ctx, o)
 }
 
+// Await is Wait, except that the end of ctx cancels nothing, and leaves the request as it was.
+func (r Request) Await(ctx context.Context) (st Status, ended bool, err error) {
+	if r.instant() {
+		st, err = r.Wait(ctx)
+		return st, true, err
+	}
+	o, l := r.op, r.op.loop
+	l.Lock()
+	if r.pending() && !o.waited {
+		o.waited, o.batching = true, o.style&AwaitsAnswer == 0
+		err = l.Wait(ctx, o)
+		if o.waited, o.batching = false, false; err != nil {
+			l.Unlock()
+			return Status{}, false, err
+		}
+	}
+	st, err = r.waitAndUnlock(ctx)
+	return st, true, err
+}
+
 // RunAndUnlock waits for an op that has a pool and is not the hub's, and frees it.
 func (l *Loop) RunAndUnlock(ctx context.Context, o *Op) (Status, error) {
 	if !o.done {
@@ -177,26 +198,15 @@ func (r Request) lockedPending() bool {
 	return r.pending()
 }
 
-// each calls f, under its lock, for each loop whose polling can end l's ops.
-func (l *Loop) each(f func(*Loop)) {
-	var few [fewLoops]*Loop
-	for _, member := range withMembers(few[:0], l) {
-		member.Lock()
-		f(member)
-		member.Unlock()
-	}
-}
-
 // Ready reports whether Wait would not block.
 func (r Request) Ready() bool {
 	if r.instant() || !r.lockedPending() {
 		return true
 	}
-	r.op.loop.each(func(l *Loop) {
-		if !l.isHub && !l.stopped {
-			l.PollOnce()
-		}
-	})
+	var few [fewLoops]*Loop
+	for _, l := range withMembers(few[:0], r.op.loop) {
+		l.lockAndPollOnce()
+	}
 	return !r.lockedPending()
 }
 
@@ -223,7 +233,25 @@ func (r Request) Done() <-chan struct{} {
 	}
 	l.Unlock()
 	if made {
-		l.each((*Loop).handToWatchdog)
+		var few [fewLoops]*Loop
+		loops := withMembers(few[:0], l)
+		for _, member := range loops {
+			member.Lock()
+			member.findPoller(len(loops) == 1)
+			member.Unlock()
+		}
 	}
 	return done
+}
+
+// findPoller precedes a wait on a channel. While spinning pays, a goroutine polls
+// in the waiter's place, and gives it its processor when the channel closes.
+func (l *Loop) findPoller(maySpin bool) {
+	if l.poller != 0 || !maySpin || l.stopped || !l.policy.Spins(idle.Arrival) {
+		l.handToWatchdog()
+		return
+	}
+	l.Uncork()
+	l.lentTurn = 0
+	l.startHandlerGoroutine()
 }

@@ -10,25 +10,24 @@ import (
 // So many loops need no allocation.
 const fewLoops = 12
 
-// withMembers adds l to loops, and also the rest of its group if it is a hub.
+// withMembers adds to loops those whose polling can end an op of l.
 func withMembers(loops []*Loop, l *Loop) []*Loop {
-	if slices.Contains(loops, l) {
-		return loops
-	}
 	if l.isHub {
 		for _, member := range l.group.Loops() {
-			if !slices.Contains(loops, member) {
-				loops = append(loops, member)
-			}
+			loops = withMembers(loops, member)
 		}
+	} else if !slices.Contains(loops, l) {
+		loops = append(loops, l)
 	}
-	return append(loops, l)
+	return loops
 }
 
 func loopsOf(loops []*Loop, reqs []Request) []*Loop {
+	var last *Loop
 	for _, r := range reqs {
-		if !r.instant() {
-			loops = withMembers(loops, r.op.loop)
+		if !r.instant() && r.op.loop != last {
+			last = r.op.loop
+			loops = withMembers(loops, last)
 		}
 	}
 	return loops
@@ -52,7 +51,7 @@ func WaitAll(ctx context.Context, reqs []Request) (first error) {
 		}
 		if len(loops) > 1 {
 			// Its peer may be served by one of the other loops. If ctx ends, Wait cancels.
-			_, _ = firstReady(ctx, loops, reqs[i:i+1])
+			firstReady(ctx, loops, reqs[i:i+1])
 		}
 		if _, err := r.Wait(ctx); first == nil {
 			first = err
@@ -64,104 +63,81 @@ func WaitAll(ctx context.Context, reqs []Request) (first error) {
 
 // WaitAny ends one request, and returns its index.
 func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
-	if ctx == nil {
+	switch {
+	case ctx == nil:
 		return -1, Status{}, errNoContext
+	case !slices.ContainsFunc(reqs, func(r Request) bool { return r.op != nil }):
+		return -1, Status{}, errNoneLeft
 	}
 	var few [fewLoops]*Loop
-	i, err := firstReady(ctx, loopsOf(few[:0], reqs), reqs)
-	if err != nil {
-		return -1, Status{}, err
+	i := firstReady(ctx, loopsOf(few[:0], reqs), reqs)
+	// With a context that has ended, it still finds what one poll brings.
+	if i < 0 {
+		for _, l := range loopsOf(few[:0], reqs) {
+			l.lockAndPollOnce()
+		}
+		i = findRequest(reqs, func(r Request) bool { return !r.pending() })
+	}
+	if i < 0 {
+		return -1, Status{}, Describe("wait", nil, ctx.Err())
 	}
 	st, err := reqs[i].Wait(ctx)
 	reqs[i] = Request{}
 	return i, st, err
 }
 
-// waitAtHub is wait for an op of the hub.
+// waitAtHub is Wait for an op of the hub.
 func (l *Loop) waitAtHub(ctx context.Context, o *Op) error {
 	reqs := []Request{o.Request()}
 	l.UnlockOnly()
-	var few [fewLoops]*Loop
-	_, _ = firstReady(ctx, withMembers(few[:0], l), reqs)
+	firstReady(ctx, l.group.Loops(), reqs)
 	if l.Lock(); o.done {
 		return nil
 	}
 	return ctx.Err()
 }
 
-// firstReady polls the loops until one of the requests is ready.
-func firstReady(ctx context.Context, loops []*Loop, reqs []Request) (int, error) {
-	if i := slices.IndexFunc(reqs, func(r Request) bool { return r.op != nil && r.instant() }); i >= 0 {
-		return i, nil
+// firstReady polls the loops until one of the requests is ready. It returns -1 if ctx ends first.
+func firstReady(ctx context.Context, loops []*Loop, reqs []Request) int {
+	i := -1
+	met := func() bool {
+		i = findRequest(reqs, func(r Request) bool { return !r.pending() })
+		return i >= 0
 	}
-	if len(loops) == 0 {
-		return -1, errNoneLeft
-	}
-	w := waiter{burst: pollBurst / len(loops), style: AwaitsAnswer}
-	for {
-		shouldPark := false
-		for _, l := range loops {
-			l.Lock()
-			i := l.readyIn(reqs)
-			if i < 0 && !l.isHub {
-				worked := l.pollWithoutRole(nil, &w)
-				if i = l.readyIn(reqs); i < 0 && !l.spinOn(&w, worked) {
-					shouldPark = l.yield(&w, worked)
-				}
+	await(ctx, loops, nil, met, func(b *bell, add bool) {
+		findRequest(reqs, func(r Request) bool {
+			if o := r.op; r.pending() {
+				o.bells, o.observed = withBell(o.bells, b, add), true
 			}
-			l.Unlock()
-			if i >= 0 {
-				return i, nil
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			return -1, Describe("wait", nil, err)
-		}
-		if shouldPark {
-			sleepOnAny(ctx, loops, reqs)
-			w.idleSince = 0
-		}
-	}
+			return false
+		})
+	})
+	return i
 }
 
-func (l *Loop) readyIn(reqs []Request) int {
+// findRequest returns the first request that is instant or for which is, called
+// under that request's lock, is true. It skips zero ones, and returns -1 if there is none.
+func findRequest(reqs []Request, is func(Request) bool) int {
+	var locked *Loop
+	found := -1
 	for i, r := range reqs {
-		if r.op != nil && r.op.loop == l && !r.pending() {
-			return i
+		if r.op == nil {
+			continue
 		}
-	}
-	return -1
-}
-
-// sleepOnAny returns when one of the requests may be ready, or ctx ends.
-func sleepOnAny(ctx context.Context, loops []*Loop, reqs []Request) {
-	b := getBell()
-	defer putBell(b)
-	forEachPending := func(l *Loop, f func(*Op)) {
-		for _, r := range reqs {
-			if r.op != nil && r.op.loop == l && r.pending() {
-				f(r.op)
+		if l := r.op.loop; l != locked && l != nil {
+			if locked != nil {
+				locked.UnlockOnly()
 			}
+			locked = l
+			l.Lock()
+		}
+		if r.instant() || is(r) {
+			found = i
+			break
 		}
 	}
-	for _, l := range loops {
-		l.Lock()
-		forEachPending(l, func(o *Op) { o.bells, o.observed = append(o.bells, b), true })
-		if l.readyIn(reqs) >= 0 {
-			b.ring()
-		}
-		l.sleepers++
-		l.handToWatchdog()
-		l.Unlock()
+	if locked != nil {
+		locked.UnlockOnly()
 	}
-	select {
-	case <-b.c:
-	case <-ctx.Done():
-	}
-	for _, l := range loops {
-		l.Lock()
-		forEachPending(l, func(o *Op) { o.bells = withoutBell(o.bells, b) })
-		l.sleepers--
-		l.Unlock()
-	}
+	return found
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 )
 
 const (
@@ -106,8 +107,8 @@ const (
 // spin polls with the poller's role. The newest waiter takes it, since its reply
 // is likely to come first. It holds the lock except while it yields.
 func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
-	w := waiter{burst: pollBurst, style: o.style}
-	if l.waking > 0 || l.policy.doubtful {
+	w := waiter{burst: idle.MinRounds, style: o.style}
+	if l.waking > 0 || l.policy.Doubtful() {
 		if end, over := l.spareSpin(&w); over {
 			return end
 		}
@@ -165,12 +166,12 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		}
 		if shouldPark && l.arm() && l.poller == turn {
 			l.poller, l.awaited, l.streak = 0, nil, 0
-			l.policy.park(w.style, w.idleSince)
+			l.policy.Park(w.kind(), w.idleSince)
 			return left
 		}
 	}
-	if l.policy.doubtful {
-		l.policy.found(w.style, w.idleFor)
+	if l.policy.Doubtful() {
+		l.policy.Found(w.kind(), w.idleFor)
 	}
 	if l.poller != turn {
 		return displaced
@@ -185,7 +186,7 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 // stepBeside is runPending for the waiter of o. A small operation that has ended
 // amid long work waits only for the step that Unlock takes, and makes that a short one.
 func (l *Loop) stepBeside(o *Op) (worked bool) {
-	if o.clean && l.policy.heavy {
+	if o.clean && l.policy.Heavy {
 		l.shared = true
 		return false
 	}
@@ -219,15 +220,16 @@ func (l *Loop) spareSpin(w *waiter) (end spinEnd, over bool) {
 		// For a few, sleeping would take longer than an answer through memory.
 		l.StartWatchdog()
 		return displaced, true
-	case l.policy.spins(w.style):
+	case l.policy.Spins(w.kind()):
 		return left, false
 	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
 		if l.Uncork(); l.Set.Armed() {
-			l.policy.park(w.style, l.Now())
+			l.handedTurn = l.turn
+			l.policy.Park(w.kind(), l.Now())
 			return left, true
 		}
 	}
-	w.burst, w.rounds, w.parkAtOnce = 1, maxSpinRounds, true
+	w.parkSoon()
 	return left, false
 }
 
@@ -290,7 +292,7 @@ func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 	if !woken {
 		<-o.wake
 	}
-	l.policy.awake(l.Now())
+	l.policy.Awake(l.Now())
 	if l.waking--; l.waking == 0 && l.yielders == 0 {
 		l.woke = false
 	}

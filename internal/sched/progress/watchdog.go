@@ -1,9 +1,10 @@
 package progress
 
-import "time"
+import (
+	"time"
 
-// tick is how often the watchdog looks while other goroutines use the loop.
-const tick = time.Millisecond
+	"github.com/weft-hpc/weft/internal/sched/idle"
+)
 
 // Of a crowd of goroutines that were woken together, one is about to poll. Arming
 // the links meanwhile would cost system calls on both sides for each of them.
@@ -23,9 +24,7 @@ func (l *Loop) Stop() {
 	l.stopped = true
 	l.Set.Interrupt()
 	l.Unlock()
-	if !l.group.stopped.Swap(true) {
-		close(l.group.stopping)
-	}
+	l.group.noteStopped()
 	if l.watchdogDone != nil {
 		<-l.watchdogDone
 	}
@@ -52,8 +51,8 @@ func (l *Loop) watch() {
 		l.ticking = !armed || flushed || l.hasPending || !l.corked.Empty() || !l.Set.Armed()
 		now := l.Now()
 		sleep := min(l.timers.next()-now, time.Hour)
-		if l.ticking && (sleep > tick || l.Set.Paused) {
-			sleep = tick
+		if l.ticking && (sleep > idle.Tick || l.Set.Paused) {
+			sleep = idle.Tick
 		}
 		l.watchdogAt = now + sleep
 		l.UnlockOnly()
@@ -78,14 +77,14 @@ func (l *Loop) takeOver() (armed bool) {
 	var w waiter
 	for turn := l.turn; l.turn == turn && !l.stopped && !l.Set.Paused; {
 		if l.poll(1) {
-			l.policy.resume(now)
+			l.policy.Resume(now)
 		} else {
 			// The next request is likely to follow soon, unless such hopes have been in vain.
-			spins := l.policy.spins(runsHandlers)
+			spins := l.policy.Spins(idle.Arrival)
 			if l.served && spins {
 				l.startHandlerGoroutine()
 			} else if l.served {
-				l.policy.park(runsHandlers, now)
+				l.policy.Park(idle.Arrival, now)
 			}
 			if l.served = false; l.starting && spins || l.waking >= crowd {
 				return false
@@ -101,7 +100,7 @@ func (l *Loop) takeOver() (armed bool) {
 			l.unexpected, l.woke = false, false
 			return false // likewise: the goroutine that was woken will post more receives
 		}
-		if l.woke && !l.policy.heavy && !l.hasPending && l.Now()-now < slice {
+		if l.woke && !l.policy.Heavy && !l.hasPending && l.Now()-now < slice {
 			l.woke = false // parking in a moment gives that goroutine the processor for less
 		}
 		if !l.spinOn(&w, true) {

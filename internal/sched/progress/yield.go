@@ -1,24 +1,24 @@
 package progress
 
 // What a poller does between polls: it lets go of the lock, and of the processor
-// if something else needs it. The policy (policy.go) says which.
+// if something else needs it. The policy (package idle) says which.
 
 import (
 	"runtime"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
 const (
-	syscallRounds = 8 // what a poll with a system call counts as
-	pollBurst     = minSpinRounds
-	handOffSpins  = 32 // for another goroutine to take the lock
-
 	// A goroutine whose calls never have to wait gives way after this many bytes.
 	giveWayAfter = 256 << 10
 )
+
+// maxSpinRounds makes a waiter yield at once.
+const maxSpinRounds = idle.MaxRounds
 
 // A waiter is the state of one wait.
 type waiter struct {
@@ -28,7 +28,17 @@ type waiter struct {
 	idleFor    time.Duration // at its last yield
 	style      Style
 	parkAtOnce bool
+
+	// These are for a wait without the role.
+	learns  bool // the policy is still to hear how it ends
+	served  bool // its last visit ran a handler
+	expects bool // and that, or an operation of a peer, is likely to be followed by another
 }
+
+func (w *waiter) kind() idle.Kind { return idle.Kind(w.style & AwaitsAnswer) }
+
+// parkSoon has the waiter sleep after one idle poll.
+func (w *waiter) parkSoon() { w.burst, w.rounds, w.parkAtOnce = 1, maxSpinRounds, true }
 
 func (w *waiter) yieldsNow() bool { return w.style&YieldsFirst != 0 && w.idleSince == 0 }
 
@@ -44,30 +54,30 @@ func (l *Loop) burstOf(w *waiter) int {
 func (l *Loop) spinOn(w *waiter, worked bool) bool {
 	switch {
 	case worked:
-		w.rounds, w.idleSince, w.idleFor, w.parkAtOnce = 0, 0, 0, w.parkAtOnce && !l.policy.heavy
+		w.rounds, w.idleSince, w.idleFor, w.parkAtOnce = 0, 0, 0, w.parkAtOnce && !l.policy.Heavy
 		if l.countWork(); l.sliceOver || l.woke || l.unexpected || w.parkAtOnce {
 			w.rounds = maxSpinRounds
 		}
 	case l.woke, w.yieldsNow():
 		w.rounds = maxSpinRounds
 	case l.Set.Costly():
-		if w.rounds += syscallRounds; w.idleSince == 0 {
+		if w.rounds += idle.MinRounds; w.idleSince == 0 {
 			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
 		}
 	default:
 		w.rounds += max(1, w.burst)
 		cpu.Pause()
 	}
-	return w.rounds < l.policy.rounds && !l.Set.Mu.Wanted()
+	return w.rounds < l.policy.Rounds() && !l.Set.Mu.Wanted()
 }
 
 // yield lets go of the lock for a moment, and reports whether the waiter has been
 // idle long enough to sleep.
 func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
-	if l.policy.heavy && l.Set.Mu.Contenders() > l.knocking.Load() {
+	if l.policy.Heavy && l.Set.Mu.Contenders() > l.knocking.Load() {
 		l.shared = true
 	}
-	if w.rounds < l.policy.rounds {
+	if w.rounds < l.policy.Rounds() {
 		l.shareLock()
 		return false
 	}
@@ -85,29 +95,29 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	} else if !worked {
 		l.checkCold()
 	}
-	s := situation{style: w.style, worked: worked, wanted: l.woke || l.Set.Mu.Wanted(), yielders: l.yielders > 0}
-	s.runnable = !s.wanted && l.scheduler.othersRunnable()
-	plan := l.policy.plan(start, s)
+	s := idle.Situation{Kind: w.kind(), Worked: worked, Wanted: l.woke || l.Set.Mu.Wanted(), Owed: l.yielders > 0 || w.style&YieldsFirst != 0}
+	s.Runnable = !s.Wanted && l.scheduler.othersRunnable()
+	plan := l.policy.Plan(start, s)
 
-	if l.woke, l.unexpected = false, false; plan.gosched {
+	if l.woke, l.unexpected = false, false; plan.Gosched {
 		l.yielders++
 	}
 	l.UnlockOnly()
 	if len(l.group.Loops()) > 1 {
 		l.group.assist(l)
 	}
-	if plan.gosched {
+	if plan.Gosched {
 		runtime.Gosched()
-	} else if plan.yieldThread {
+	} else if plan.YieldThread {
 		poll.YieldThread()
 	}
 	end := l.Now()
 	l.Lock()
 
-	if plan.gosched {
+	if plan.Gosched {
 		l.yielders--
 	}
-	if l.policy.learn(plan, end-start, end) {
+	if l.policy.Learn(plan, end-start, end) {
 		l.UnlockOnly()
 		poll.MoveThread()
 		l.Lock()
@@ -116,7 +126,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		return false
 	}
 	w.idleFor = end - w.idleSince
-	return w.idleFor > plan.spinFor
+	return w.idleFor > plan.SpinFor
 }
 
 // startSlice attends to whatever a busy poller would overlook.
@@ -153,7 +163,7 @@ func (l *Loop) giveWay(n int) {
 func (l *Loop) shareLock() {
 	mu := &l.Set.Mu
 	mu.Unlock()
-	for i := 0; i < handOffSpins && mu.Wanted(); i++ {
+	for i := 0; i < poll.LockSpins && mu.Wanted(); i++ {
 		cpu.Pause()
 	}
 	if mu.Wanted() {

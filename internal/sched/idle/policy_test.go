@@ -1,4 +1,4 @@
-package progress
+package idle
 
 import (
 	"testing"
@@ -12,34 +12,34 @@ const (
 
 // A waiterModel drives a policy as a loop does, on a clock of its own.
 type waiterModel struct {
-	policy
+	Policy
 	now time.Duration
 }
 
 func newModel(setting time.Duration) *waiterModel {
-	return &waiterModel{newPolicy(setting), time.Hour}
+	return &waiterModel{New(setting), time.Hour}
 }
 
 // wait is one whose work comes after a gap, or a wake later if it has slept. It returns how long it spun.
-func (m *waiterModel) wait(style Style, gap, wake time.Duration) (spun time.Duration) {
+func (m *waiterModel) wait(kind Kind, gap, wake time.Duration) (spun time.Duration) {
 	began := m.now
-	if m.spins(style) {
-		spun = min(gap, m.plan(m.now, situation{style: style}).spinFor)
+	if m.Spins(kind) {
+		spun = min(gap, m.Plan(m.now, Situation{Kind: kind}).SpinFor)
 	}
 	if m.now += gap; spun == gap {
-		m.found(style, gap)
+		m.Found(kind, gap)
 		return spun
 	}
-	m.park(style, began)
-	m.resume(m.now)
+	m.Park(kind, began)
+	m.Resume(m.now)
 	m.now += wake
-	m.awake(m.now)
+	m.Awake(m.now)
 	return spun
 }
 
-func (m *waiterModel) waits(n int, style Style, gap time.Duration) (spun time.Duration) {
+func (m *waiterModel) waits(n int, kind Kind, gap time.Duration) (spun time.Duration) {
 	for range n {
-		spun += m.wait(style, gap, soon)
+		spun += m.wait(kind, gap, soon)
 	}
 	return spun
 }
@@ -52,10 +52,10 @@ func TestSpinsOnlyWhileItPays(t *testing.T) {
 	if spun := m.waits(10_000, 0, late); spun > 10_000*late/1000 {
 		t.Errorf("at light load it spun for %v of %v", spun, 10_000*late)
 	}
-	if !m.spins(AwaitsAnswer) {
+	if !m.Spins(Answer) {
 		t.Error("rare arrivals keep it from spinning for an answer")
 	}
-	m.waits(maxScore, 0, soon)
+	m.waits(2, 0, soon)
 	if spun := m.waits(1000, 0, soon); spun != 1000*soon {
 		t.Errorf("once the load was back it spun for %v of %v", spun, 1000*soon)
 	}
@@ -64,7 +64,7 @@ func TestSpinsOnlyWhileItPays(t *testing.T) {
 func TestOneLongWaitChangesNothing(t *testing.T) {
 	m := newModel(0)
 	for range 100 {
-		if m.waits(10, 0, soon); m.wait(0, late, soon) != arrivalSpin || !m.spins(0) {
+		if m.waits(10, 0, soon); m.wait(0, late, soon) != arrivalSpin || !m.Spins(0) {
 			t.Fatal("it stopped spinning")
 		}
 	}
@@ -96,26 +96,26 @@ func TestSlowMachineSpinsLonger(t *testing.T) {
 		slow.wait(0, late, 4*usualWake)
 		loaded.wait(0, late, soon+time.Duration(min(i, 1))*late)
 	}
-	if got := slow.plan(slow.now, situation{}).spinFor; got != 5*arrivalSpin {
+	if got := slow.Plan(slow.now, Situation{}).SpinFor; got != 5*arrivalSpin {
 		t.Errorf("a slow machine spins for %v", got)
 	}
-	if got := loaded.plan(loaded.now, situation{}).spinFor; got != arrivalSpin {
+	if got := loaded.Plan(loaded.now, Situation{}).SpinFor; got != arrivalSpin {
 		t.Errorf("a fast machine under load spins for %v", got)
 	}
 }
 
 func TestHogsAreRememberedForAWhile(t *testing.T) {
-	for name, s := range map[string]situation{"thread": {}, "goroutine": {runnable: true}} {
+	for name, s := range map[string]Situation{"thread": {}, "goroutine": {Runnable: true}} {
 		m := newModel(0)
-		usual := m.plan(m.now, s)
-		m.learn(usual, 2*slowYield, m.now)
-		if p := m.plan(m.now+hogMemory/2, s); p.spinFor != hogSpin || p.gosched || !s.runnable && p.yieldThread {
+		usual := m.Plan(m.now, s)
+		m.Learn(usual, 2*slowYield, m.now)
+		if p := m.Plan(m.now+hogMemory/2, s); p.SpinFor != arrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
 			t.Errorf("beside a %s that hogs, the plan is %+v", name, p)
 		}
-		if p := m.plan(m.now, situation{worked: true, runnable: true}); !p.gosched {
+		if p := m.Plan(m.now, Situation{Worked: true, Runnable: true}); !p.Gosched {
 			t.Errorf("beside a %s that hogs, a busy poller does not yield", name)
 		}
-		if p := m.plan(m.now+hogMemory, s); p != usual {
+		if p := m.Plan(m.now+hogMemory, s); p != usual {
 			t.Errorf("after a %s has hogged, the plan stays %+v", name, p)
 		}
 	}
@@ -125,7 +125,7 @@ func TestMovesOffASharedProcessorEverMoreRarely(t *testing.T) {
 	m := newModel(0)
 	movesIn := func(d, eachYield time.Duration) (moves int) {
 		for end := m.now + d; m.now < end; m.now += 20 * time.Microsecond {
-			if m.learn(plan{yieldThread: true}, eachYield, m.now) {
+			if m.Learn(Plan{YieldThread: true}, eachYield, m.now) {
 				moves++
 			}
 		}

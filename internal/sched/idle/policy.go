@@ -1,0 +1,246 @@
+// Package idle decides what a waiter does while it has no work: spin, yield,
+// move to another processor, or park.
+package idle
+
+import (
+	"math/bits"
+	"math/rand/v2"
+	"time"
+)
+
+// Tick is how late something may be noticed that wakes nobody.
+const Tick = time.Millisecond
+
+const (
+	// MinRounds is how many idle polls of memory a waiter makes between yields
+	// while yielding lets something else run. A poll with a system call counts as that many.
+	MinRounds = 16
+	// MaxRounds is how many it makes while yielding is of no use.
+	MaxRounds = 256
+	// A yield that takes longer than this has let something else run.
+	sharedYield = 3 * time.Microsecond
+
+	// Spinning pays if work comes within about the time that sleeping and waking
+	// take. An answer is sure to come, and may have to wake the peer first. Beside
+	// large transfers, a longer spin is a small share of the work.
+	arrivalSpin = 50 * time.Microsecond
+	answerSpin  = 3 * arrivalSpin
+	heavySpin   = 6 * arrivalSpin
+	// The times above suit a machine that wakes a goroutine within usualWake.
+	usualWake = 15 * time.Microsecond
+
+	// A yield to a hog costs its whole time slice. After one, a waiter does without
+	// for hogMemory, and parks sooner instead.
+	slowYield = Tick / 2
+	hogMemory = 20 * time.Millisecond
+
+	// A waiter stops spinning once maxMisses of its last eight waits were too long.
+	maxMisses = 3
+	// Whatever is tried only now and then has its turn once in so many times.
+	seldom = 16
+	// If both ends sleep, each sees long waits only because the other must wake. So
+	// a waiter tries spinning again, ever more rarely, but at least this often.
+	maxTrialEvery = 1024
+)
+
+// A Kind says what a wait is for.
+type Kind uint8
+
+// The kinds of wait.
+const (
+	Arrival Kind = iota // something that a peer's application may send at any time
+	Answer              // something that is known to be on its way
+)
+
+// A Policy learns from the waits that it is told of. It reads no clock and makes no system call.
+type Policy struct {
+	// Heavy says that much data has moved. Its owner sets it, and Park clears it.
+	Heavy bool
+
+	rounds   int
+	doubtful bool
+	setting  time.Duration // Config.Spin
+	payoffs  [2]payoff     // by kind
+	parked   *payoff       // of the wait that parked last, until work comes
+	parkedAt time.Duration
+
+	threadHog, goroutineHog time.Duration // until when one is remembered
+	movedAt, moveEvery      time.Duration
+	pace                    pace
+}
+
+// New returns a policy. A setting that is not zero is the time to spin for.
+func New(setting time.Duration) Policy {
+	return Policy{
+		rounds: MaxRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1},
+		payoffs: [2]payoff{Arrival: {within: arrivalSpin}, Answer: {within: answerSpin}},
+	}
+}
+
+// Rounds returns how many idle polls to make between yields.
+func (p *Policy) Rounds() int { return p.rounds }
+
+// Doubtful reports whether spinning has not always paid of late, or is forbidden.
+// Otherwise a waiter need neither ask Spins nor call Found.
+func (p *Policy) Doubtful() bool { return p.doubtful }
+
+// Forbidden reports whether the setting rules spinning out.
+func (p *Policy) Forbidden() bool { return p.setting < 0 }
+
+// A payoff remembers whether spinning would have paid in recent waits of one kind.
+type payoff struct {
+	within time.Duration
+	misses uint8 // has a bit for each of the last waits, the newest lowest
+	dry    uint  // waits without spinning, since it last paid without fail
+}
+
+func (p *payoff) pays() bool { return p.misses&3 == 0 || bits.OnesCount8(p.misses) < maxMisses }
+
+func (p *payoff) note(missed bool) {
+	if p.misses <<= 1; missed {
+		p.misses |= 1
+	}
+	if p.misses == 0 {
+		p.dry = 0
+	}
+	if p.pays() {
+		return
+	}
+	p.dry++
+	if p.dry >= seldom && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
+		p.misses = 1 << 2 // This is a trial, which a single hit does not yet make a success.
+	}
+}
+
+// Spins reports whether a wait should spin at all.
+func (p *Policy) Spins(k Kind) bool {
+	if p.setting != 0 {
+		return p.setting > 0
+	}
+	return p.Heavy || p.payoffs[k].pays()
+}
+
+// Found notes a wait that met its work after being idle for so long.
+func (p *Policy) Found(k Kind, idle time.Duration) { p.note(&p.payoffs[k], idle) }
+
+// Park notes a wait that has been idle since the given time, and now sleeps.
+func (p *Policy) Park(k Kind, idleSince time.Duration) {
+	p.parked, p.parkedAt, p.Heavy = &p.payoffs[k], idleSince, false
+}
+
+// Resume notes that work has come while nobody was spinning.
+func (p *Policy) Resume(now time.Duration) {
+	if p.parked != nil {
+		p.note(p.parked, now-p.parkedAt)
+		p.pace.resumedAt = now
+	}
+}
+
+func (p *Policy) note(to *payoff, idle time.Duration) {
+	if p.parked = nil; p.setting == 0 {
+		to.note(idle > p.pace.factor*to.within)
+		p.doubtful = p.payoffs[Arrival].misses|p.payoffs[Answer].misses != 0
+	}
+}
+
+// On a slow machine, such as an emulator, both ends of every exchange would sleep,
+// at ten times the latency. So all times stretch with the fastest wake, which
+// neither load nor a cold cache lengthens.
+type pace struct {
+	factor    time.Duration
+	resumedAt time.Duration // zero unless a wake is being timed
+	fastest   time.Duration
+	wakes     int
+}
+
+// Awake notes that a sleeper runs again.
+func (p *Policy) Awake(now time.Duration) {
+	t := &p.pace
+	if t.resumedAt == 0 {
+		return
+	}
+	if took := now - t.resumedAt; t.wakes == 0 || took < t.fastest {
+		t.fastest = took
+	}
+	t.resumedAt = 0
+	if t.wakes++; t.wakes >= seldom {
+		t.factor = min(1+t.fastest/usualWake, Tick/arrivalSpin)
+	}
+}
+
+// A Situation is what a waiter knows when it is about to yield.
+type Situation struct {
+	Kind     Kind
+	Worked   bool // its last poll had work
+	Wanted   bool // a goroutine wants its lock, or has just been woken
+	Runnable bool // some goroutine lacks a processor
+	Owed     bool // such a goroutine is likely to be one that it works with, and no hog
+}
+
+// A Plan is how to yield, and how long to stay idle before parking.
+type Plan struct {
+	Gosched, YieldThread bool
+	SpinFor              time.Duration
+}
+
+// Plan precedes a yield.
+func (p *Policy) Plan(now time.Duration, s Situation) Plan {
+	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].within}
+	if p.Heavy {
+		r.SpinFor = heavySpin
+	}
+	hog := now < p.threadHog
+	if hog {
+		r.YieldThread = false
+	}
+	if s.Runnable {
+		// A busy poller always yields, or it would be the hog.
+		r.Gosched = s.Worked || s.Owed || now >= p.goroutineHog
+		hog = hog || !r.Gosched
+	}
+	if hog {
+		r.SpinFor = arrivalSpin / 2
+	}
+	if r.SpinFor *= p.pace.factor; p.setting != 0 {
+		r.SpinFor = p.setting
+	}
+	return r
+}
+
+// Learn follows a yield, and reports whether the thread should move to another processor.
+func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
+	switch {
+	case !did.Gosched && !did.YieldThread:
+		return false
+	case took <= p.pace.factor*sharedYield:
+		p.rounds = min(2*p.rounds, MaxRounds)
+		return false
+	case took <= p.pace.factor*slowYield:
+		move = !did.Gosched && p.shouldMove(now)
+	case did.Gosched:
+		p.goroutineHog = now + hogMemory
+	default:
+		p.threadHog = now + hogMemory
+	}
+	p.rounds = MinRounds
+	return move
+}
+
+// shouldMove follows a yield that let another thread run. In a virtual machine an
+// idle processor looks busy to the scheduler, which therefore wakes a thread beside
+// its waker. Two ends that spin then take turns on one processor for tens of
+// milliseconds, at ten times the latency. Chance keeps them from moving together,
+// and where every processor is taken, moving does not help and becomes rare.
+func (p *Policy) shouldMove(now time.Duration) bool {
+	since := now - p.movedAt
+	if since < p.moveEvery || rand.IntN(seldom) != 0 {
+		return false
+	}
+	if since < 2*p.moveEvery {
+		p.moveEvery = min(2*p.moveEvery, time.Second)
+	} else {
+		p.moveEvery = max(p.moveEvery/4, Tick)
+	}
+	p.movedAt = now
+	return true
+}
