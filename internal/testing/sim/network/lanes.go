@@ -3,16 +3,14 @@
 package network
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/testing/sim/world"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
+	"github.com/weft-hpc/weft/internal/wire"
 )
-
-var errNobody = errors.New("the peer is not there")
 
 // A session makes and replaces the lanes of a pair of bonds. The dialler's comes first.
 type session struct {
@@ -33,7 +31,8 @@ func newBonds(name string, dialler, listener *Node) (near, far transport.Link) {
 			if slot == 0 {
 				s.bonds[side] = bond.New(bond.Options{
 					Caps: links[side].caps, Slots: make([]bond.Role, s.slots), Dialler: side == 0,
-					Beat:     bond.Beat(dialler.settings.PeerTimeout, listener.settings.PeerTimeout),
+					Beat: bond.Beat(dialler.settings.PeerTimeout, listener.settings.PeerTimeout),
+					Rest: bond.Rest(dialler.settings.PeerTimeout, listener.settings.PeerTimeout), Keepalive: wire.Keepalive,
 					Patience: n.settings.PeerTimeout, Reconnect: dialler.settings.Reconnect,
 					Seek:   func(slot int, probe bool) { world.Go(func() { s.seek(side, slot, probe) }) },
 					Closed: func() { s.closed[side] = true },
@@ -77,7 +76,7 @@ func (s *session) seek(side, slot int, probe bool) {
 		world.Sleep(world.Within(100 * time.Millisecond))
 		s.bonds[side].Miss(slot, nil)
 	case s.closed[1-side]:
-		s.bonds[side].Miss(slot, errNobody)
+		s.bonds[side].Miss(slot, bond.ErrGone)
 	case side == 1:
 		s.bonds[side].Miss(slot, nil)
 	case probe:
