@@ -57,7 +57,7 @@ func (a *actor) ok(l link, err error) bool {
 		// A peer that closes cancels what is unfinished, and revokes its regions.
 		reasons := []error{d.ends[end{a.Index, l}]}
 		if errors.Is(reasons[0], io.EOF) {
-			reasons = append(reasons, weft.ErrCanceled, syscall.EPIPE)
+			reasons = append(reasons, weft.ErrCanceled, weft.ErrNotRun, syscall.EPIPE)
 		}
 		if d.closes[l.peerOf(a.Index)] {
 			reasons = append(reasons, weft.ErrAccess)
