@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/weft-hpc/weft"
+)
+
+// A way waits for one call of a worker, and is made once for each caller.
+type way func(ctx context.Context, w *weft.Worker) func(weft.Request) error
+
+// ways are the ways to wait. Each becomes a protocol that makes calls.
+var ways = map[string]way{
+	"wait": func(ctx context.Context, _ *weft.Worker) func(weft.Request) error {
+		return func(r weft.Request) error { return waitFor(ctx, r) }
+	},
+	"ready": func(ctx context.Context, _ *weft.Worker) func(weft.Request) error {
+		return func(r weft.Request) error {
+			r.Ready()
+			return waitFor(ctx, r)
+		}
+	},
+	"done": func(ctx context.Context, _ *weft.Worker) func(weft.Request) error {
+		return func(r weft.Request) error {
+			<-r.Done()
+			return waitFor(ctx, r)
+		}
+	},
+	"queue": func(ctx context.Context, w *weft.Worker) func(weft.Request) error {
+		q, out := w.NewQueue(), make([]weft.Completion, 8)
+		for tag := range weft.Tag(999) {
+			q.Add(w.StartRecv(weft.Match{Tag: tag}, weft.Buffer{}), 0)
+		}
+		return func(r weft.Request) error {
+			q.Add(r, 1)
+			if _, err := q.Wait(ctx, out); err != nil {
+				return err
+			}
+			return out[0].Err
+		}
+	},
+}
+
+func waitFor(ctx context.Context, r weft.Request) error {
+	_, err := r.Wait(ctx)
+	return err
+}
+
+// handlings are the ways to answer. Behind "slow", the caller's wait has time to sleep.
+var handlings = map[string]func(m *weft.Message, answer weft.Buffer){
+	"quick": func(m *weft.Message, answer weft.Buffer) { m.StartReply(answer) },
+	"kept":  func(m *weft.Message, answer weft.Buffer) { go m.Keep().StartReply(answer) },
+	"slow": func(m *weft.Message, answer weft.Buffer) {
+		for start := time.Now(); time.Since(start) < 400*time.Microsecond; {
+			continue
+		}
+		m.StartReply(answer)
+	},
+}
+
+func init() {
+	for handling, handle := range handlings {
+		for name, wait := range ways {
+			protocols[name+"/"+handling] = protocol{listenHandling(handle), dialWaiting(wait)}
+		}
+	}
+}
+
+func listenHandling(handle func(*weft.Message, weft.Buffer)) func(context.Context, end) (string, error) {
+	return func(_ context.Context, e end) (string, error) {
+		answer := weft.Bytes(written(e.Size))
+		e.worker.Handle(0, func(m *weft.Message) { handle(m, answer) })
+		ln, err := e.worker.Listen(e.Address)
+		if err != nil {
+			return "", err
+		}
+		return ln.Addr().String(), nil
+	}
+}
+
+func dialWaiting(way way) func(context.Context, end) (func() (caller, error), error) {
+	return func(ctx context.Context, e end) (func() (caller, error), error) {
+		server, err := e.worker.Dial(ctx, e.Address)
+		return func() (caller, error) {
+			wait := way(ctx, e.worker)
+			return func(value []byte, _ bool) error {
+				return wait(server.StartCall(0, nil, weft.Buffer{}, weft.Bytes(value)))
+			}, nil
+		}, err
+	}
+}
+
+// waitingRows set each way to wait for a call, or to answer one, beside the plain way.
+func waitingRows() (rows []row) {
+	for _, transport := range transports {
+		add := func(name, ours, plain string, target float64) {
+			s := service{Protocol: ours, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true}}
+			r := row{name: transport + "/waiting/" + name, unit: nanos, target: target, weft: s.as("", byP50, loopback{})}
+			s.Protocol = plain
+			r.peers = []contender{s.as("the plain way", byP50, loopback{})}
+			rows = append(rows, r)
+		}
+		add("ready-then-sleep", "ready/slow", "wait/slow", 0.9)
+		add("done", "done/quick", "wait/quick", 0.5)
+		add("queue-of-1000", "queue/quick", "wait/quick", 0.7)
+		add("kept-call", "wait/kept", "wait/quick", 0)
+	}
+	return grouped("Ways to wait", rows)
+}
