@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"slices"
 	"sync/atomic"
@@ -217,7 +218,8 @@ var _ = addOperation("counter", 1, func(d *draft) {
 			tickets = append(tickets, byte(counter.Add(1)-1))
 		}
 		total, whole := each*(1+len(over)), !slices.ContainsFunc(over, a.doomed)
-		if whole {
+		// A handler that calls Goexit would take along the goroutine that Wait has lent it.
+		if whole && !a.round.taken[fmt.Sprint("exits on ", to)] {
 			testbed.Check(a, region.Wait(a.ctx, func() bool { return counter.Load() == uint32(total) }))
 		}
 		for _, l := range over {

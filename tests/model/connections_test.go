@@ -106,6 +106,7 @@ var _ = addOperation("peer", 1, func(d *draft) {
 			if _, err := got[0].Recv(a.ctx, a.tag(0), b[:]); err != nil || b[0] != byte(life) {
 				a.Fatalf("an ended endpoint gave message %d and %v, want %d", b[0], err, life)
 			}
+			got[0].Abort()
 		}
 		a.hear(l)
 		for range 2 {
@@ -148,6 +149,41 @@ var _ = addOperation("orphans", 1, func(d *draft) {
 		for _, e := range []*weft.Endpoint{silent, talker} {
 			<-e.Done()
 			e.Close()
+		}
+	})
+})
+
+// Nobody sees both Put and Flush succeed for a put that was refused, though another goroutine flushes too.
+var _ = addOperation("refused-put", 1, func(d *draft) {
+	if !d.calm() {
+		return
+	}
+	size := 1 + d.size()
+	d.on(d.IntN(nodes), func(a *actor) {
+		server, addr := a.newServer()
+		memory := make([]byte, size)
+		region, err := server.Register(memory, weft.RemoteWrite)
+		testbed.Check(a, err)
+		e, err := a.w.Dial(a.ctx, addr)
+		testbed.Check(a, err)
+		defer e.Close()
+		remote, err := e.Open(a.ctx, region.Key())
+		testbed.Check(a, err)
+		var others sync.WaitGroup
+		for _, act := range []func() error{region.Close, func() error { return e.Flush(a.ctx) }} {
+			pause := testbed.Spread(a.Rand, 300*time.Microsecond)
+			others.Go(func() {
+				time.Sleep(pause)
+				testbed.Want(a, act(), nil, weft.ErrAccess)
+			})
+		}
+		if err = remote.Put(a.ctx, 0, testbed.Pattern(size, d.id)); err == nil {
+			a.dawdle()
+			err = e.Flush(a.ctx)
+		}
+		others.Wait()
+		if testbed.Want(a, err, nil, weft.ErrAccess); err == nil {
+			testbed.CheckPattern(a, memory, d.id)
 		}
 	})
 })

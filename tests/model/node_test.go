@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -160,7 +161,8 @@ func (n *node) tidy(ctx context.Context) {
 			case <-ctx.Done():
 			}
 		}
-		if !errors.Is(e.Err(), want) {
+		// Only an orderly close may look like one.
+		if !errors.Is(e.Err(), want) || errors.Is(e.Err(), io.EOF) != errors.Is(want, io.EOF) {
 			n.fault("node %d: Err of link %d is %v, want %v", n.Index, l, e.Err(), want)
 		}
 		if want != nil {

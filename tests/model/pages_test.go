@@ -61,7 +61,14 @@ var _ = addOperation("pages", 3, func(d *draft) {
 			return
 		}
 		a.dawdle()
-		a.must(noLink, exposed.Close())
+		// Two goroutines close it, as a timeout and a defer would, and each may rely on it.
+		closed := make(chan error, 2)
+		for range cap(closed) {
+			go func() { closed <- exposed.Close() }()
+		}
+		if err := <-closed; !errors.Is(err, weft.ErrClosed) {
+			a.must(noLink, err)
+		}
 		testbed.Poison(pool.Bytes())
 		a.say(l, nil)
 		if a.hear(l); !a.doomed(noLink) {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -170,8 +171,8 @@ var _ = addOperation("bad-handlers", 1, func(d *draft) {
 		func(*weft.Message) { panic("a handler of the model panics on purpose") },
 		func(*weft.Message) { runtime.Goexit() },
 	}
-	if inline {
-		ways = ways[:2] // Goexit would take along whichever part is polling.
+	if inline || !d.take(fmt.Sprint("exits on ", to)) {
+		ways = ways[:2] // In an inline handler, Goexit would take along whichever part is polling.
 	}
 	missing := d.rest(time.Second) > 0
 	d.on(to, func(a *actor) {

@@ -117,21 +117,31 @@ var _ = addOperation("flood", 1, func(d *draft) {
 var _ = addOperation("deadline", 1, func(d *draft) {
 	l, from, to := d.direction()
 	id, back, limit := uint16(d.id), d.size(), testbed.Spread(d.Rand, 3*time.Millisecond)+d.rest(20*time.Second)
+	fails, lead := oneIn(d.Rand, 2), testbed.Spread(d.Rand, time.Millisecond)
 	d.on(to, func(a *actor) {
-		w, hung := a.w, a.ctx
+		w, e, hung := a.w, a.endpoints[l], a.ctx
 		w.Handle(id, func(m *weft.Message) {
 			if len(m.Header) == 0 {
 				_ = m.Reply(hung, testbed.Pattern(back, 1)) // The caller checks what comes of it.
 				return
 			}
 			kept := m.Keep()
+			var early <-chan time.Time
+			if !fails {
+				early = time.After(limit - lead) // The answer crosses the caller's cancellation.
+			}
 			go func() {
 				select {
 				case <-kept.Context().Done():
+				case <-early:
 				case <-time.After(limit + testbed.Patience/2):
 					a.Errorf("a call's context outlives its caller")
 				}
-				kept.StartReply(weft.Bytes(testbed.Pattern(back, 2)))
+				if fails {
+					kept.Fail(kept.Context().Err())
+				} else if _, err := kept.StartReply(weft.Bytes(testbed.Pattern(back, 2))).Wait(context.Background()); err != nil && e.Err() == nil {
+					a.Errorf("a late answer gave %v", err)
+				}
 			}()
 		})
 		a.afterRound(func() { w.Handle(id, nil) })

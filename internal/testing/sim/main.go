@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -194,6 +195,9 @@ func (s simulator) check(first, last int) error {
 	return nil
 }
 
+// idling matches what goes on while the nodes wait in vain.
+var idling = regexp.MustCompile(`^$|Keepalive|goes cold|flushes|/lane\d|\(\*Loop\)\.watch|(sleeps|wakes|ends) +model\.`)
+
 // explain runs a seed that has failed once more, and prints the end of its trace.
 func (s simulator) explain(seed int) {
 	out, err := s.command(seed, seed, "-trace").CombinedOutput()
@@ -206,6 +210,11 @@ func (s simulator) explain(seed int) {
 		events, failure = "", ": the program crashed\n"+events[max(0, len(events)-8000):]
 	}
 	lines := strings.SplitAfter(events, "\n")
-	fmt.Printf("%sseed %d failed%s", strings.Join(lines[max(0, len(lines)-lastLines):], ""), seed, failure)
+	end := len(lines)
+	for end > 0 && idling.MatchString(lines[end-1]) {
+		end--
+	}
+	fmt.Print(strings.Join(lines[max(0, end-lastLines):end], ""))
+	fmt.Printf("(and %d lines of idling)\nseed %d failed%s", max(0, len(lines)-end-1), seed, failure)
 	fmt.Printf("For the whole trace: go run ./internal/testing/sim -trace -seeds %d -only=%s\n\n", seed, *only)
 }
