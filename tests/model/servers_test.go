@@ -98,7 +98,7 @@ var _ = addOperation("send-and-close", 1, func(d *draft) {
 	if !d.calm() {
 		return
 	}
-	count, size, inline := 1+d.IntN(40), testbed.Spread(d.Rand, 20<<10), oneIn(d.Rand, 2)
+	count, size, inline := 1+d.IntN(20), pick(d.Rand, testbed.Spread(d.Rand, 20<<10), 5000, 40<<10), oneIn(d.Rand, 2)
 	d.on(d.IntN(nodes), func(a *actor) {
 		server, addr := a.newServer()
 		read, handle := make(chan error, count), server.Handle
