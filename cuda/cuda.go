@@ -11,8 +11,9 @@
 // atomics. A peer needs this package only for GPU memory of its own.
 //
 // Weft does not wait for kernels. Finish those that use the memory before you start
-// an operation on it, or tell a peer to. What weft has written when an operation
-// ends is visible to kernels that are launched afterwards.
+// an operation on it, or tell a peer to. The same goes for asynchronous copies, while
+// cudaMemcpy and cudaMemset on a region end before they return. What weft has written
+// when an operation ends is visible to kernels that are launched afterwards.
 //
 // The driver, libcuda.so.1, is loaded on first use, so neither cgo nor the CUDA
 // toolkit is needed. That works on Linux, for amd64 and arm64. See docs/gpu.md for
@@ -68,7 +69,8 @@ func Alloc(w *weft.Worker, device, size int, access weft.Access) (*weft.Region, 
 
 // Register returns a region of the size bytes at ptr, which lie in one allocation
 // of any library, or in mapped parts of one range of the virtual-memory interface.
-// Close the region before you free them. That fails the operations that still use it.
+// It waits for the default stream. Close the region before you free the memory. That
+// fails the operations that still use it, and waits for peers that have it open.
 func Register(w *weft.Worker, ptr uintptr, size int, access weft.Access) (*weft.Region, error) {
 	return add(w, fmt.Sprintf("register %d bytes at %#x", size, ptr), access, func() (*gpu.Memory, error) {
 		return nvidia.Adopt(uint64(ptr), size)

@@ -136,24 +136,45 @@ func TestHandleIsOpenedOncePerAllocation(t *testing.T) {
 	playAll(t, across[:1], reusedAddress, [][2]place{{gpu0, gpu0}})
 }
 
-var noRights = scene("no-rights", func(s *side) {
-	if m := s.store(medium, weft.RemoteRead); !s.leads {
-		s.Wait(s.startRecv(m.all()))
-		m.expect(data(medium, 0))
+// viaHandle sends a region's bytes, perhaps after its receiver has opened it, and wants so many to go from GPU to GPU.
+func (s *side) viaHandle(access weft.Access, opened bool, want int) {
+	m, before := s.store(medium, access), s.counter("gpu_peer_bytes")
+	s.Send(tagKey, m.Key())
+	if opened {
+		defer s.Open(s.Recv(tagKey)).Close()
 	} else {
+		s.Recv(tagKey)
+	}
+	s.meet()
+	if s.leads {
 		m.write(data(medium, 0))
 		s.Wait(s.E.StartSend(tagData, m.all()))
+	} else {
+		s.Wait(s.startRecv(m.all()))
+		m.expect(data(medium, 0))
 	}
-	if n := s.counter("gpu_peer_bytes"); n != 0 {
-		s.T.Fatalf("%d bytes went through a handle", n)
+	if n := s.counter("gpu_peer_bytes") - before; n != want {
+		s.T.Fatalf("with access %v, opened %v, %d bytes went through a handle", access, opened, n)
+	}
+	s.meet()
+}
+
+var noRights = scene("no-rights", func(s *side) {
+	s.viaHandle(weft.RemoteRead, true, 0)
+	s.viaHandle(readWrite, false, 0)
+	if s.place == part || s.other == part {
+		s.viaHandle(readWrite, true, 0)
+	} else {
+		s.viaHandle(readWrite, true, medium)
 	}
 })
 
-// A handle would let the peer write, which neither the region nor the system allows it.
+// A handle opens the whole allocation for writing, which the system does not allow this peer.
 func TestNoHandleBeyondRights(t *testing.T) {
 	testbed.ForEach(t, across[:1], func(t *testing.T, tr testbed.Transport) {
 		s, child := testbed.Listen(t, tr).Spawn(follower, rig.Options{Deny: []string{"process_vm_readv", "process_vm_writev"}})
 		pair{s, child}.play(t, noRights, gpu0, gpu0)
+		pair{s, child}.play(t, noRights, part, gpu0)
 	})
 }
 

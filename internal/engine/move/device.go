@@ -21,7 +21,7 @@ import (
 // most maxDeviceStep, and an endpoint has about maxDeviceBytes under way on each lane:
 // several round trips' worth at 400 Gbit/s.
 const (
-	maxDeviceStep  = 512 << 10
+	maxDeviceStep  = 1 << 20
 	maxDeviceBytes = 2 << 20
 )
 

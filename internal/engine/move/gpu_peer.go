@@ -43,7 +43,7 @@ type export struct {
 // export returns nil if the transfer's bytes must travel in frames.
 func (t *Transfer) export() *export {
 	p, r := t.path, t.gpu.region
-	if r == nil || t.gpu.to == 0 || p.Shared == nil || len(t.gpu.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite) {
+	if r == nil || t.gpu.to == 0 || p.Shared == nil || len(t.gpu.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite, p.Grants.Granted(r)) {
 		return nil
 	}
 	g, id := p.gpu, r.ID<<8|uint64(uint8(t.gpu.to))

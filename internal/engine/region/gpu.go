@@ -86,10 +86,10 @@ func (r *Region) Unexported(loop *progress.Loop) {
 }
 
 // Exportable reports whether a peer on this host may have the handle, with which it
-// can read and write the whole allocation. Either the region's rights allow both,
-// or the system lets that peer write to this process anyway.
-func (r *Region) Exportable(peerWrites bool) bool {
-	return r.GPU.Handle != nil && (r.Access.readsAndWrites() || peerWrites)
+// can read and write the whole allocation. Either the system lets that peer write to
+// this process anyway, or it has opened a region that allows as much.
+func (r *Region) Exportable(peerWrites, opened bool) bool {
+	return r.GPU.Handle != nil && (peerWrites || opened && r.GPU.Alone && r.Access.readsAndWrites())
 }
 
 // StagesPuts reports whether the region is on a GPU that no peer's adapter may write to.

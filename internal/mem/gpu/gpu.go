@@ -48,6 +48,7 @@ type Memory struct {
 	Info   *Info
 	Names  []byte  // has its addresses; see [Names]
 	Owned  bool    // Close frees it
+	Alone  bool    // its Handle opens nobody else's memory
 	Handle *Handle // nil if no other process can open it
 }
 

@@ -73,6 +73,7 @@ type Limits struct {
 	Receives    int // as in Sizes
 	Inline      int // most inline data in a Send or Write
 	MaxMessage  int // most bytes of one request
+	MaxMore     int // most further pieces of a Write or Read
 	GetAlign    int // what the remote address of a Read must be a multiple of, if anything
 
 	PairReceives int // buffers of each queue pair, if they cannot be shared; otherwise zero
@@ -116,7 +117,7 @@ type QueuePair interface {
 	// PostReceives is that of a Device, for one with Limits.PairReceives.
 	PostReceives(bufs []Receive) error
 
-	// Post adds a request to the send queue. It keeps neither r nor inline data.
+	// Post adds a request to the send queue. It keeps neither r, nor the list More, nor inline data.
 	Post(r *Request)
 
 	// Ring starts what was posted since the last Ring, which is at least one
@@ -174,8 +175,22 @@ type Request struct {
 	LocalKey uint32
 	Local    []byte
 
+	// More continues the Local of a Write or Read that is not inline, under the same key.
+	More [][]byte
+
 	Remote           transport.Target // for all but Send
 	Operand, Compare uint64           // what to add or swap in; what to expect
+}
+
+// Len returns the bytes of Local and More.
+func (r *Request) Len() int { return length(r.Local, r.More) }
+
+func length(first []byte, more [][]byte) int {
+	n := len(first)
+	for _, b := range more {
+		n += len(b)
+	}
+	return n
 }
 
 // A Receive is a buffer for one message.

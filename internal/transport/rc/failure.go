@@ -76,7 +76,7 @@ func (l *link) purge() {
 	for l.posted.n > 0 {
 		o := l.posted.pop()
 		if o.code == Read {
-			f.readCredits += len(o.local)
+			f.readCredits += o.size()
 		}
 		l.finish(o, l.err)
 	}

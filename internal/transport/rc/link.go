@@ -195,7 +195,13 @@ func (l *link) GetList(list []transport.Piece, local transport.Registration, don
 // needs a completion, and none is posted until it is known which that is.
 func (l *link) chain(kind opKind, code Opcode, list []transport.Piece, local transport.Registration, done transport.Completion) int {
 	var ops opList
+	taken := 0
 	for _, p := range list {
+		if local != nil && ops.n > 0 && l.continues(ops.tail, p) {
+			ops.tail.more = append(ops.tail.more, p.Local)
+			taken++
+			continue
+		}
 		if l.pending.n+ops.n >= l.f.cfg.Pending {
 			l.refused = true
 			break
@@ -206,8 +212,8 @@ func (l *link) chain(kind opKind, code Opcode, list []transport.Piece, local tra
 		}
 		o.remote = p.Remote
 		ops.push(o)
+		taken++
 	}
-	taken := ops.n
 	if taken == 0 {
 		return 0
 	}
@@ -219,6 +225,13 @@ func (l *link) chain(kind opKind, code Opcode, list []transport.Piece, local tra
 	l.schedule()
 	l.f.dispatch()
 	return taken
+}
+
+// continues reports whether the device can gather a registered piece into o, since it follows o at the peer.
+func (l *link) continues(o *op, p transport.Piece) bool {
+	size := o.size()
+	return len(o.more) < l.f.limits.MaxMore && size+len(p.Local) <= l.caps.MaxTransfer &&
+		p.Remote.Key == o.remote.Key && p.Remote.Addr == o.remote.Addr+uint64(size)
 }
 
 func (l *link) Atomic(op transport.AtomicOp, at transport.Target, operand, compare uint64, done transport.Completion) bool {

@@ -26,7 +26,7 @@ func TestMutations(t *testing.T) {
 		{"no forced signal", "post.go", "needed || due || forced {", "_ = forced; needed || due {", "deadlock"},
 		{"credits stranded", "post.go", "if f.credits <= f.lowCredits || f.credits == f.halfCredits {", "if false {", "strand"},
 		{"read credits ignored", "post.go", "f.credits > 0 && f.readCredits > 0", "f.credits > 0", "read credits"},
-		{"read credits kept", "failure.go", "f.readCredits += len(o.local)", "", "read_credits|deadlock|never reported"},
+		{"read credits kept", "failure.go", "f.readCredits += o.size()", "", "read_credits|deadlock|never reported"},
 		{"completion credits ignored", "post.go", "f.credits > 0 && f.readCredits > 0", "f.readCredits > 0", "could fail at once"},
 		{"pending queue overtaken", "post.go", "if l.pending.n == 0 && f.ready", "if f.ready", "order|wrong bytes"},
 		{"no fence", "order.go", "o.flags |= Fenced", "", "wrong bytes|not in place"},

@@ -31,6 +31,7 @@ type op struct {
 	reserved int  // what local costs in the link's reserve, if it lies there
 	key      uint32
 	local    []byte
+	more     [][]byte // as in Request; its storage stays with the op
 	remote   transport.Target
 	operand  uint64
 	compare  uint64
@@ -42,6 +43,8 @@ type op struct {
 
 	inline []byte // storage for local, which stays with the op when it is reused
 }
+
+func (o *op) size() int { return length(o.local, o.more) }
 
 type opList struct {
 	head, tail *op
@@ -75,7 +78,10 @@ func (f *Fabric) newOp(kind opKind, code Opcode) *op {
 }
 
 func (f *Fabric) freeOp(o *op) {
-	*o = op{next: f.spare, inline: o.inline}
+	if len(o.more) > 0 {
+		clear(o.more)
+	}
+	*o = op{next: f.spare, inline: o.inline, more: o.more[:0]}
 	f.spare = o
 }
 
@@ -234,7 +240,7 @@ func (l *link) post(o *op) {
 		f.counters[emptyWrites]++
 	}
 	if o.code == Read {
-		if f.readCredits -= len(o.local); f.readCredits <= 0 {
+		if f.readCredits -= o.size(); f.readCredits <= 0 {
 			f.counters[noReadCredit]++
 		}
 	}
@@ -254,7 +260,7 @@ func (l *link) post(o *op) {
 	}
 	r := &f.request
 	r.Op, r.Flags, r.Seq, r.LocalKey, r.Local = o.code, o.flags, o.seq, o.key, o.local
-	r.Remote, r.Operand, r.Compare = o.remote, o.operand, o.compare
+	r.More, r.Remote, r.Operand, r.Compare = o.more, o.remote, o.operand, o.compare
 	if l.qp != nil { // that doorbell may have ended the whole fabric
 		l.qp.Post(r)
 	}

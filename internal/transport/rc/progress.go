@@ -212,7 +212,7 @@ func (l *link) retire(seq uint16) {
 	for over.n > 0 {
 		o := over.pop()
 		if o.code == Read {
-			f.readCredits += len(o.local)
+			f.readCredits += o.size()
 		}
 		if o.kind == opProbe {
 			err = l.learnOrder(binary.NativeEndian.Uint64(o.local))

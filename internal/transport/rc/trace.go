@@ -54,7 +54,7 @@ func (q tracedPair) Post(r *Request) {
 		}
 	}
 	q.log.Info("rdma post", "qp", q.Number(), "seq", r.Seq, "op", opcodeNames[r.Op], "flags", strings.Join(flags, ","),
-		"bytes", len(r.Local), "local", masked(Address(r.Local), r.LocalKey), "remote", masked(r.Remote.Addr, r.Remote.Key))
+		"bytes", r.Len(), "local", masked(Address(r.Local), r.LocalKey), "remote", masked(r.Remote.Addr, r.Remote.Key))
 	q.QueuePair.Post(r)
 }
 

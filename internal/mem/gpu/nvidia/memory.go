@@ -125,6 +125,7 @@ func (a *allocation) mapped(rangeEnd uint64) uint64 {
 func (a *allocation) memory(base uint64) *gpu.Memory {
 	a.buffer = about(a.addr, pointerBufferID)
 	m := &gpu.Memory{Allocation: a, Device: a.device, Info: &a.device.Info, Names: gpu.Names(a.addr, int(a.size)), Owned: a.owned}
+	m.Alone = a.owned || a.size%block == 0 && a.size == about(a.addr, pointerRangeSize)
 	if h := new(ipcHandle); cu.getHandle(h, base) == 0 {
 		m.Handle = &gpu.Handle{Opaque: h.opaque, Buffer: a.buffer, Offset: a.addr - base, Len: a.size}
 	}

@@ -106,6 +106,7 @@ func (d *device) open() error {
 	if entries := int(d.completions.count); l.Completions+l.Receives > entries {
 		return fmt.Errorf("%d completion entries for %d sends and %d receives", entries, l.Completions, l.Receives)
 	}
+	l.MaxMore = 0         // A request here has one data segment.
 	l.ClosesAside = false // The library edits the completion ring as it closes a queue pair, and polling here takes no lock.
 	d.limits = l
 	return nil

@@ -72,8 +72,8 @@ func (q *tappedPair) Post(r *rc.Request) {
 	}
 	switch {
 	case r.Op == rc.Read:
-		q.reads = append(q.reads, read{r.Seq, len(r.Local)})
-		t.reading += len(r.Local)
+		q.reads = append(q.reads, read{r.Seq, r.Len()})
+		t.reading += r.Len()
 	case r.Op == rc.Send && len(r.Local) > 1: // not a pure grant
 		q.frames++
 		if ahead := q.frames - q.end.peer.received; cfg.Window > 0 && ahead > cfg.Window {

@@ -58,7 +58,7 @@ func (n *Network) newDevice(port int, s rc.Sizes) *device {
 			SendSlots: s.SendQueue * max(o.SlotScale, 1), Completions: s.Completions, Receives: s.Receives,
 			Inline: s.Inline, MaxMessage: o.MaxMessage, Atomics: !o.NoAtomics, PairReceives: o.PairReceives,
 			Ordered: o.Overpromises || !o.Reorders && !o.RelaxedOnly, Visible: o.Overpromises || !o.LateVisibility,
-			ClosesAside: true, Paging: o.Paging, PagingKey: pagingKey,
+			MaxMore: 3, ClosesAside: true, Paging: o.Paging, PagingKey: pagingKey,
 			Latency: 1000, Post: 100, Byte: 0.08,
 		},
 		memory: make(map[uint32]*memory),

@@ -3,6 +3,7 @@ package simnic
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -85,6 +86,7 @@ func (q *queuePair) Post(r *rc.Request) {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
 	req := request{Request: *r, slots: d.Slots(r.Op, 0)}
+	req.More = slices.Clone(r.More)
 	if r.Flags&rc.Inline != 0 {
 		var b []byte
 		if last := len(q.spare) - 1; last >= 0 {
@@ -102,7 +104,7 @@ func (q *queuePair) Post(r *rc.Request) {
 }
 
 func (q *queuePair) check(r *request) {
-	d, n, size := q.dev, q.dev.net, len(r.Local)
+	d, n, size := q.dev, q.dev.net, r.Len()
 	switch {
 	case q.peer == 0 || n.pairs[q.number] != q:
 		n.violate("a post to a queue pair that is closed or not connected")
@@ -118,6 +120,8 @@ func (q *queuePair) check(r *request) {
 		n.violate("%d bytes inline in opcode %d, with a limit of %d", size, r.Op, d.limits.Inline)
 	case r.Op > rc.Read && (!d.limits.Atomics || size != 8 || rc.Address(r.Local)%8 != 0):
 		n.violate("an atomic that is unsupported, or has no aligned word for its reply")
+	case len(r.More) > d.limits.MaxMore, len(r.More) > 0 && (r.Flags&rc.Inline != 0 || r.Op != rc.Write && r.Op != rc.Read):
+		n.violate("%d further pieces in opcode %d, with a limit of %d", len(r.More), r.Op, d.limits.MaxMore)
 	case size == 0 && r.Op != rc.Write:
 		n.violate("opcode %d without data", r.Op)
 	default:
@@ -131,7 +135,8 @@ func (q *queuePair) checkLocal(r *request) bool {
 	if r.hasReply() {
 		right = transport.LocalWrite
 	}
-	return r.Flags&rc.Inline != 0 || q.dev.checkLocal(r.Local, r.LocalKey, right)
+	uncovered := func(b []byte) bool { return !q.dev.checkLocal(b, r.LocalKey, right) }
+	return r.Flags&rc.Inline != 0 || !uncovered(r.Local) && !slices.ContainsFunc(r.More, uncovered)
 }
 
 func (q *queuePair) Ring() error {
@@ -238,11 +243,23 @@ func (q *queuePair) local(r *request) []byte {
 }
 
 func (q *queuePair) target(r *request, peer *queuePair) []byte {
-	return peer.dev.find(r.Remote.Key-1, r.Remote.Addr, len(r.Local), remoteRights[r.Op])
+	return peer.dev.find(r.Remote.Key-1, r.Remote.Addr, r.Len(), remoteRights[r.Op])
 }
 
 // access carries out a one-sided request.
 func (q *queuePair) access(r *request, peer *queuePair) rc.Status {
+	piece := *r
+	piece.More = nil
+	status := q.accessPiece(&piece, peer)
+	for i := 0; i < len(r.More) && status == rc.Success; i++ {
+		piece.Remote.Addr += uint64(len(piece.Local))
+		piece.Local = r.More[i]
+		status = q.accessPiece(&piece, peer)
+	}
+	return status
+}
+
+func (q *queuePair) accessPiece(r *request, peer *queuePair) rc.Status {
 	n := q.dev.net
 	if len(r.Local) == 0 {
 		return rc.Success

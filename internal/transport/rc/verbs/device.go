@@ -93,6 +93,7 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 		Receives:     receives,
 		Inline:       min(s.Inline, C.WEFT_MAX_INLINE),
 		MaxMessage:   int(min(d.port.MaxMessage, 1<<30)),
+		MaxMore:      max(min(int(attr.max_sge), int(attr.max_sge_rd), C.WEFT_MAX_PIECES)-1, 0),
 		Atomics:      attr.atomic_cap != C.IBV_ATOMIC_NONE,
 		PairReceives: own,
 		ClosesAside:  true, // The provider locks the completion queue while it erases a queue pair's entries.
@@ -127,6 +128,9 @@ func (d *Device) open(device *C.struct_ibv_device) error {
 	}
 	if d.findOrdering(); d.relaxed {
 		d.limits.Ordered = false
+	}
+	if d.opt.ThreadDomain {
+		d.limits.MaxMore = 0 // Whoever writes the ring itself counts on its size.
 	}
 	if !d.opt.NoPaging {
 		d.findPaging()

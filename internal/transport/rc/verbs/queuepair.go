@@ -41,7 +41,10 @@ type QueuePair struct {
 // NewQueuePair implements [rc.Device]. The result is a [*QueuePair].
 func (d *Device) NewQueuePair() (rc.QueuePair, error) {
 	access := d.access(transport.RemoteRead | transport.RemoteWrite | transport.RemoteAtomic)
-	room := C.struct_ibv_qp_cap{max_send_wr: C.uint32_t(d.limits.SendSlots), max_send_sge: 1, max_inline_data: C.uint32_t(d.limits.Inline)}
+	room := C.struct_ibv_qp_cap{
+		max_send_wr: C.uint32_t(d.limits.SendSlots), max_send_sge: C.uint32_t(1 + d.limits.MaxMore),
+		max_inline_data: C.uint32_t(d.limits.Inline),
+	}
 	if own := d.limits.PairReceives; own > 0 {
 		room.max_recv_wr, room.max_recv_sge = C.uint32_t(own), 1
 	}
@@ -135,13 +138,23 @@ func (q *QueuePair) Post(r *rc.Request) {
 		local = (*[C.WEFT_MAX_INLINE]byte)(unsafe.Pointer(&d.c.inline_data[d.staged]))[:len(local)]
 		copy(local, r.Local)
 	}
+	pieces := d.c.pieces[d.staged][:0]
+	if len(local) > 0 { // Some adapters read a length of zero as 2 GiB.
+		pieces = append(pieces, piece(local, r.LocalKey))
+	}
+	for _, b := range r.More {
+		pieces = append(pieces, piece(b, r.LocalKey))
+	}
 	d.c.requests[d.staged] = C.struct_weft_request{
-		id: C.uint32_t(r.Seq), opcode: opcodes[r.Op], flags: flags,
-		local: C.uint64_t(rc.Address(local)), length: C.uint32_t(len(local)), local_key: C.uint32_t(r.LocalKey),
+		id: C.uint32_t(r.Seq), opcode: opcodes[r.Op], flags: flags, pieces: C.uint32_t(len(pieces)),
 		remote: C.uint64_t(r.Remote.Addr), remote_key: C.uint32_t(r.Remote.Key),
 		operand: C.uint64_t(r.Operand), compare: C.uint64_t(r.Compare),
 	}
 	d.staged++
+}
+
+func piece(b []byte, key uint32) C.struct_ibv_sge {
+	return C.struct_ibv_sge{addr: C.uint64_t(rc.Address(b)), length: C.uint32_t(len(b)), lkey: C.uint32_t(key)}
 }
 
 // Ring implements [rc.QueuePair].

@@ -192,15 +192,12 @@ int weft_destroy_qp(struct ibv_qp *qp) { return failure(lib.ibv_destroy_qp(qp));
 int weft_post_requests(struct weft_device *d) {
 	const int count = d->count;
 	struct ibv_send_wr wrs[WEFT_BATCH], *bad;
-	struct ibv_sge sges[WEFT_BATCH];
 	for (int i = 0; i < count; i++) {
 		const struct weft_request *r = &d->requests[i];
 		struct ibv_send_wr *w = &wrs[i];
-		sges[i] = (struct ibv_sge){.addr = r->local, .length = r->length, .lkey = r->local_key};
 		*w = (struct ibv_send_wr){
 			.wr_id = r->id, .next = i + 1 < count ? w + 1 : NULL,
-			// Some adapters read a length of zero as 2 GiB.
-			.sg_list = &sges[i], .num_sge = r->length > 0,
+			.sg_list = d->pieces[i], .num_sge = r->pieces,
 			.opcode = r->opcode, .send_flags = r->flags,
 		};
 		if (r->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || r->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {

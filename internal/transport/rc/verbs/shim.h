@@ -17,12 +17,12 @@ int weft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 int weft_query_gid(struct ibv_context *context, uint8_t port, uint32_t index, struct ibv_gid_entry *entry);
 int weft_query_pkey(struct ibv_context *context, uint8_t port, int index, uint16_t *key);
 
-enum { WEFT_BATCH = 64, WEFT_MAX_INLINE = 256, WEFT_RECEIVED = 1 << 16 };
+enum { WEFT_BATCH = 64, WEFT_MAX_PIECES = 8, WEFT_MAX_INLINE = 256, WEFT_RECEIVED = 1 << 16 };
 
 // A request, as Go fills it in: struct ibv_send_wr has unions.
 struct weft_request {
-	uint64_t local, remote, operand, compare;
-	uint32_t length, local_key, remote_key, opcode, flags, id;
+	uint64_t remote, operand, compare;
+	uint32_t pieces, remote_key, opcode, flags, id;
 };
 
 struct weft_receive {
@@ -53,6 +53,7 @@ struct weft_device {
 	int count;
 
 	struct weft_request requests[WEFT_BATCH];
+	struct ibv_sge pieces[WEFT_BATCH][WEFT_MAX_PIECES];
 	uint8_t inline_data[WEFT_BATCH][WEFT_MAX_INLINE];
 	struct ibv_wc completions[WEFT_BATCH];
 };
