@@ -33,10 +33,10 @@ func newBonds(name string, dialler, listener *Node) (near, far transport.Link) {
 					Caps: links[side].caps, Slots: make([]bond.Role, s.slots), Dialler: side == 0,
 					Beat: bond.Beat(dialler.settings.PeerTimeout, listener.settings.PeerTimeout),
 					Rest: bond.Rest(dialler.settings.PeerTimeout, listener.settings.PeerTimeout), Keepalive: wire.Keepalive,
-					Patience: n.settings.PeerTimeout, Reconnect: dialler.settings.Reconnect,
-					Seek:   func(slot int, probe bool) { world.Go(func() { s.seek(side, slot, probe) }) },
-					Closed: func() { s.closed[side] = true },
-					Log:    n.settings.Logger, Lines: &n.lines, Totals: &n.totals,
+					Reconnect: dialler.settings.Reconnect,
+					Seek:      func(slot int, probe bool) { world.Go(func() { s.seek(side, slot, probe) }) },
+					Closed:    func() { s.closed[side] = true },
+					Log:       n.settings.Logger, Lines: &n.lines, Totals: &n.totals,
 				})
 			}
 			s.join(side, slot, links[side], s.generation)

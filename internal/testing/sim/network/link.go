@@ -43,6 +43,7 @@ type link struct {
 	latency  time.Duration
 	capacity int // bytes that the peer has not read
 	perPoll  int // frames
+	rate     int // bytes a second, unless zero
 
 	held     []frame // until Flush
 	coming   []frame // to this end
@@ -196,6 +197,10 @@ func (l *link) Flush() {
 	}
 	if l.caps.Batches {
 		l.event("flushes")
+	}
+	if l.rate > 0 {
+		l.trickle()
+		return
 	}
 	delay := l.latency/2 + world.Within(l.latency)
 	for _, f := range l.held {
