@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"os"
 	"slices"
 
 	"github.com/weft-hpc/weft"
@@ -26,6 +27,7 @@ type buffer struct {
 	a      *actor
 	memory []byte
 	pieces [][]byte
+	file   *os.File // if it is set, it holds what memory stands for
 }
 
 func (a *actor) buffer(size int) *buffer {
@@ -63,6 +65,11 @@ func (a *actor) buffer(size int) *buffer {
 		if b.Buffer = weft.Vector(b.pieces...); shared && oneIn(a.Rand, 2) {
 			b.Buffer = region.Spans(spans...)
 		}
+	case layout == 2 && oneIn(a.Rand, 6):
+		b.pieces = [][]byte{reserve(size + 2)[1:][:size]}
+		b.file = a.tempFile()
+		b.save()
+		b.Buffer = weft.File(b.file, 1, size)
 	default:
 		skip := pick(a.Rand, 0, 0, 3)
 		b.pieces = [][]byte{reserve(skip + size + 1)[skip:][:size]}
@@ -71,12 +78,32 @@ func (a *actor) buffer(size int) *buffer {
 	return b
 }
 
+func (a *actor) tempFile() *os.File {
+	f, err := os.CreateTemp("", "weft-model")
+	testbed.Check(a, err)
+	testbed.Check(a, os.Remove(f.Name()))
+	a.afterRound(func() { f.Close() })
+	return f
+}
+
+// save and load copy between the memory and the file, if there is one.
+func (b *buffer) save() { b.withFile((*os.File).WriteAt) }
+func (b *buffer) load() { b.withFile((*os.File).ReadAt) }
+
+func (b *buffer) withFile(move func(*os.File, []byte, int64) (int, error)) {
+	if b.file != nil {
+		_, err := move(b.file, b.memory, 0)
+		testbed.Check(b.a, err)
+	}
+}
+
 // source returns a buffer that holds data.
 func (a *actor) source(data []byte) *buffer {
 	b := a.buffer(len(data))
 	for _, piece := range b.pieces {
 		data = data[copy(piece, data):]
 	}
+	b.save()
 	return b
 }
 
@@ -84,11 +111,14 @@ func (a *actor) source(data []byte) *buffer {
 // it. If weft still reads it, poison arrives; if weft still writes it, or wrote in
 // a gap, that shows after the round.
 func (b *buffer) release() []byte {
+	b.load()
 	data := slices.Concat(b.pieces...)
 	for _, piece := range b.pieces {
 		testbed.Poison(piece)
 	}
+	b.save()
 	b.a.afterRound(func() {
+		b.load()
 		if bytes.Count(b.memory, testbed.Poisoned(1)) != len(b.memory) {
 			b.a.Errorf("a buffer of %d bytes was written outside its layout, or after its operation had ended", len(data))
 		}
