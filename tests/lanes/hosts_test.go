@@ -16,7 +16,7 @@ const messageSize = 4 << 20
 
 // sink receives large messages until an empty one comes.
 var sink = testbed.NewBareRole("sink", func(p *testbed.Peer) {
-	l, err := p.W.Listen(":7000")
+	l, err := p.W.Listen(p.Args[0])
 	testbed.Check(p.T, err)
 	p.Say(l.DialString())
 	p.E, err = l.Accept(p.Ctx)
@@ -67,7 +67,7 @@ var source = testbed.NewRole("source", func(p *testbed.Peer) {
 type hosts struct {
 	a, b         *rig.Netns
 	source, sink *rig.Child
-	dial         string // in place of the dial string, unless empty
+	listen, dial string // in place of every address and of the dial string, unless empty
 }
 
 func newHosts(t testing.TB) *hosts {
@@ -80,7 +80,7 @@ func newHosts(t testing.TB) *hosts {
 func (h *hosts) start(t testing.TB, interfaces ...string) {
 	tr, env := testbed.TCP, []string{"WEFT_INTERFACES=" + strings.Join(interfaces, ",")}
 	tr.Secret = "known to both hosts"
-	h.sink = sink.Launch(t, tr, "", rig.Options{Net: h.b, Env: env})
+	h.sink = sink.Launch(t, tr, "", rig.Options{Net: h.b, Env: env, Args: []string{cmp.Or(h.listen, ":7000")}})
 	h.source = source.Launch(t, tr, cmp.Or(h.dial, h.sink.Hear()), rig.Options{Net: h.a, Env: env})
 	t.Cleanup(func() {
 		h.source.Say(0)
@@ -126,14 +126,25 @@ func TestTwoCables(t *testing.T) {
 	}
 }
 
-func TestCableThatDoesNotWork(t *testing.T) {
+func TestCableThatWorksOnlyLater(t *testing.T) {
 	t.Parallel()
-	h := newHosts(t)
-	h.b.Nft(`add table inet lanes
-		add chain inet lanes input { type filter hook input priority 0; }
-		add rule inet lanes input iifname "eth1" drop`)
-	h.start(t, "eth0", "eth1")
-	if _, bytes := h.send(1); bytes != [2]int64{messageSize, 0} {
-		t.Errorf("the lanes carried %v bytes, which is not what a plain link does", bytes)
+	for name, c := range map[string]struct{ before, after string }{
+		"it was down":       {"link set eth1 down", "link set eth1 up"},
+		"it had no address": {"addr flush dev eth1", "addr add 10.9.1.2/24 dev eth1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := newHosts(t)
+			h.b.IP(c.before)
+			h.start(t, "eth0", "eth1")
+			if _, bytes := h.send(1); bytes[0] < messageSize || bytes[1] != 0 {
+				t.Errorf("the lanes carried %v bytes", bytes)
+			}
+			h.b.IP(c.after)
+			h.awaitBoth(t)
+			if log := h.source.Log(); !strings.Contains(log, "some lanes do not work yet") {
+				t.Errorf("the log is\n%s", log)
+			}
+		})
 	}
 }

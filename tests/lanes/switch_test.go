@@ -132,10 +132,13 @@ func TestOneSubnetFailsOver(t *testing.T) {
 }
 
 func TestOneSubnetUsesTheNamedPort(t *testing.T) {
-	for name, dial := range map[string]string{"address": "10.9.0.21:7000", "dial string": ""} {
+	t.Parallel()
+	for name, c := range map[string]struct{ listen, dial string }{
+		"address": {dial: "10.9.0.21:7000"}, "dial string": {}, "listener at one address": {listen: "10.9.0.21:7000"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			forEachLayout(t, func(t *testing.T, r *rack) {
-				r.dial = dial
+				r.listen, r.dial = c.listen, c.dial
 				r.start(t, "eth1")
 				r.send(1)
 				before := r.bytes()
@@ -152,6 +155,17 @@ func TestOneSubnetUsesTheNamedPort(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Hosts that filter by the reverse path drop all IPv4 that comes in by the second port.
+func TestOneSubnetWithStrictFiltering(t *testing.T) {
+	t.Parallel()
+	r := newRack(t, layout{ipv6: true})
+	for _, host := range []*rig.Netns{r.a, r.b} {
+		r.sysctl(host, "ipv4/conf/eth1/rp_filter", 1)
+	}
+	r.start(t, "eth1")
+	r.send(1)
 }
 
 func TestPortComesBackWithANewAddress(t *testing.T) {

@@ -274,12 +274,25 @@ func (s *session) openAsDialler(ctx context.Context, h *handshake, peerNames boo
 				"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
 		}
 	}
-	working := int(flag(s.roles[0] == bond.Carrier))
-	for _, ok := range joined[1:] {
-		working += int(flag(ok))
-	}
-	keep = working > 1 || working == 1 && (s.agreed.reconnect || joined[0] && s.fabric == nil)
+	keep = s.worthKeeping(joined, to)
 	return keep, h.tell([]byte{flag(keep)}, nil)
+}
+
+// worthKeeping decides between the bond and the first link alone, once each lane has been tried.
+func (s *session) worthKeeping(joined []bool, to netip.AddrPort) bool {
+	further := 0
+	for _, ok := range joined[1:] {
+		further += int(flag(ok))
+	}
+	switch {
+	case s.fabric != nil: // Nobody may have asked for its ports, and a host often has some that lead elsewhere.
+		return further > 1 || further == 1 && s.agreed.reconnect
+	case len(joined) == 1, to.Addr().IsLoopback() && !s.hasPath(1):
+		return s.agreed.reconnect || joined[0]
+	case further < len(joined)-1:
+		s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "missing", "some lanes do not work yet", "peer", to, "lanes", 1+further, "wanted", len(joined))
+	}
+	return true
 }
 
 // dialLanes tries the wanted slots at once, and notes which have joined.

@@ -30,6 +30,8 @@ const (
 
 	// ackEvery is how many bytes may arrive, or be delivered, before the sender is told.
 	ackEvery = 64 << 10
+	// ackAlone takes its place for a lone lane, whose sender has no speeds to compare.
+	ackAlone = 512 << 10
 )
 
 // A stream is a row of records. Numbers are little-endian.

@@ -92,11 +92,19 @@ func (l *lane) receiveData(offset uint64, data []byte) (more bool, err error) {
 	if len(data) > 0 && b.err == nil {
 		err = in.keep(fresh.from, data)
 	}
-	if l.received-l.told >= ackEvery && !l.dead {
+	if l.received-l.told >= b.ackLimit() && !l.dead {
 		l.owe(0)
 		l.push()
 	}
 	return more, err
+}
+
+// ackLimit returns how many bytes may arrive on a lane before the sender is told.
+func (b *Bond) ackLimit() uint64 {
+	if len(b.slots) == 1 {
+		return ackAlone
+	}
+	return ackEvery
 }
 
 // Place implements [transport.Receiver]. Bytes whose turn has come go where the

@@ -1,6 +1,10 @@
 package bond
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
+)
 
 // smallRing is the size that a ring starts at, and that an idle bond keeps.
 const smallRing = 4 << 10
@@ -28,7 +32,7 @@ func (r *ring) run(offset uint64, n int) []byte {
 
 func (r *ring) write(offset uint64, data []byte) {
 	for len(data) > 0 {
-		n := copy(r.run(offset, len(data)), data)
+		n := cpu.CopyShared(r.run(offset, len(data)), data) // A long ring has left the cache, and need not be fetched.
 		offset, data = offset+uint64(n), data[n:]
 	}
 }

@@ -22,6 +22,8 @@ type output struct {
 	swift     []*lane // those of them that data may take now
 	favourite *lane   // the one for small messages, which stays hot
 	current   *lane   // the one that took the last bytes
+	filling   bool    // more is about to be written, so a lane may keep the end of a packet
+	unflushed *lane   // has done so
 	refused   bool    // Writable is owed
 
 	reserved []byte // between Reserve and Commit
@@ -68,7 +70,9 @@ func (b *Bond) write(k kind, h transport.Header, payload []byte) bool {
 func (b *Bond) wrote() {
 	b.awaited = b.outbox.end
 	if b.outbox.end-b.outbox.assigned >= minChunk {
+		b.filling = len(b.swift) == 1
 		b.deal()
+		b.filling = false
 	}
 }
 
@@ -150,6 +154,10 @@ func (b *Bond) Flush() {
 		b.outbox.flushed = b.outbox.end
 		b.deal()
 	}
+	if l := b.unflushed; l != nil && !l.dead {
+		l.Link.Flush()
+	}
+	b.unflushed = nil
 }
 
 // pump gives each lane what it is owed, and then more.
@@ -189,7 +197,7 @@ func (b *Bond) deal() {
 		l, trial := b.current, false
 		switch {
 		case len(b.swift) == 1:
-			l, n = b.swift[0], min(n, maxGather)
+			l, n = b.swift[0], min(n, maxGather+stripeFrom-1)
 		case n >= stripeFrom:
 			now, n = b.now(), min(n, max(n/len(b.swift), minChunk), maxChunk)
 			l = soonest(b.swift, n, now, func(l *lane) *gauge { return &l.gauge })
@@ -251,14 +259,22 @@ func (l *lane) push() {
 		l.todo.from = sent.to
 	}
 	l.blocked = l.ackOwed || l.todo.len() > 0
-	l.Link.Flush()
+	if b.filling {
+		b.unflushed = l
+	} else {
+		l.Link.Flush()
+	}
 }
 
 // offer sends the start of the chunk in one frame, and returns how much that was.
 func (l *lane) offer() int {
 	o := &l.bond.outbox
 	h := transport.Header{Op: opData, A: l.bond.inbox.delivered, B: l.todo.from}
-	if n := min(l.todo.len(), l.caps.MaxGather); n >= stripeFrom && l.caps.MaxParts >= len(l.parts) {
+	next := l.todo.len()
+	if excess := next - l.caps.MaxGather; excess > 0 && excess < stripeFrom && l.caps.MaxGather > 0 {
+		next = excess // Headers go ahead, so that the rest fits one frame, and the whole one write.
+	}
+	if n := min(next, l.caps.MaxGather); n >= stripeFrom && l.caps.MaxParts >= len(l.parts) {
 		l.parts[0] = o.run(h.B, n)
 		parts := l.parts[:1]
 		if first := len(l.parts[0]); first < n {
@@ -270,7 +286,7 @@ func (l *lane) offer() int {
 		clear(parts)
 		return n
 	}
-	run := o.run(h.B, min(l.todo.len(), l.caps.MaxFrame))
+	run := o.run(h.B, min(next, l.caps.MaxFrame))
 	if !l.Link.Send(h, run) {
 		return 0
 	}
