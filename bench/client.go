@@ -47,7 +47,7 @@ type end struct {
 
 func takeEnd(ctx context.Context, parent *child.Link) (e end, err error) {
 	if err = parent.Recv(ctx, &e.service); err == nil && e.Transport != "" {
-		e.worker, err = weft.NewWorker(weft.Config{Transports: []string{e.Transport}, Secret: e.Secret, Encrypt: e.TLS})
+		e.worker, err = weft.NewWorker(weft.Config{Transports: []string{e.Transport}, Secret: e.Secret, Shards: e.Shards, Encrypt: e.TLS})
 	}
 	return e, err
 }

@@ -20,9 +20,10 @@ var transports = []string{"shm", "tcp"}
 
 // sweeps gives the rows for each value of -sweep. The sizes are nil unless the user chose them.
 var sweeps = map[string]func(sizes []int) []row{
-	"":          allRows,
-	"sizes":     sizeRows,
-	"protocols": protocolRows,
+	"":           allRows,
+	"sizes":      sizeRows,
+	"protocols":  protocolRows,
+	"operations": operationRows,
 }
 
 func allRows(sizes []int) []row {
@@ -33,6 +34,7 @@ func allRows(sizes []int) []row {
 		shmemRows(),
 		openSHMEMRows(),
 		serviceRows(),
+		grpcRows(),
 		fileRows(),
 		networkRows(),
 		laneRows(),

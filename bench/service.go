@@ -17,6 +17,7 @@ type service struct {
 	Protocol  string // a key of protocols
 	Transport string // weft's, or "" for plain TCP
 	TLS       bool   // Encrypt for weft, and crypto/tls for plain TCP
+	Shards    int    // zero for weft's default
 	Secret    []byte
 	Address   string
 	load
