@@ -68,7 +68,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	f.Func("rows", "run only the rows whose names match this `regexp`", pattern(&o.rows))
 	f.Func("skip", "leave out the rows whose names match this `regexp`", pattern(&o.skip))
-	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols)")
+	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols), or time every family of OpenSHMEM's routines (openshmem)")
 	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 64MiB)", func(text string) (err error) {
 		o.sizes, err = parseSizes(text)
 		return err
@@ -95,7 +95,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	case o.pairs < 1 || o.duration <= 0 || o.within < 0:
 		err = errors.New("-pairs, -duration and -within must be above zero")
 	case sweeps[o.sweep] == nil:
-		err = fmt.Errorf("-sweep: %q is not a sweep; want sizes or protocols", o.sweep)
+		err = fmt.Errorf("-sweep: %q is not a sweep; want sizes, protocols or openshmem", o.sweep)
 	default:
 		return o, nil
 	}

@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strconv"
+
+	"github.com/weft-hpc/weft/internal/config"
 )
 
 // openSHMEMRows run one C program, peers/oshmem.c, built with weft cc and with Open MPI's oshcc.
@@ -33,6 +36,44 @@ func openSHMEMRows() []row {
 		})
 	}
 	return grouped("OpenSHMEM in C", rows)
+}
+
+// openSHMEMSweep times every family of routines. Short ones on shm should be twice as fast as Open MPI's.
+func openSHMEMSweep(sizes []int) []row {
+	if sizes == nil {
+		sizes = []int{8, 512, 16 * kib, 256 * kib, 2 * mib}
+	}
+	var rows []row
+	for _, transport := range transports {
+		ours, theirs := weftForC(transport), oshmemOn(transport)
+		add := func(pes, size int, peers []library, works ...string) {
+			for _, work := range works {
+				o := order{work: work, size: size}
+				r := row{unit: nanos, target: 1, weft: ours.doing(o, pes, nanos)}
+				r.name = fmt.Sprintf("openshmem/%s/%s/%s/%d-PEs", transport, work, config.FormatSize(int64(size)), pes)
+				if transport == "shm" && size <= 8 {
+					r.target = 2
+				}
+				for _, lib := range peers {
+					r.peers = append(r.peers, lib.doing(o, pes, nanos))
+				}
+				rows = append(rows, r)
+			}
+		}
+		add(2, 8, theirs[:1], "fetch-add", "compare-swap", "idle-quiet", "idle-fence", "test-miss", "wait-hit")
+		add(2, 512, theirs[:1], "iput")
+		for _, size := range sizes {
+			add(2, size, theirs[:1], "putmem", "getmem")
+		}
+		for _, pes := range []int{2, 4, 8} {
+			add(pes, 8, theirs[:1], "lock", "ring-waiting", "ring-polling")
+			add(pes, 8, theirs, "barrier", "malloc")
+			for _, size := range sizes {
+				add(pes, size, theirs, "broadcast", "fcollect", "collect", "alltoall", "reduce")
+			}
+		}
+	}
+	return grouped("OpenSHMEM in C, by routine", rows)
 }
 
 // oshmemOn returns OSHMEM with its own collectives, and with MPI's. All that they send takes the transport.

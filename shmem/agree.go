@@ -3,7 +3,6 @@ package shmem
 import (
 	"fmt"
 
-	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
@@ -32,6 +31,7 @@ const (
 	opClose
 	opSync
 	opExclusiveScan
+	opGather
 )
 
 // A call is what the members must agree on.
@@ -43,8 +43,6 @@ type call struct {
 
 // A digest is a call as it travels. The zero digest stands for a mismatch.
 type digest struct{ what, n uint64 }
-
-const digestSize = 16
 
 func (c call) digest() digest { return digest{uint64(c.size)<<8 | uint64(c.op), uint64(c.n)} }
 
@@ -59,6 +57,7 @@ func (c call) String() string {
 		opReduce:        "Reduce" + elements,
 		opScan:          "Scan" + elements,
 		opCollect:       fmt.Sprintf("Collect with elements of %d bytes", c.size),
+		opGather:        fmt.Sprintf("Collect with %d bytes in all", c.n),
 		opAllToAll:      "AllToAll" + elements,
 		opSync:          "Sync",
 		opExclusiveScan: "ExclusiveScan" + elements,
@@ -74,17 +73,14 @@ func (c call) String() string {
 // A combiner is a combine function on bytes. It is given whole elements.
 type combiner func(dst, src []byte)
 
+// mostSmall is the longest payload of an agreement.
+const mostSmall = 2 << 10
+
 // sizeAgreements bounds an agreement's payload, of which each member of an exchange area reads everybody's.
 func (t *Team) sizeAgreements() {
-	const least, most, perArea = 64, 2 << 10, 32 << 10
-	crowd, counts := 0, make([]int, len(t.members))
-	for _, leader := range t.leaderOf {
-		counts[leader]++
-		crowd = max(crowd, counts[leader])
-	}
-	t.crowd = crowd
-	t.small = min(max(perArea/crowd, least), most)
-	t.mine, t.theirs = aligned(digestSize+t.small), aligned(digestSize+t.small)
+	const least, perArea = 64, 32 << 10
+	t.small = min(max(perArea/t.hosts.crowd, least), mostSmall)
+	t.result = aligned(t.small)
 }
 
 // synchronize completes this PE's operations, and then agrees on the call.
@@ -120,7 +116,7 @@ func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combin
 		d = digest{}
 	}
 	if combine != nil {
-		result = t.mine[digestSize:][:len(payload)]
+		result = t.result[:len(payload)]
 	}
 	cpu.RaceRelease()
 	if a == nil {
@@ -138,7 +134,13 @@ func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combin
 		}
 	}
 	if len(t.leaders.ranks) > 1 {
-		if d, err = t.agreeAcrossHosts(d, result, combine); err != nil {
+		if t.leads(t.rank) {
+			d, err = t.reduceAmongLeaders(d, result, t.spare(len(result)), combine)
+		}
+		if err == nil {
+			d, err = t.passOn(d, result)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -149,65 +151,44 @@ func (t *Team) agreeOnCall(c call, problem error, payload []byte, combine combin
 	return result, nil
 }
 
-// agreeAcrossHosts takes what each host has combined to all the others.
-func (t *Team) agreeAcrossHosts(d digest, result []byte, combine combiner) (_ digest, err error) {
-	var news []byte
-	if t.leads(t.rank) {
-		if d, err = t.agreeAmongLeaders(d, len(result), combine); err != nil || t.area == nil {
-			return d, err
-		}
-		news = result
+// passOn gives the members on a host their leader's verdict, and its short result.
+func (t *Team) passOn(d digest, result []byte) (_ digest, err error) {
+	a := t.area
+	if a == nil {
+		return d, nil
 	}
-	if err := t.area.stage(news); err != nil {
+	if err := a.stageFrom(0, result); err != nil {
 		return d, err
 	}
-	if d, err = t.area.exchange(d); err == nil {
-		copy(result, t.area.part(0, len(result)))
+	if d, err = a.exchange(d); err == nil && a.me != 0 {
+		copy(result, a.part(0, len(result)))
 	}
 	return d, err
 }
 
-// agreeAmongLeaders combines the n bytes of payload in t.mine by recursive doubling.
-// Leaders beyond a power of two leave theirs with a partner and get the result back.
-func (t *Team) agreeAmongLeaders(d digest, n int, combine combiner) (digest, error) {
-	g, none := &t.leaders, weft.Bytes(nil)
-	mine, theirs := &elementsOf[digest](t.mine)[0], &elementsOf[digest](t.theirs)[0]
-	*mine = d
-	out, in := weft.Bytes(t.mine[:digestSize+n]), weft.Bytes(t.theirs)
-	ours, others := t.mine[digestSize:][:n], t.theirs[digestSize:][:n]
-	absorb := func(from int) {
-		switch {
-		case *theirs != *mine || *mine == digest{}:
-			*mine = digest{}
-		case n == 0:
-		case from > g.me:
-			combine(ours, others)
-		default: // Both partners combine in the same order, to get the same bits.
-			combine(others, ours)
-			copy(ours, others)
+// agreeCarrying is an agreement that moves any amount of data. The members of an exchange area
+// that agree run inward, and the leaders then run across, which must use [Team.double].
+func (t *Team) agreeCarrying(c call, inward func(*exchangeArea) error, across func(digest) (digest, error)) (err error) {
+	d := c.digest()
+	cpu.RaceRelease()
+	if a := t.area; a != nil {
+		if err = a.stage(nil); err == nil {
+			a.record(d)
+			d, err = a.exchange(d)
+		}
+		if err == nil && d != (digest{}) {
+			err = inward(a)
 		}
 	}
-	power := floorPowerOfTwo(len(g.ranks))
-	if g.me >= power {
-		err := g.swap(g.me-power, out, g.me-power, in)
-		copy(ours, others)
-		return *theirs, err
+	if err == nil && t.leads(t.rank) {
+		d, err = across(d)
 	}
-	extra := g.me + power
-	if extra < len(g.ranks) {
-		if err := g.swap(nobody, none, extra, in); err != nil {
-			return d, err
-		}
-		absorb(extra)
+	if err == nil {
+		d, err = t.passOn(d, nil)
 	}
-	for bit := 1; bit < power; bit <<= 1 {
-		if err := g.swap(g.me^bit, out, g.me^bit, in); err != nil {
-			return d, err
-		}
-		absorb(g.me ^ bit)
+	cpu.RaceAcquire()
+	if err == nil && d == (digest{}) {
+		return t.explain(c, nil)
 	}
-	if extra < len(g.ranks) {
-		return *mine, g.swap(extra, out, nobody, none)
-	}
-	return *mine, nil
+	return err
 }

@@ -44,6 +44,7 @@ type exchangeArea struct {
 	turns   turns
 
 	lent      []byte // kept here so that it is not on a stack, which could move
+	lenders   []bool // by member: it has lent its data to the current call
 	loansFail bool   // some member may not read another's memory
 }
 
@@ -98,7 +99,7 @@ type cell struct {
 	// mismatches that some of them did not wait to see.
 	history uint32
 
-	chunk   uint16 // where the payload starts in the ring, unless it is inline
+	chunk   uint16 // where the payload starts in the ring, unless it is inline; or lentChunk
 	waitsOn uint16 // waitsOnAll or waitsOnRoot
 	inline  [inlineSize]byte
 }
@@ -127,6 +128,7 @@ func (a *exchangeArea) lay(memory []byte, shares func(rank int) bool) {
 	}
 	a.ranks = a.ranks[:n]
 	a.seats = elementsOf[seat](memory)[:n]
+	a.lenders = make([]bool, n)
 	a.usedIn = make([]uint64, payloadsPerRing*a.maxPayload/chunkSize)
 }
 
@@ -139,7 +141,7 @@ func (a *exchangeArea) cell(member int, step uint64) *cell {
 
 // begin starts a step, and returns the room for this member's payload of n bytes.
 func (a *exchangeArea) begin(n int) ([]byte, error) {
-	a.step++
+	a.step, a.offset = a.step+1, 0
 	// The cell, and the chunks, are free once everybody has published the step after their last use.
 	needed := max(a.step+1, uint64(a.depth)) - uint64(a.depth)
 	if n > inlineSize {
@@ -252,6 +254,9 @@ func (a *exchangeArea) exchange(d digest) (digest, error) {
 			sameHistory = sameHistory && theirs.history == a.history
 			allWait = allWait && theirs.waitsOn == waitsOnAll
 		}
+	}
+	if !allWait && !a.team.flat() {
+		return d, a.team.diverged(errEarlierMismatch)
 	}
 	// An earlier mismatch is reported only where all will see it.
 	if !sameCall || !sameHistory && allWait {

@@ -44,13 +44,19 @@ func (a *exchangeArea) total(dst, mine []byte, combine combiner) {
 }
 
 // broadcast copies the data of member root to the others. After the first piece,
-// the root is as many ahead as its ring holds.
+// the root is as many ahead as its ring holds, unless it has lent the data.
 func (a *exchangeArea) broadcast(root int, data []byte) error {
 	const pieceSize = 64 << 10
+	whole := data
 	for first := true; first || len(data) > 0; first = false {
 		piece := data[:min(len(data), pieceSize)]
 		data = data[len(piece):]
-		err := a.stageFrom(root, piece)
+		var err error
+		if first && a.me == root && len(whole) > minPayload {
+			err = a.offer(whole, piece)
+		} else {
+			err = a.stageFrom(root, piece)
+		}
 		switch {
 		case err != nil:
 		case a.opening.op != opMismatch:
@@ -60,6 +66,9 @@ func (a *exchangeArea) broadcast(root int, data []byte) error {
 		}
 		if err != nil {
 			return err
+		}
+		if len(whole) > minPayload && a.lentBy(root) {
+			return a.repay(a.me == root || a.borrow(root, whole, 0))
 		}
 		if a.me != root {
 			cpu.CopyShared(piece, a.part(root, len(piece)))
@@ -76,25 +85,43 @@ func (a *exchangeArea) stageFrom(root int, payload []byte) error {
 	return a.stage(payload)
 }
 
-// broadcastAhead is a broadcast in a single step, in which the root waits for nobody
-// and the others only for the root. The area must hold the whole team.
+// broadcastAhead is a broadcast in which the root waits only for room in its ring, and the
+// others only for the root. A team on one host can get over a mismatch if it takes a single step.
 func (a *exchangeArea) broadcastAhead(c call, root int, data []byte) error {
-	if err := a.stageFrom(root, data); err != nil {
-		return err
-	}
 	d := c.digest()
-	a.record(d)
-	if err := a.follow(d, root); err != nil || a.me == root {
-		return err
-	}
-	if a.cell(root, a.step).digest != d {
-		if err := a.awaitAll(a.step); err != nil {
+	for first := true; first || len(data) > 0; first = false {
+		piece := data[:min(len(data), minPayload)]
+		data = data[len(piece):]
+		if err := a.stageFrom(root, piece); err != nil {
 			return err
 		}
-		return a.team.explain(c, nil)
+		a.record(d)
+		if err := a.follow(d, root); err != nil {
+			return err
+		}
+		if a.me == root {
+			continue
+		}
+		if theirs := a.cell(root, a.step).digest; theirs != d {
+			return a.rootDiffers(c, root, theirs)
+		}
+		cpu.CopyShared(piece, a.part(root, len(piece)))
 	}
-	cpu.CopyShared(data, a.part(root, len(data)))
 	return nil
+}
+
+func (a *exchangeArea) rootDiffers(c call, root int, theirs digest) error {
+	t := a.team
+	if err := a.check(); err != nil {
+		return err
+	}
+	if !t.flat() {
+		return t.diverged(differ(t.pe.rank, c.digest(), t.WorldRank(a.ranks[root]), theirs))
+	}
+	if err := a.awaitAll(a.step); err != nil {
+		return err
+	}
+	return t.explain(c, nil)
 }
 
 // reduce cuts the data into pieces, and each piece into a share for every member to
@@ -138,27 +165,97 @@ func (a *exchangeArea) reduce(data []byte, size int, combine combiner) error {
 	return nil
 }
 
-// gather fills in the other members' blocks of data. Block i lies from starts[i] to starts[i+1].
-func (a *exchangeArea) gather(data []byte, starts []int) error {
+// An audience is the members that get the result of a gather.
+type audience bool
+
+const (
+	toAll    audience = true
+	toLeader audience = false // which has put its own part in place
+)
+
+// gather puts each member's part where at says in all.
+func (a *exchangeArea) gather(all []byte, at division, part []byte, to audience) error {
+	switch {
+	case to == toLeader && a.me == 0:
+		part = nil
+	case to == toAll && overlap(all, part):
+		copy(all[at(a.me):], part)
+		part = all[at(a.me):at(a.me+1)]
+	}
+	receives, lent, read := to == toAll || a.me == 0, false, true
 	for done, more := 0, true; more; done += a.maxPayload {
-		piece := func(i int) []byte {
-			start := min(starts[i]+done, starts[i+1])
-			return data[start:min(start+a.maxPayload, starts[i+1])]
-		}
-		if err := a.stage(piece(a.me)); err != nil {
-			return err
-		}
-		if err := a.finish(); err != nil {
+		piece := func(block []byte) []byte { return block[min(done, len(block)):min(done+a.maxPayload, len(block))] }
+		if err := a.contribute(done == 0, part, piece(part)); err != nil {
 			return err
 		}
 		more = false
-		for i := range a.ranks {
-			if i != a.me {
-				cpu.CopyShared(piece(i), a.part(i, len(piece(i))))
+		for k := range a.ranks {
+			i := (a.me + k) % len(a.ranks)
+			lent = lent || a.lenders[i]
+			more = more || !a.lenders[i] && done+a.maxPayload < at(i+1)-at(i)
+			if !receives {
+				continue
 			}
-			more = more || starts[i]+done+a.maxPayload < starts[i+1]
+			switch block := all[at(i):at(i+1)]; {
+			case i == a.me && done == 0 && !overlap(block, part):
+				copy(block, part)
+			case i == a.me:
+			case !a.lenders[i]:
+				cpu.CopyShared(piece(block), a.part(i, len(piece(block))))
+			case done == 0:
+				read = read && a.borrow(i, block, 0)
+			}
 		}
 	}
+	if lent {
+		return a.repay(read)
+	}
+	return nil
+}
+
+// contribute is a whole step of a gather. In the first, a member may lend all its part.
+func (a *exchangeArea) contribute(first bool, part, piece []byte) (err error) {
+	switch {
+	case first:
+		err = a.offer(part, piece)
+	case a.lenders[a.me]:
+		err = a.stage(nil)
+	default:
+		err = a.stage(piece)
+	}
+	if err == nil {
+		err = a.finish()
+	}
+	if first {
+		a.noteLenders()
+	}
+	return err
+}
+
+// scatter fills mine with this member's block of the leader's, which are all as long.
+func (a *exchangeArea) scatter(mine, blocks []byte) error {
+	others := len(a.ranks) - 1
+	for done, most := 0, a.maxPayload/others; done < len(mine); done += most {
+		size := min(most, len(mine)-done)
+		staged := others * size
+		if a.me != 0 {
+			staged = 0
+		}
+		room, err := a.begin(staged)
+		if err != nil {
+			return err
+		}
+		for i := 0; i < staged; i += size {
+			cpu.CopyShared(room[i:][:size], blocks[(i/size+1)*len(mine)+done:])
+		}
+		if err := a.follow(digest{}, 0); err != nil {
+			return err
+		}
+		if a.me != 0 {
+			cpu.CopyShared(mine[done:][:size], a.part(0, others*size)[(a.me-1)*size:])
+		}
+	}
+	copy(mine, blocks)
 	return nil
 }
 
@@ -167,7 +264,7 @@ func (a *exchangeArea) gather(data []byte, starts []int) error {
 func (a *exchangeArea) allToAll(dst, src []byte) error {
 	n := len(a.ranks)
 	block, most := len(src)/n, a.maxPayload/(n-1)
-	if block >= minLoan && !a.loansFail {
+	if block >= minPrivateLoan && !a.loansFail {
 		if done, err := a.borrowBlocks(dst, src); done || err != nil {
 			return err
 		}
@@ -175,24 +272,50 @@ func (a *exchangeArea) allToAll(dst, src []byte) error {
 	if most > cpu.CacheLine {
 		most -= most % cpu.CacheLine
 	}
-	for done := 0; done < block; done += most {
+	l, lends := a.symmetric(src)
+	lends = lends && !overlap(dst, src)
+	lent, read := false, true
+	for done, more := 0, true; more; done += most {
 		size := min(most, block-done)
 		piece := func(data []byte, i int) []byte { return data[i%n*block+done:][:size] }
-		room, err := a.begin((n - 1) * size)
+		var err error
+		if lends {
+			err = a.lend(l)
+		} else {
+			var room []byte
+			room, err = a.begin((n - 1) * size)
+			for k := 1; k < n && err == nil; k++ {
+				cpu.CopyShared(room[(k-1)*size:], piece(src, a.me+k))
+			}
+		}
+		if err == nil {
+			err = a.finish()
+		}
 		if err != nil {
 			return err
 		}
-		for k := 1; k < n; k++ {
-			cpu.CopyShared(room[(k-1)*size:], piece(src, a.me+k))
-		}
-		if err := a.finish(); err != nil {
-			return err
-		}
-		cpu.CopyShared(piece(dst, a.me), piece(src, a.me))
-		for k := 1; k < n; k++ {
+		more = false
+		for k := range n {
 			from := (a.me + n - k) % n
-			cpu.CopyShared(piece(dst, from), a.part(from, (n-1)*size)[(k-1)*size:][:size])
+			lender := from == a.me && lends || from != a.me && a.lentBy(from)
+			lent, more = lent || lender, more || !lender && done+most < block
+			switch {
+			case from == a.me && done == 0:
+				cpu.CopyShared(dst[from*block:][:block], src[from*block:])
+			case from == a.me:
+			case !lender:
+				cpu.CopyShared(piece(dst, from), a.part(from, (n-1)*size)[(k-1)*size:][:size])
+			}
 		}
+		// A whole block would overwrite pieces that this member has yet to stage, so these come last.
+		for k := 1; k < n && lent && !more; k++ {
+			if from := (a.me + k) % n; a.lentBy(from) {
+				read = read && a.borrow(from, dst[from*block:][:block], a.me*block)
+			}
+		}
+	}
+	if lent {
+		return a.repay(read)
 	}
 	return nil
 }

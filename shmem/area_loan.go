@@ -1,53 +1,137 @@
 package shmem
 
 import (
+	"errors"
+	"math"
+	"slices"
 	"sync/atomic"
 	"unsafe" // another process is told an address
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
-// In an all-to-all every member is busy with blocks of its own, so a second copy cannot
-// run beside the first as it does in a broadcast. Members therefore lend long blocks: the
-// others read them where they are, with the kernel's help. That takes two steps, one to
-// say where the blocks are, and one to say that they have been read.
+// Data in the symmetric heap need not go through a ring, since the other members can map it.
+// Its owner lends it instead: they read it where it is. That takes a second step, to say that
+// it has been read.
+//
+// In an all-to-all every member is busy with blocks of its own, so a second copy cannot run beside
+// the first as it does in a broadcast. There members lend long blocks of any memory, which the
+// others read with the kernel's help.
 
-// minLoan is the length of a block from which the copy saved repays a system call and a step.
-const minLoan = 48 << 10
+// From these lengths on, the copy saved repays a step.
+const (
+	minLoan        = 4 << 10
+	minCrowdedLoan = 128 << 10 // if members have to take turns on their cores
+	minPrivateLoan = 48 << 10  // of each block, which also takes a system call
+)
 
-// A loan is the payload of the first step.
+// A loan is a payload that says where the data is.
 type loan struct {
+	segment, offset int // the segment's id is 0 for private memory
+
 	lender  process
-	address uintptr // 0 from a member that has to overwrite its blocks
+	address uintptr
 }
 
-// borrowBlocks is allToAll by loans. It reports, alike on all members, whether that could be done.
+// lentChunk marks a cell whose payload is a loan.
+const lentChunk = math.MaxUint16
+
+// symmetric returns the loan of data, if that lies in the heap and is worth lending.
+func (a *exchangeArea) symmetric(data []byte) (l loan, ok bool) {
+	pe := a.team.pe
+	if len(data) < minLoan || len(data) < minCrowdedLoan && pe.waiter.perCore > 1 {
+		return l, false
+	}
+	l.segment, l.offset = pe.heap.locate(data)
+	return l, l.segment != 0
+}
+
+// lend begins a step whose payload is a loan.
+func (a *exchangeArea) lend(l loan) error {
+	room, err := a.begin(sizeOf[loan]())
+	if err == nil {
+		elementsOf[loan](room)[0], a.offset = l, lentChunk
+	}
+	return err
+}
+
+// offer begins a step by lending all the data if it can, and else by staging the first piece.
+func (a *exchangeArea) offer(data, piece []byte) error {
+	if l, ok := a.symmetric(data); ok {
+		return a.lend(l)
+	}
+	return a.stage(piece)
+}
+
+func (a *exchangeArea) lentBy(member int) bool {
+	if member == a.me {
+		return a.offset == lentChunk // Its cell has moved to the readers' caches.
+	}
+	return a.cell(member, a.step).chunk == lentChunk
+}
+
+func (a *exchangeArea) noteLenders() {
+	for i := range a.lenders {
+		a.lenders[i] = a.lentBy(i)
+	}
+}
+
+// borrow fills dst from an offset in what a member lends in this step, and reports whether it could.
+func (a *exchangeArea) borrow(member int, dst []byte, offset int) bool {
+	l := elementsOf[loan](a.part(member, sizeOf[loan]()))[0]
+	if l.segment == 0 {
+		return l.lender.read(dst, l.address+uintptr(offset))
+	}
+	pe := a.team.pe
+	s := pe.awaitSegment(l.segment)
+	offset += l.offset
+	if s == nil || offset < 0 || len(dst) > len(s.memory)-offset {
+		return false
+	}
+	w, err := pe.open(s, a.team.WorldRank(a.ranks[member]))
+	switch {
+	case err != nil:
+		return false
+	case w.base == nil:
+		return w.remote.Get(pe.ctx, offset, dst) == nil
+	}
+	cpu.CopyShared(dst, unsafe.Slice((*byte)(unsafe.Add(w.base, offset)), len(dst)))
+	return !w.bell().gone()
+}
+
+// repay ends the loans of symmetric memory, which only a failure of the job keeps from being read.
+func (a *exchangeArea) repay(read bool) error {
+	read, err := a.endLoans(read)
+	if err == nil && !read {
+		return a.team.pe.blame(a.team.pe.rank, errors.New("symmetric memory was freed during a collective call"))
+	}
+	return err
+}
+
+// borrowBlocks is allToAll by loans of any memory. It reports, alike on all members, whether that could be done.
 func (a *exchangeArea) borrowBlocks(dst, src []byte) (done bool, err error) {
-	offer := [1]loan{{lender: thisProcess()}}
-	if !overlap(dst, src) {
+	if overlap(dst, src) {
+		err = a.stage(nil)
+	} else {
 		a.lent = src
 		defer func() { a.lent = nil }()
-		offer[0].address = uintptr(unsafe.Pointer(&src[0]))
+		l := loan{lender: thisProcess(), address: uintptr(unsafe.Pointer(&src[0]))}
+		l.segment, l.offset = a.team.pe.heap.locate(src)
+		err = a.lend(l)
 	}
-	if err := a.stage(bytesOf(offer[:])); err != nil {
+	if err == nil {
+		err = a.finish()
+	}
+	a.noteLenders()
+	if err != nil || slices.Contains(a.lenders, false) {
 		return false, err
 	}
-	if err := a.finish(); err != nil {
-		return false, err
-	}
-	loanOf := func(member int) loan { return elementsOf[loan](a.part(member, sizeOf[loan]()))[0] }
 	n, block := len(a.ranks), len(src)/len(a.ranks)
-	for i := range n {
-		if loanOf(i).address == 0 {
-			return false, nil
-		}
-	}
 	cpu.CopyShared(dst[a.me*block:][:block], src[a.me*block:])
 	read := true
 	for k := 1; k < n && read; k++ {
 		from := (a.me + k) % n
-		l := loanOf(from)
-		read = l.lender.read(dst[from*block:][:block], l.address+uintptr(a.me*block))
+		read = a.borrow(from, dst[from*block:][:block], a.me*block)
 	}
 	done, err = a.endLoans(read)
 	a.loansFail = !done

@@ -64,7 +64,7 @@ func (a *exchangeArea) lead(apart []byte) (memory []byte, err error) {
 		}
 	}
 	leaders := t.groupOf(t.leads)
-	if err := leaders.reduce(apart, 1, overlay); err != nil {
+	if err := leaders.reduce(apart, 1, BitOr[byte]); err != nil {
 		return nil, err
 	}
 	for i := 1; i < len(a.ranks); i++ {
@@ -104,9 +104,8 @@ func (a *exchangeArea) join(apart []byte) (memory []byte, err error) {
 	return memory, err
 }
 
-// leave ends the area once nobody reads it any more.
+// leave returns once this member may release the area: for the leader, when nobody reads it any more.
 func (a *exchangeArea) leave() error {
-	defer a.release()
 	if a.me != 0 {
 		return a.send(0, nil)
 	}

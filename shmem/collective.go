@@ -2,105 +2,9 @@ package shmem
 
 import (
 	"bytes"
-	"crypto/subtle"
 	"fmt"
 	"slices"
-
-	"github.com/weft-hpc/weft"
 )
-
-// Broadcast copies the data of the member with rank root in t to the data of the
-// others, which must have the same length.
-//
-// The first time that a team broadcasts so many bytes from that root, every member
-// waits for all the others, to see that they agree. When it does so again, and all
-// share memory, the root returns as soon as up to 128 KiB of data are copied, and the
-// others wait only for the root. If members then disagree, those that did not wait
-// get the error from the team's next call in which all do.
-//
-// Like all collectives it takes ordinary slices, of any type without pointers.
-// Only a barrier also completes puts.
-func Broadcast[T any](t *Team, root int, data []T) error {
-	return named("Broadcast", t.collective(func() error { return t.broadcast(root, bytesOf(data), checkType[T]()) }))
-}
-
-// overlay is the combiner for bytes that are zero on all members but one.
-func overlay(dst, src []byte) { subtle.XORBytes(dst, dst, src) }
-
-func (t *Team) broadcast(root int, data []byte, problem error) error {
-	c := call{op: opBroadcast, size: root, n: len(data)}
-	if problem == nil && t.WorldRank(root) < 0 {
-		problem = errorOf(weft.ErrAccess, "there is no rank %d in a team of %d", root, t.Size())
-	}
-	if problem == nil && t.flat() {
-		return t.broadcastFlat(c, root, data)
-	}
-	if problem == nil && len(data) <= t.small {
-		payload := data
-		if t.rank != root {
-			payload = t.spare(len(data))
-			clear(payload)
-		}
-		result, err := t.agreeOnCall(c, nil, payload, overlay)
-		if t.rank != root {
-			copy(data, result)
-		}
-		return err
-	}
-	if err := t.agree(c, problem); err != nil {
-		return err
-	}
-	a, home := t.area, t.leaderOf[t.rank] == t.leaderOf[root]
-	if a != nil && home {
-		if err := a.broadcast(slices.Index(a.ranks, root), data); err != nil {
-			return err
-		}
-	}
-	if t.leads(t.rank) {
-		if err := t.leaders.broadcast(slices.Index(t.leaders.ranks, t.leaderOf[root]), data); err != nil {
-			return err
-		}
-	}
-	if a != nil && !home {
-		return a.broadcast(0, data)
-	}
-	return nil
-}
-
-func (t *Team) broadcastFlat(c call, root int, data []byte) error {
-	if len(data) <= minPayload && t.agreed.has(c) {
-		return t.area.broadcastAhead(c, root, data)
-	}
-	t.area.opening = c
-	err := t.area.broadcast(root, data)
-	if err == nil {
-		t.agreed.add(c)
-	}
-	return err
-}
-
-// A broadcastSet is the broadcasts that a team has agreed on lately. Members that
-// differ in what they remember only differ in whether they wait.
-type broadcastSet struct {
-	last call // spares a loop the look-up
-	all  map[call]bool
-}
-
-func (s *broadcastSet) has(c call) bool {
-	if c != s.last && !s.all[c] {
-		return false
-	}
-	s.last = c
-	return true
-}
-
-func (s *broadcastSet) add(c call) {
-	const most = 1024
-	if s.all == nil || len(s.all) == most {
-		s.all = make(map[call]bool)
-	}
-	s.all[c] = true
-}
 
 // Reduce combines the members' data, element by element, and leaves the result in
 // the data of each. All must pass the same length, and all get the same bits.
@@ -131,11 +35,16 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 		copy(data, result)
 		return err
 	}
-	if size > minPayload/t.crowd {
+	if size > minPayload/t.hosts.crowd {
 		if err := t.agree(c, nil); err != nil {
 			return err
 		}
 		return t.all.reduce(data, size, combine)
+	}
+	// Up to this length, fewer steps between hosts count for more than fewer bytes.
+	const latencyBound = 32 << 10
+	if len(t.leaders.ranks) > 1 && len(data) <= latencyBound {
+		return t.reduceInAgreement(c, data, size, combine)
 	}
 	if err := t.open(c); err != nil {
 		return err
@@ -150,6 +59,25 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 		if err := t.leaders.reduce(data, size, combine); err != nil {
 			return err
 		}
+	}
+	return t.area.broadcast(0, data)
+}
+
+// reduceInAgreement works on a copy, so that a mismatch leaves the data as it was.
+func (t *Team) reduceInAgreement(c call, data []byte, size int, combine combiner) error {
+	spare := t.spare(2 * len(data))
+	work := spare[:copy(spare, data)]
+	err := t.agreeCarrying(c,
+		func(a *exchangeArea) error { return a.reduce(work, size, combine) },
+		func(d digest) (digest, error) { return t.reduceAmongLeaders(d, work, spare[len(work):], combine) })
+	if err != nil {
+		return err
+	}
+	if t.leads(t.rank) {
+		copy(data, work)
+	}
+	if t.area == nil {
+		return nil
 	}
 	return t.area.broadcast(0, data)
 }
@@ -194,6 +122,15 @@ func (t *Team) scan(c call, data []byte, combine combiner) error {
 		}
 		return nil
 	}
+	if t.hosts.inRuns && len(t.leaders.ranks) > 1 {
+		const perHost = 2 << 20
+		for piece := range slices.Chunk(data, max(perHost/t.hosts.crowd/c.size, 1)*c.size) {
+			if err := t.scanByHost(c, piece, combine); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	if err := t.agree(c, nil); err != nil {
 		return err
 	}
@@ -201,6 +138,55 @@ func (t *Team) scan(c call, data []byte, combine combiner) error {
 		return err
 	}
 	return t.all.shift(data)
+}
+
+// scanByHost has each leader work out its host's results. The hosts' ranks must be in runs.
+func (t *Team) scanByHost(c call, data []byte, combine combiner) error {
+	n, members := len(data), len(t.hosts.on(t.hosts.mine))
+	// Block 0 of sums is for the hosts before this one, and block i also for the first i members here.
+	var sums, spare []byte
+	if t.leads(t.rank) {
+		spare = t.spare((members + 4) * n)
+		sums, spare = spare[:(members+1)*n], spare[(members+1)*n:]
+		copy(sums[n:], data)
+	}
+	block := func(i int) []byte { return sums[i*n:][:n] }
+	err := t.agreeCarrying(c,
+		func(a *exchangeArea) error {
+			return a.gather(sums, func(i int) int { return (i + 1) * n }, data, toLeader)
+		},
+		func(d digest) (digest, error) {
+			for i := 1; i < members && d != (digest{}); i++ {
+				combine(block(i+1), block(i))
+			}
+			copy(spare, block(members))
+			return t.scanAmongLeaders(d, spare[:n], block(0), spare[n:], combine)
+		})
+	if err != nil {
+		return err
+	}
+	if t.leads(t.rank) {
+		if t.hosts.mine == 0 {
+			clear(block(0))
+		} else {
+			for i := range members {
+				combine(block(i+1), block(0))
+			}
+		}
+		if c.op == opScan {
+			sums = sums[n:]
+		}
+	}
+	return t.scatter(data, sums)
+}
+
+// scatter gives each member on this host its block of the leader's data.
+func (t *Team) scatter(mine, blocks []byte) error {
+	if t.area == nil {
+		copy(mine, blocks)
+		return nil
+	}
+	return t.area.scatter(mine, blocks)
 }
 
 // Collect returns, on every member, a new slice of all members' parts in the
@@ -232,10 +218,7 @@ func Collect[T any](t *Team, part []T) ([]T, error) {
 func (t *Team) lengths(c call, mine int) ([]int, error) {
 	lengths := make([]int64, len(t.members))
 	lengths[t.rank] = int64(mine)
-	err := t.reduce(c, bytesOf(lengths), sizeOf[int64](), overlay)
-	if err == nil && t.area != nil {
-		err = t.area.check()
-	}
+	err := t.gather(c, bytesOf(lengths), blocksOf(sizeOf[int64]()), bytesOf(lengths[t.rank:][:1]))
 	starts := make([]int, len(lengths)+1)
 	for i, n := range lengths {
 		starts[i+1] = starts[i] + int(n)
@@ -245,14 +228,65 @@ func (t *Team) lengths(c call, mine int) ([]int, error) {
 
 // fill puts each member's part at its start in all.
 func (t *Team) fill(all []byte, starts []int, part []byte) error {
-	copy(all[starts[t.rank]:], part)
-	if !t.flat() {
-		return t.all.gather(all, func(i int) int { return starts[i] })
+	return t.gather(call{op: opGather, n: len(all)}, all, func(i int) int { return starts[i] }, part)
+}
+
+// gather puts each member's part where at says in all, which may overlap it.
+func (t *Team) gather(c call, all []byte, at division, part []byte) (err error) {
+	switch {
+	case t.Size() == 1:
+		copy(all, part)
+	case t.flat():
+		t.area.opening = c
+		err = t.area.gather(all, at, part, toAll)
+	default:
+		err = t.gatherByHost(c, all, at, part)
 	}
-	if err := t.area.gather(all, starts); err != nil {
+	if err == nil && t.area != nil {
+		return t.area.check()
+	}
+	return err
+}
+
+// gatherByHost has the leaders trade the parts, which they lay out host by host.
+func (t *Team) gatherByHost(c call, all []byte, at division, part []byte) error {
+	hosts, leads := &t.hosts, t.leads(t.rank)
+	sorted, starts := all, []int(nil)
+	if !hosts.inRuns {
+		starts = make([]int, 1, len(hosts.ranks)+1)
+		for i, rank := range hosts.ranks {
+			starts = append(starts, starts[i]+at(rank+1)-at(rank))
+		}
+		if leads {
+			sorted = t.spare(len(all))
+		}
+	}
+	sortedAt := func(i int) int {
+		if starts == nil {
+			return at(i)
+		}
+		return starts[i]
+	}
+	here := func(i int) int { return sortedAt(hosts.starts[hosts.mine] + i) }
+	ofHosts := func(first, end int) []byte { return sorted[sortedAt(hosts.starts[first]):sortedAt(hosts.starts[end])] }
+	if leads {
+		copy(sorted[here(0):], part)
+	}
+	err := t.agreeCarrying(c,
+		func(a *exchangeArea) error { return a.gather(sorted, here, part, toLeader) },
+		func(d digest) (digest, error) { return t.double(d, ofHosts, ofHosts, func(int, int) {}) })
+	if err != nil {
 		return err
 	}
-	return t.area.check()
+	if leads && !hosts.inRuns {
+		for i, rank := range hosts.ranks {
+			copy(all[at(rank):], sorted[starts[i]:starts[i+1]])
+		}
+	}
+	if t.area == nil {
+		return nil
+	}
+	return t.area.broadcast(0, all)
 }
 
 // gatherParts returns every member's part.
@@ -285,23 +319,84 @@ func AllToAll[T any](t *Team, dst, src []T) error {
 }
 
 func (t *Team) allToAll(c call, dst, src []byte) error {
-	// Relaying moves each block several times, to save messages.
-	const relayBlock, relayMembers = 512, 6
-	size := len(src) / t.Size()
+	// Up to the first of these totals, one pass in which everybody gets everything is quickest.
+	// Up to the second on a host, its leader sends for all its members.
+	const gathered, funnelled, shortBlock = 4 << 10, 4 << 20, 512
+	n, size := len(src), len(src)/t.Size()
+	if !t.flat() && n*t.Size() <= gathered {
+		if t.blocks == nil {
+			t.blocks = make([]byte, gathered)
+		}
+		all := t.blocks[:n*t.Size()]
+		if err := t.gather(c, all, blocksOf(n), src); err != nil {
+			return err
+		}
+		for from := range t.Size() {
+			copy(dst[from*size:][:size], all[from*n+t.rank*size:])
+		}
+		return nil
+	}
 	if err := t.open(c); err != nil {
 		return err
 	}
-	if t.flat() {
+	switch {
+	case t.flat():
 		if &dst[0] != &src[0] && overlap(dst, src) {
 			src = bytes.Clone(src)
 		}
 		return t.area.allToAll(dst, src)
-	}
-	if size <= relayBlock && t.Size() >= relayMembers {
-		return t.all.relay(dst, src)
-	}
-	if overlap(dst, src) {
+	case t.hosts.crowd > 1 && (size <= shortBlock || t.hosts.crowd*n <= funnelled):
+		return t.allToAllByHost(dst, src)
+	case t.all.relays(size):
+		return t.all.relay(dst, src, t.spare(2*n))
+	case overlap(dst, src):
 		src = bytes.Clone(src)
 	}
-	return t.all.allToAll(dst, src)
+	return t.all.allToAll(dst, src, blocksOf(size))
+}
+
+// allToAllByHost has each leader send one parcel to each other. A parcel holds, for each member of the
+// sending host in turn, its blocks for the members of the receiving one.
+func (t *Team) allToAllByHost(dst, src []byte) error {
+	n, size, hosts := len(src), len(src)/t.Size(), &t.hosts
+	members := len(hosts.on(hosts.mine))
+	if !t.leads(t.rank) {
+		if err := t.area.gather(nil, blocksOf(n), src, toLeader); err != nil {
+			return err
+		}
+		return t.area.scatter(dst, nil)
+	}
+	total := members * n
+	spare := t.spare(3 * total)
+	rows, out, in := spare[:total], spare[total:][:total], spare[2*total:]
+	copy(rows, src)
+	if t.area != nil {
+		if err := t.area.gather(rows, blocksOf(n), src, toLeader); err != nil {
+			return err
+		}
+	}
+	block := func(member, rank int) []byte { return rows[member*n+rank*size:][:size] }
+	out = out[:0]
+	for host := range t.leaders.ranks {
+		for member := range members {
+			for _, to := range hosts.on(host) {
+				out = append(out, block(member, to)...)
+			}
+		}
+	}
+	var err error
+	if hosts.crowd*len(t.leaders.ranks) == t.Size() && t.leaders.relays(members*members*size) {
+		err = t.leaders.relay(in, out, make([]byte, 2*total))
+	} else {
+		err = t.leaders.allToAll(in, out, func(host int) int { return hosts.starts[host] * members * size })
+	}
+	if err != nil {
+		return err
+	}
+	for _, from := range hosts.ranks {
+		for member := range members {
+			in = in[copy(block(member, from), in):]
+		}
+	}
+	return t.scatter(dst, rows)
 }

@@ -1,11 +1,18 @@
 package shmem
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"io/fs"
+	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/job/pmi"
 )
 
 // WorkerOf returns a PE's worker, for its figures.
@@ -46,3 +53,41 @@ func UseSystem(t *testing.T, root fs.FS) {
 
 // Spins reports whether the PE spins before it sleeps.
 func Spins(pe *PE) bool { return pe.waiter.spin > 0 }
+
+// RunOnHosts is Run for PEs that believe themselves to be on the given hosts.
+func RunOnHosts(ctx context.Context, hosts []int, f func(*PE) error) error {
+	server, errs := pmi.NewServer(len(hosts), func(int, int) {}), make([]error, len(hosts))
+	var pes sync.WaitGroup
+	for rank, host := range hosts {
+		pes.Go(func() {
+			launcher, _ := server.Connect(ctx, rank)
+			pe, err := join(ctx, weft.Config{}, launcher, strconv.Itoa(host), nil, nil)
+			if err != nil {
+				errs[rank] = err
+				return
+			}
+			if err = f(pe); err != nil {
+				pe.fail(rank, err.Error())
+			}
+			errs[rank] = cmp.Or(err, pe.Close())
+		})
+	}
+	pes.Wait()
+	return errors.Join(errs...)
+}
+
+// SentToOtherHosts adds up one of the counters of a PE's endpoints to PEs with which it shares no memory.
+func SentToOtherHosts(pe *PE, counter string) (total int) {
+	for rank := range pe.peers {
+		ep := pe.peers[rank].ep.Load()
+		if ep == nil || pe.hosts[rank] == pe.hosts[pe.rank] {
+			continue
+		}
+		for key, n := range ep.Stats().Counters {
+			if name, _, _ := strings.Cut(key, "{"); name == counter {
+				total += int(n)
+			}
+		}
+	}
+	return total
+}

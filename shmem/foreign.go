@@ -16,6 +16,7 @@ import (
 
 func init() {
 	hook.JobOf = func(pe any) hook.Job { return foreignJob{pe.(*PE)} }
+	hook.TeamOf = func(t any) hook.Team { return (*foreignTeam)(t.(*Team)) }
 }
 
 // channelForm carries the ids of a team that forms without a parent.
@@ -108,6 +109,45 @@ func (j foreignJob) Form(ranks []int, key uint32) (any, error) {
 	return newTeam(pe, members)
 }
 
+type foreignTeam Team
+
+func (f *foreignTeam) Agree(purpose hook.Purpose, amount int) error {
+	t := (*Team)(f)
+	op := [...]operation{hook.Finalizing: opClose, hook.Allocating: opAlloc, hook.Freeing: opFree}[purpose]
+	return t.collective(func() error { return t.agree(call{op: op, size: 1, n: amount}, nil) })
+}
+
+func (f *foreignTeam) Broadcast(root int, data []byte) error {
+	t := (*Team)(f)
+	return t.collective(func() error { return t.broadcast(root, data, true) })
+}
+
+func (f *foreignTeam) Starts(length int) (starts []int, err error) {
+	t := (*Team)(f)
+	err = t.collective(func() error {
+		starts, err = t.lengths(call{op: opCollect, size: 1}, length)
+		return err
+	})
+	return starts, err
+}
+
+func (f *foreignTeam) Gather(all []byte, starts []int, part []byte) error {
+	t := (*Team)(f)
+	return t.collective(func() error {
+		if starts != nil {
+			return t.fill(all, starts, part)
+		}
+		return t.gather(call{op: opGather, size: 1, n: len(all)}, all, blocksOf(len(part)), part)
+	})
+}
+
+func (f *foreignTeam) Discard() {
+	t := (*Team)(f)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.discard()
+}
+
 type foreignMemory struct{ a *array }
 
 func (m foreignMemory) Arrays() (bytes, narrow, wide any) {
@@ -121,30 +161,38 @@ func (m foreignMemory) as(size int) *array {
 }
 
 func (m foreignMemory) StartFetch(context any, rank, off int, op weft.Op, v uint64, old []byte) error {
-	a, c := m.a, context.(*Context)
-	w, err := a.window(rank, off, len(old))
+	return m.start(context.(*Context), rank, off, len(old), func(remote *weft.Remote, off int) weft.Request {
+		if len(old) == 4 {
+			return weft.StartFetch(remote, off, op, uint32(v), &elementsOf[uint32](old)[0])
+		}
+		return weft.StartFetch(remote, off, op, v, &elementsOf[uint64](old)[0])
+	})
+}
+
+func (m foreignMemory) StartCompareAndSwap(context any, rank, off int, want, v uint64, old []byte) error {
+	return m.start(context.(*Context), rank, off, len(old), func(remote *weft.Remote, off int) weft.Request {
+		if len(old) == 4 {
+			return weft.StartCompareAndSwap(remote, off, uint32(want), uint32(v), &elementsOf[uint32](old)[0])
+		}
+		return weft.StartCompareAndSwap(remote, off, want, v, &elementsOf[uint64](old)[0])
+	})
+}
+
+// start leaves an atomic on a word of the given size for the context to complete.
+func (m foreignMemory) start(c *Context, rank, off, size int, atomic func(*weft.Remote, int) weft.Request) error {
+	a := m.a
+	w, err := a.window(rank, off, size)
 	if err != nil {
 		return err
 	}
-	if w.base != nil && len(old) == deviceWord {
-		// Stores through the mapping could not be held behind it by a fence.
-		elementsOf[uint64](old)[0], err = Fetch(Array[uint64]{a: m.as(deviceWord)}, rank, off/deviceWord, op, v)
-		return err
-	}
 	remote := w.remote
-	if a.segment.deviceKeys != nil && len(old) == deviceWord {
+	if a.segment.deviceKeys != nil && size == deviceWord {
 		if remote, err = a.deviceRemote(w, rank); err != nil {
 			return a.blame(rank, err)
 		}
 	}
 	a.pe.order(rank)
-	var req weft.Request
-	if len(old) == 4 {
-		req = weft.StartFetch(remote, a.offset(off), op, uint32(v), &elementsOf[uint32](old)[0])
-	} else {
-		req = weft.StartFetch(remote, a.offset(off), op, v, &elementsOf[uint64](old)[0])
-	}
-	return a.pending(c).track(a.pe, rank, req)
+	return a.pending(c).track(a.pe, rank, atomic(remote, a.offset(off)))
 }
 
 func (m foreignMemory) Await(ok func() bool) error { return m.a.await(ok) }

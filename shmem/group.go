@@ -2,6 +2,7 @@ package shmem
 
 import (
 	"cmp"
+	"errors"
 	"math/bits"
 
 	"github.com/weft-hpc/weft"
@@ -10,15 +11,16 @@ import (
 // A group is some of a team's members, and the algorithms that they run by
 // message. Members are known by their index in it.
 type group struct {
-	team  *Team
-	ranks []int // in the team
-	me    int   // or nobody
+	team    *Team
+	ranks   []int // in the team
+	me      int   // or nobody
+	channel channel
 }
 
 const nobody = -1
 
 func (t *Team) groupOf(in func(rank int) bool) group {
-	g := group{team: t, me: nobody}
+	g := group{team: t, me: nobody, channel: channelGroup}
 	for rank := range t.members {
 		if in(rank) {
 			if rank == t.rank {
@@ -47,13 +49,13 @@ func (g *group) start(to int, out weft.Buffer, from int, in weft.Buffer) step {
 	t, s := g.team, step{to: nobody, from: nobody}
 	if from != nobody {
 		s.from = t.WorldRank(g.ranks[from])
-		s.recv = t.pe.worker.StartRecv(weft.Match{Tag: tag(t.members[t.rank].id, channelGroup, s.from)}, in)
+		s.recv = t.pe.worker.StartRecv(weft.Match{Tag: tag(t.members[t.rank].id, g.channel, s.from)}, in)
 	}
 	if to != nobody {
 		m := t.members[g.ranks[to]]
 		ep, err := t.pe.dial(m.world)
 		if s.to, s.err = m.world, err; err == nil {
-			s.send = ep.StartSend(tag(m.id, channelGroup, t.pe.rank), out)
+			s.send = ep.StartSend(tag(m.id, g.channel, t.pe.rank), out)
 		}
 	}
 	return s
@@ -67,8 +69,10 @@ func (g *group) finish(s step) error {
 	}
 	err = pe.blame(s.to, err)
 	if s.from != nobody {
-		_, failure := s.recv.Wait(pe.ctx)
-		err = cmp.Or(err, pe.blame(s.from, failure))
+		// Only members that disagree send too much, which the label at the start shows.
+		if _, failure := s.recv.Wait(pe.ctx); !errors.Is(failure, weft.ErrTruncated) {
+			err = cmp.Or(err, pe.blame(s.from, failure))
+		}
 	}
 	return err
 }
@@ -80,6 +84,9 @@ func (g *group) swap(to int, out weft.Buffer, from int, in weft.Buffer) error {
 // A division gives the offset at which a member's block starts, and for the
 // number of members the end of the last.
 type division func(i int) int
+
+// blocksOf is the division into blocks of one size.
+func blocksOf(size int) division { return func(i int) int { return i * size } }
 
 // evenly divides length bytes among n members without cutting an element.
 func evenly(length, size, n int) division {
@@ -139,32 +146,6 @@ func (g *group) reduce(data []byte, size int, combine combiner) error {
 	return g.gather(data, at)
 }
 
-// broadcast sends data down a binary tree in pieces, so that all levels work at once.
-func (g *group) broadcast(root int, data []byte) error {
-	const pieceSize = 512 << 10
-	n, none := len(g.ranks), weft.Bytes(nil)
-	place := (g.me - root + n) % n
-	member := func(place int) int {
-		if place >= n {
-			return nobody
-		}
-		return (root + place) % n
-	}
-	for ; len(data) > 0; data = data[min(len(data), pieceSize):] {
-		piece := weft.Bytes(data[:min(len(data), pieceSize)])
-		if place > 0 {
-			if err := g.swap(nobody, none, member((place-1)/2), piece); err != nil {
-				return err
-			}
-		}
-		left, right := g.start(member(2*place+1), piece, nobody, none), g.start(member(2*place+2), piece, nobody, none)
-		if err := cmp.Or(g.finish(left), g.finish(right)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // scan doubles, at each step, the run of members that a prefix covers.
 func (g *group) scan(data []byte, combine combiner) error {
 	in := g.team.spare(len(data))
@@ -197,16 +178,17 @@ func (g *group) shift(data []byte) error {
 	return err
 }
 
-// allToAll sends each block straight to its member, a few at a time.
-func (g *group) allToAll(dst, src []byte) (err error) {
+// allToAll sends each block straight to its member, a few at a time. A member's block
+// lies at the same place in src as its answer does in dst.
+func (g *group) allToAll(dst, src []byte, at division) (err error) {
 	var steps [8]step
-	n, size := len(g.ranks), len(src)/len(g.ranks)
-	copy(dst[g.me*size:][:size], src[g.me*size:])
+	n := len(g.ranks)
+	copy(dst[at(g.me):at(g.me+1)], src[at(g.me):])
 	for first := 1; first < n && err == nil; first += len(steps) {
 		batch := steps[:min(len(steps), n-first)]
 		for i := range batch {
 			to, from := g.around(first+i), g.around(-first-i)
-			batch[i] = g.start(to, weft.Bytes(src[to*size:][:size]), from, weft.Bytes(dst[from*size:][:size]))
+			batch[i] = g.start(to, weft.Bytes(src[at(to):at(to+1)]), from, weft.Bytes(dst[at(from):at(from+1)]))
 		}
 		for _, s := range batch {
 			err = cmp.Or(err, g.finish(s))
@@ -215,11 +197,17 @@ func (g *group) allToAll(dst, src []byte) (err error) {
 	return err
 }
 
+// relays reports whether blocks of this size are worth moving several times, to save messages.
+func (g *group) relays(size int) bool {
+	const longest, fewestMembers = 512, 6
+	return size <= longest && len(g.ranks) >= fewestMembers
+}
+
 // relay is allToAll in a logarithmic number of steps and connections, for small
 // blocks. One that has k places to go makes a hop for each bit of k.
-func (g *group) relay(dst, src []byte) error {
+// spare is twice as long as src.
+func (g *group) relay(dst, src, spare []byte) error {
 	n, size := len(g.ranks), len(src)/len(g.ranks)
-	spare := g.team.spare(2 * len(src))
 	held, out, in := spare[:n*size], spare[n*size:][:n/2*size], spare[(n+n/2)*size:]
 	block := func(b []byte, i int) []byte { return b[i*size:][:size] }
 	for k := range n {

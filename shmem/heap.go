@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe" // a window's memory is addressed without bounds checks
 
 	"github.com/weft-hpc/weft"
@@ -16,6 +17,10 @@ type heap struct {
 	segments []*segment
 	size     int // of all segments
 	arrays   int // allocated so far, freed or not
+
+	// The collectives of other teams read these without the world's lock.
+	listed atomic.Pointer[[]*segment] // a copy of segments
+	made   atomic.Int64               // the id of the last segment, stored after listed
 }
 
 const (
@@ -33,6 +38,7 @@ type extent struct{ off, len int }
 
 // A segment is one region on each PE. Its first grain holds the header.
 type segment struct {
+	id     int
 	region *weft.Region
 	memory []byte
 	free   []extent // in order, and never adjacent
@@ -111,8 +117,44 @@ func (pe *PE) addSegment(size, file int) (*segment, error) {
 		s.close()
 		return nil, err
 	}
+	s.id = int(h.made.Load()) + 1
 	h.segments, h.size = append(h.segments, s), h.size+size
+	h.list()
+	h.made.Store(int64(s.id))
 	return s, nil
+}
+
+func (h *heap) list() { h.listed.Store(new(slices.Clone(h.segments))) }
+
+func (h *heap) all() []*segment {
+	if listed := h.listed.Load(); listed != nil {
+		return *listed
+	}
+	return nil
+}
+
+// locate returns the id of the segment in which data lies, or 0, and the offset there.
+func (h *heap) locate(data []byte) (id, offset int) {
+	for _, s := range h.all() {
+		if memory.Contains(s.memory, data) {
+			return s.id, int(memory.Address(data) - memory.Address(s.memory))
+		}
+	}
+	return 0, 0
+}
+
+// awaitSegment returns a segment that another PE has, or nil if it has been freed.
+// Another goroutine of this PE may be at the last step of adding it.
+func (pe *PE) awaitSegment(id int) *segment {
+	for pe.heap.made.Load() < int64(id) && pe.err() == nil {
+		time.Sleep(firstSleep)
+	}
+	for _, s := range pe.heap.all() {
+		if s.id == id {
+			return s
+		}
+	}
+	return nil
 }
 
 // shrink releases s if it is empty, but keeps the smallest kind for the next array.
@@ -121,6 +163,7 @@ func (h *heap) shrink(s *segment) {
 	if empty && len(s.memory) > minSegment {
 		h.segments = slices.DeleteFunc(h.segments, func(other *segment) bool { return other == s })
 		h.size -= len(s.memory)
+		h.list()
 		s.close()
 	}
 }

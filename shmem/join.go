@@ -136,6 +136,9 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 		return nil, err
 	}
 	pe.watchForStops()
+	if !pe.waiter.allMapped {
+		pe.every(inquiryTime, pe.inquire)
+	}
 	return pe, nil
 }
 
@@ -216,6 +219,7 @@ func (pe *PE) listen(cfg weft.Config) error {
 		return err
 	}
 	pe.worker.Handle(activeHello, pe.onHello)
+	pe.worker.Handle(activeInquiry, pe.onInquiry)
 	if err := pe.waiter.open(pe.ctx, pe.worker, config.SpinOf(cfg.Spin)); err != nil {
 		return err
 	}

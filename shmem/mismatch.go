@@ -12,13 +12,16 @@ import (
 // The exception is a broadcast that runs ahead, where some members do not wait to
 // see the others' calls. Those that do see the mismatch fail by themselves. It stays
 // in the members' histories, so that the next call in which all wait fails for all.
+// In a team of several hosts they no longer take the same steps by then, so the job ends.
 
 var errEarlierMismatch = errors.New("the PEs disagreed about an earlier Broadcast, which some of them did not wait to find out")
 
 // record adds a call to this member's history.
-func (a *exchangeArea) record(d digest) {
+func (a *exchangeArea) record(d digest) { a.history = uint32(mix(uint64(a.history), d) >> 32) }
+
+func mix(history uint64, d digest) uint64 {
 	const odd = 0x9e3779b97f4a7c15 // spreads each bit over the upper half
-	a.history = uint32(((uint64(a.history)+d.what)*odd + d.n) * odd >> 32)
+	return ((history+d.what)*odd + d.n) * odd
 }
 
 // unaware reports whether some member has gone on from the current step, which all

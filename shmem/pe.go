@@ -32,6 +32,7 @@ type PE struct {
 	deviceAtomics bool // see device.go
 
 	world, host *Team
+	spreading   sync.Map // the teams in which this PE leads one of several hosts, by teamID
 	lastTeam    atomic.Uint32
 	heap        heap // guarded by world.mu
 

@@ -35,6 +35,7 @@ const (
 	activeWake    = iota // wakes its receiver, and does nothing else
 	activeRecheck        // wakes those who sleep on a bell, too
 	activeHello          // its header is the sender's rank
+	activeInquiry        // see spreader
 )
 
 // dial returns the endpoint to a rank.
@@ -128,10 +129,11 @@ func (pe *PE) onHello(m *weft.Message) {
 type channel uint8
 
 const (
-	channelTree  channel = iota // news of the job
-	channelPool                 // what all PEs pool over the tree
-	channelArea                 // between an exchange area's leader and its other members
-	channelGroup                // the steps of collectives
+	channelTree   channel = iota // news of the job
+	channelPool                  // what all PEs pool over the tree
+	channelArea                  // between an exchange area's leader and its other members
+	channelGroup                 // the steps of collectives
+	channelSpread                // the pieces of broadcasts
 )
 
 // A teamID is what one PE calls a team. Each picks its own, so that teams formed

@@ -23,14 +23,16 @@ type Team struct {
 	area     *exchangeArea
 	leaders  group
 	all      group
-	crowd    int // the most members that share one exchange area
+	hosts    layout
+	spreader spreader
 	small    int // the most bytes that travel with the agreement itself
 
 	mu      sync.Mutex // held for the length of a collective
 	closed  bool
-	mine    []byte // an agreement's outgoing message, and its result
-	theirs  []byte
+	result  []byte  // of an agreement
+	mailbox mailbox // a leader's
 	scratch []byte
+	blocks  []byte // everybody's, in a short all-to-all
 	agreed  broadcastSet
 }
 
@@ -57,7 +59,12 @@ func newTeam(pe *PE, members []member) (*Team, error) {
 		}
 	}
 	t.leaders = t.groupOf(t.leads)
+	t.layOut()
 	t.sizeAgreements()
+	if t.leads(t.rank) && len(t.leaders.ranks) > 1 {
+		t.mailbox, t.spreader.awaited, t.spreader.served = newMailbox(), nobody, make(map[int]uint64)
+		pe.spreading.Store(members[t.rank].id, t)
+	}
 	return t, nil
 }
 
@@ -170,13 +177,21 @@ func (t *Team) Close() error {
 		if err := t.agree(call{op: opCloseTeam}, nil); err != nil {
 			return err
 		}
-		a := t.area
-		t.closed, t.area, t.scratch = true, nil, nil
-		if a == nil {
+		defer t.discard()
+		if t.area == nil {
 			return nil
 		}
-		return a.leave()
+		return t.area.leave()
 	}))
+}
+
+// discard frees the team, in which no member may be making a call.
+func (t *Team) discard() {
+	if t.area != nil {
+		t.area.release()
+	}
+	t.pe.spreading.Delete(t.members[t.rank].id)
+	t.closed, t.area, t.scratch = true, nil, nil
 }
 
 // spare returns n bytes for the current collective.

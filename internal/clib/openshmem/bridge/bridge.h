@@ -63,9 +63,12 @@ struct view {
 	F(char *, form, (int *ranks, int size, uint32_t key, handle *team)) \
 	F(int, members, (handle team, int *ranks)) \
 	F(char *, close, (handle team)) \
+	F(void, discard, (handle team)) \
+	F(char *, agree, (handle team, int purpose, size_t amount)) \
 	F(char *, sync, (handle team)) \
 	F(char *, broadcast, (handle team, int root, void *data, size_t bytes)) \
-	F(char *, collect, (handle team, void *dest, void *source, size_t bytes)) \
+	F(char *, collect, (handle team, void *dest, void *source, size_t bytes, size_t *starts)) \
+	F(char *, fcollect, (handle team, void *dest, void *source, size_t bytes)) \
 	F(char *, alltoall, (handle team, void *dest, void *source, size_t bytes)) \
 	F(char *, fold, (handle team, enum fold fold, void *data, size_t count, size_t size, combiner *combine))
 

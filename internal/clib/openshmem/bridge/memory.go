@@ -116,6 +116,8 @@ func bridge_atomic(ctx, h C.handle, rank C.int, off, size C.size_t, op C.enum_at
 	s, c := segmentOf(h), contextOf(ctx)
 	at := int(off)
 	switch {
+	case due == C.due_at_quiet && op == C.op_compare_swap:
+		return explain(s.StartCompareAndSwap(c, int(rank), at, uint64(want), uint64(value), bytesAt(old, size)))
 	case due == C.due_at_quiet:
 		return explain(s.StartFetch(c, int(rank), at, operations[op], uint64(value), bytesAt(old, size)))
 	case size == 4:

@@ -9,6 +9,7 @@ import (
 	"runtime/cgo"
 	"unsafe" // everything that C passes is a pointer and a length
 
+	"github.com/weft-hpc/weft/internal/clib/openshmem/hook"
 	"github.com/weft-hpc/weft/shmem"
 )
 
@@ -56,16 +57,41 @@ func bridge_close(h C.handle) *C.char {
 //export bridge_sync
 func bridge_sync(h C.handle) *C.char { return explain(teamOf(h).Sync()) }
 
-//export bridge_broadcast
-func bridge_broadcast(h C.handle, root C.int, data unsafe.Pointer, n C.size_t) *C.char {
-	return explain(shmem.Broadcast(teamOf(h), int(root), bytesAt(data, n)))
+//export bridge_discard
+func bridge_discard(h C.handle) {
+	hook.TeamOf(teamOf(h)).Discard()
+	cgo.Handle(h).Delete()
 }
 
+//export bridge_agree
+func bridge_agree(h C.handle, purpose C.int, amount C.size_t) *C.char {
+	return explain(hook.TeamOf(teamOf(h)).Agree(hook.Purpose(purpose), int(amount)))
+}
+
+//export bridge_broadcast
+func bridge_broadcast(h C.handle, root C.int, data unsafe.Pointer, n C.size_t) *C.char {
+	return explain(hook.TeamOf(teamOf(h)).Broadcast(int(root), bytesAt(data, n)))
+}
+
+// bridge_collect takes where each member's part starts and the last one ends, or NULL if they have yet to say.
+//
 //export bridge_collect
-func bridge_collect(h C.handle, dest, source unsafe.Pointer, n C.size_t) *C.char {
-	all, err := shmem.Collect(teamOf(h), bytesAt(source, n))
-	copy(bytesAt(dest, C.size_t(len(all))), all)
-	return explain(err)
+func bridge_collect(h C.handle, dest, source unsafe.Pointer, n C.size_t, known *C.size_t) *C.char {
+	t := teamOf(h)
+	var starts []int
+	var err error
+	if known != nil {
+		starts = unsafe.Slice((*int)(unsafe.Pointer(known)), t.Size()+1)
+	} else if starts, err = hook.TeamOf(t).Starts(int(n)); err != nil {
+		return explain(err)
+	}
+	return explain(hook.TeamOf(t).Gather(bytesAt(dest, C.size_t(starts[t.Size()])), starts, bytesAt(source, n)))
+}
+
+//export bridge_fcollect
+func bridge_fcollect(h C.handle, dest, source unsafe.Pointer, n C.size_t) *C.char {
+	t := teamOf(h)
+	return explain(hook.TeamOf(t).Gather(bytesAt(dest, n*C.size_t(t.Size())), nil, bytesAt(source, n)))
 }
 
 //export bridge_alltoall

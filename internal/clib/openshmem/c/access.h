@@ -83,6 +83,7 @@ uint64_t fetch_word(const void *dest, uint64_t value, int pe, context *c, const 
 void update_word(void *dest, uint64_t value, int pe, context *c, const char *call, int operation);
 void fetch_word_nbi(void *old, const void *dest, uint64_t value, int pe, context *c, const char *call, int operation);
 uint64_t compare_swap(void *dest, uint64_t want, uint64_t value, int pe, context *c, const char *call, size_t size);
+void compare_swap_nbi(void *old, void *dest, uint64_t want, uint64_t value, int pe, context *c, const char *call, size_t size);
 
 // resolve_word is resolve for the target of an atomic.
 struct target resolve_word(const void *address, size_t size, int pe, context *c, const char *call);

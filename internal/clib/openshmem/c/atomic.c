@@ -79,12 +79,20 @@ void update_word(void *dest, uint64_t value, int pe, context *c, const char *cal
 	if (!quickly(NULL, dest, value, 0, pe, c, operation)) word_slowly(dest, value, pe, c, call, operation, due_never);
 }
 
-void fetch_word_nbi(void *fetched, const void *dest, uint64_t value, int pe, context *c, const char *call, int operation) {
+static inline __attribute__((always_inline)) void start_fetch(void *fetched, const void *dest, uint64_t value, uint64_t want, int pe, context *c, const char *call, int operation) {
 	uint64_t old;
 	if (!fetched) fatal(call, "the place for the fetched value is a null pointer");
-	if (!quickly(&old, dest, value, 0, pe, c, operation)) slowly(fetched, dest, value, 0, pe, c, call, operation, due_at_quiet);
+	if (!quickly(&old, dest, value, want, pe, c, operation)) slowly(fetched, dest, value, want, pe, c, call, operation, due_at_quiet);
 	else if (size_of(operation) == 8) *(uint64_t *)fetched = old;
 	else *(uint32_t *)fetched = old;
+}
+
+void fetch_word_nbi(void *fetched, const void *dest, uint64_t value, int pe, context *c, const char *call, int operation) {
+	start_fetch(fetched, dest, value, 0, pe, c, call, operation);
+}
+
+void compare_swap_nbi(void *fetched, void *dest, uint64_t want, uint64_t value, int pe, context *c, const char *call, size_t size) {
+	start_fetch(fetched, dest, value, want, pe, c, call, OPERATION(op_compare_swap, size));
 }
 
 uint64_t compare_swap(void *dest, uint64_t want, uint64_t value, int pe, context *c, const char *call, size_t size) {

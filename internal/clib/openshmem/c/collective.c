@@ -11,10 +11,7 @@ void greatest(team *t, uint64_t *numbers, size_t count, const char *call) {
 // agree is a barrier of the world, at which all must give the same amount.
 void agree(enum purpose purpose, size_t amount, const char *call) {
 	quiet(default_context, call);
-	if (meet(&world, purpose, amount, NULL, 0, call)) return;
-	uint64_t mine = amount << 8 | purpose, extremes[] = {mine, ~mine};
-	greatest(&world, extremes, 2, call);
-	if (extremes[0] != ~extremes[1]) fatal(call, "the PEs disagree: another is in a different call, or has other arguments");
+	if (!meet(&world, purpose, amount, NULL, 0, call)) check(GO(agree(world.go, purpose, amount)), call);
 }
 
 int synchronize(team *t, const char *call) {
@@ -25,7 +22,7 @@ int synchronize(team *t, const char *call) {
 
 void barrier(team *t, const char *call) {
 	// A meeting releases the stores before it, so mapped puts need no fence of their own.
-	if (load_acquire(&default_context->go)) quiet(default_context, call);
+	if (load_acquire(&default_context->issued)) quiet(default_context, call);
 	synchronize(t, call);
 }
 
@@ -34,33 +31,60 @@ static void check_buffers(const void *dest, const void *source, size_t bytes, co
 	if (bytes > 0 && (!dest || !source)) fatal(call, "%s is a null pointer", dest ? "source" : "dest");
 }
 
+// on_board meets if the payload fits a slot. If it returns false, the call is for Go.
+static bool on_board(team *t, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call) {
+	if (bytes <= slot_bytes) return meet(t, purpose, amount, payload, bytes, call);
+	announce(t, purpose, amount, call);
+	return false;
+}
+
 int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, bool to_root, const char *call) {
 	if (!t) return 1;
 	if (root < 0 || root >= t->size) fatal(call, "the root, PE %d, is out of range for a team of %d PEs", root, t->size);
 	check_buffers(dest, source, bytes, call);
 	bool is_root = t->rank == root, small = bytes <= slot_bytes;
-	if (!meet(t, for_broadcast, bytes * t->size + root, source, is_root && small ? bytes : 0, call) || !small)
+	if (!follow(t, small ? root : t->rank, for_broadcast, bytes * t->size + root, source, is_root && small ? bytes : 0, call) || !small)
 		check(GO(broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes)), call);
 	else if (!is_root && bytes > 0)
 		memcpy(dest, payload_of(t, root), bytes);
-	if (is_root && to_root && bytes > 0) memmove(dest, source, bytes);
+	if (is_root && to_root && bytes > 0 && dest != source) memmove(dest, source, bytes);
 	return 0;
 }
 
 int collect(team *t, void *dest, const void *source, size_t bytes, const char *call) {
 	if (!t) return 1;
 	check_buffers(dest, source, bytes, call);
-	meet(t, for_collect, 0, NULL, 0, call);
-	check(GO(collect(t->go, dest, (void *)source, bytes)), call);
+	// A member leaves the length of its part on the board, and the part too if it fits.
+	struct part {
+		size_t bytes;
+		char data[slot_bytes - sizeof(size_t)];
+	} mine;
+	size_t inline_bytes = bytes <= sizeof mine.data ? bytes : 0;
+	mine.bytes = bytes;
+	if (inline_bytes > 0) memcpy(mine.data, source, inline_bytes);
+	if (!meet(t, for_collect, 0, &mine, sizeof mine.bytes + inline_bytes, call)) {
+		check(GO(collect(t->go, as_registered(dest, 1), as_registered(source, bytes), bytes, NULL)), call);
+		return 0;
+	}
+	size_t starts[t->size + 1];
+	bool small = true;
+	starts[0] = 0;
+	for (int i = 0; i < t->size; i++) {
+		size_t theirs = ((const struct part *)payload_of(t, i))->bytes;
+		starts[i + 1] = starts[i] + theirs, small &= theirs <= sizeof mine.data;
+	}
+	check_buffers(dest, dest, starts[t->size], call);
+	if (!small) check(GO(collect(t->go, as_registered(dest, starts[t->size]), as_registered(source, bytes), bytes, starts)), call);
+	for (int i = 0; i < t->size && small; i++)
+		if (starts[i + 1] > starts[i]) memcpy((char *)dest + starts[i], ((const struct part *)payload_of(t, i))->data, starts[i + 1] - starts[i]);
 	return 0;
 }
 
 int fcollect(team *t, void *dest, const void *source, size_t bytes, const char *call) {
 	if (!t) return 1;
-	check_buffers(dest, source, bytes, call);
-	bool small = bytes <= slot_bytes;
-	if (!meet(t, for_collect, bytes + 1, source, small ? bytes : 0, call) || !small)
-		check(GO(collect(t->go, dest, (void *)source, bytes)), call);
+	check_buffers(dest, source, product(bytes, t->size), call);
+	if (!on_board(t, for_collect, bytes + 1, source, bytes, call))
+		check(GO(fcollect(t->go, as_registered(dest, bytes * t->size), as_registered(source, bytes), bytes)), call);
 	else
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, payload_of(t, i), bytes);
 	return 0;
@@ -70,9 +94,8 @@ int alltoall(team *t, void *dest, const void *source, size_t bytes, const char *
 	if (!t) return 1;
 	size_t total = product(bytes, t->size);
 	check_buffers(dest, source, total, call);
-	bool small = total <= slot_bytes;
-	if (!meet(t, for_alltoall, bytes, source, small ? total : 0, call) || !small)
-		check(GO(alltoall(t->go, dest, (void *)source, total)), call);
+	if (!on_board(t, for_alltoall, bytes, source, total, call))
+		check(GO(alltoall(t->go, as_registered(dest, total), as_registered(source, total), total)), call);
 	else
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, (const char *)payload_of(t, i) + t->rank * bytes, bytes);
 	return 0;
@@ -97,8 +120,7 @@ static int fold(team *t, enum fold kind, void *dest, const void *source, size_t 
 	if (!t) return 1;
 	size_t bytes = product(count, size);
 	check_buffers(dest, source, bytes, call);
-	bool small = bytes <= slot_bytes;
-	if (!meet(t, kind == fold_reduce ? for_reduction : for_scan, bytes, source, small ? bytes : 0, call) || !small) {
+	if (!on_board(t, kind == fold_reduce ? for_reduction : for_scan, bytes, source, bytes, call)) {
 		if (dest != source && bytes > 0) memmove(dest, source, bytes);
 		check(GO(fold(t->go, kind, as_registered(dest, bytes), count, size, combine)), call);
 	} else if (bytes > 0) {

@@ -204,8 +204,11 @@ typedef struct weft_shmem_team {
 
 	struct slot *board; // NULL unless the members share memory
 	size_t board_off;
-	uint64_t meetings;
-	char payload[slot_bytes]; // a copy of this member's last, whose slot has moved to the readers' caches
+	uint64_t turns;    // of the slots there, a power of two
+	uint64_t meetings; // so far
+	uint64_t reached;  // every member is known to have come to this meeting
+	uint64_t history;  // a hash of this member's calls, with the last one's purpose in the low byte
+	_Alignas(16) char payload[slot_bytes]; // a copy of this member's last, whose slot has moved to the readers' caches
 
 	struct active_set {
 		int start, log_stride, size; // the size is zero for any other team
@@ -286,6 +289,8 @@ struct watch {
 #define WATCH(type, variables, count, excluded, comparison, values, vector, call) \
 	(&(struct watch){variables, count, excluded, values, call, comparison, sizeof(type), vector * sizeof(type), (type)-1 < 1})
 
+enum { brief_tries = 64 }; // before a wait goes to Go
+
 // await returns once ok is true, which a write to this PE's copy of s makes it.
 void await(struct segment *s, condition *ok, void *state, bool spin, const char *call);
 
@@ -333,15 +338,17 @@ void clear_lock(long *lock, const char *call);
 
 // board.c
 
-// The members of a team must be making the same kind of call.
+// The members of a team must be making the same kind of call. Package hook repeats some of these.
 enum purpose { for_barrier, for_finalize, for_allocation, for_free, for_team, for_broadcast, for_collect, for_alltoall, for_reduction, for_scan };
 
 void open_boards(const char *call);
 void give_board(team *t, const char *call);
 void drop_board(team *t, const char *call);
 
-// meet waits for all members at the team's board, and leaves them the payload.
-// Without a board it returns false at once.
+// meet waits for all members at the team's board, and leaves them the payload. follow waits only for
+// the root, and announce for nobody: it comes before a call into Go. Without a board they return false at once.
+bool follow(team *t, int root, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call);
+static inline bool announce(team *t, enum purpose purpose, size_t amount, const char *call) { return follow(t, t->rank, purpose, amount, NULL, 0, call); }
 bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call);
 
 // payload_of returns what a member left at the last meeting.

@@ -100,11 +100,11 @@ void destroy_team(shmem_team_t handle, const char *call) {
 	pthread_mutex_unlock(&listing);
 }
 
-// destroy_teams closes no team in Go, which would need every PE to take them in the
-// same order. What each holds there is small, and lasts until exit.
+// destroy_teams follows a barrier of the world, so it need not wait for each team's members.
 void destroy_teams(const char *call) {
 	for (team *t = teams; t; t = t->next) {
 		if (!t->go) continue;
+		GO(discard(t->go));
 		drop_board(t, call);
 		free(t->members);
 		*t = (team){.next = t->next};

@@ -14,9 +14,8 @@ static inline void relax(void) {
 // await spins for a moment if a store through a mapping may end the wait. After
 // that it waits in Go, which serves the transports, yields and sleeps.
 void await(struct segment *s, condition *ok, void *state, bool spin, const char *call) {
-	enum { briefly = 64 };
 	for (int i = 0; !ok(state); i++) {
-		if (!spin || i == briefly) {
+		if (!spin || i == brief_tries) {
 			check(GO(await(s->go, s->rung, ok, state)), call);
 			return;
 		}

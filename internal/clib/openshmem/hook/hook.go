@@ -1,5 +1,5 @@
 // Package hook gives the OpenSHMEM library the few things that it needs of package
-// shmem and that Go programs do not. Package shmem sets the variable. Its types
+// shmem and that Go programs do not. Package shmem sets the variables. Its types
 // appear as any, because naming them here would be an import cycle.
 package hook
 
@@ -9,8 +9,13 @@ import (
 	"github.com/weft-hpc/weft"
 )
 
-// JobOf takes a *shmem.PE.
-var JobOf func(pe any) Job
+var (
+	// JobOf takes a *shmem.PE.
+	JobOf func(pe any) Job
+
+	// TeamOf takes a *shmem.Team.
+	TeamOf func(team any) Team
+)
 
 // A Job is the inside of a PE.
 type Job interface {
@@ -44,6 +49,34 @@ type Job interface {
 	Share(file, size int) (Memory, error)
 }
 
+// A Purpose is what PEs have to agree that they are doing.
+type Purpose int
+
+// The values are those of enum purpose in C.
+const (
+	Finalizing Purpose = iota + 1
+	Allocating
+	Freeing
+)
+
+// A Team is the inside of a team. All but Discard are collective.
+type Team interface {
+	// Agree is a barrier that fails unless all pass the same.
+	Agree(purpose Purpose, amount int) error
+
+	// Broadcast runs ahead even the first time, since a mismatch ends a C program anyway.
+	Broadcast(root int, data []byte) error
+
+	// Starts returns where each member's part would start in their concatenation, and its end.
+	Starts(length int) ([]int, error)
+
+	// Gather puts each member's part at its start in all. With nil starts, the parts are all as long.
+	Gather(all []byte, starts []int, part []byte) error
+
+	// Discard frees a team in which no member will make another call, nor is making one.
+	Discard()
+}
+
 // Memory is the inside of a symmetric array. A context is a *shmem.Context.
 type Memory interface {
 	// Arrays returns the memory as a shmem.Array of byte, of uint32 and of uint64.
@@ -51,7 +84,11 @@ type Memory interface {
 
 	// StartFetch starts an atomic on the word at an offset of a rank's copy. The
 	// word is as long as old, which holds its former value once the context is quiet.
+	// The rank's copy must not be mapped, or a later store could pass any fence.
 	StartFetch(context any, rank, off int, op weft.Op, v uint64, old []byte) error
+
+	// StartCompareAndSwap is the like for a compare-and-swap.
+	StartCompareAndSwap(context any, rank, off int, want, v uint64, old []byte) error
 
 	// Await returns once ok is true, which a write to this PE's copy makes it.
 	Await(ok func() bool) error
