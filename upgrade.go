@@ -13,6 +13,7 @@ import (
 //
 // Any other client arrives as its plain connection, with nothing consumed. One that
 // waits for the server to speak first is known by its silence, after half a second.
+// If it then turns out to be a weft dialler, the server finds its connection closed.
 // Plain clients are not authenticated, just as before, and [EndpointOf] returns nil
 // for their addresses.
 //

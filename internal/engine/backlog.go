@@ -194,14 +194,14 @@ func (b *backlog) admits(came time.Time) (bool, error) {
 // orphan deals with an endpoint whose listener has closed before accepting it. One
 // that has had messages lives on, since the application may know of it. Otherwise
 // nobody will read its stream, and its peer must learn so, as from a TCP reset.
-func (e *Endpoint) orphan(streams bool) {
+func (e *Endpoint) orphan(streams, spareCallers bool) {
 	l := &e.conn
 	l.Loop.Lock()
 	e.leaveBacklog()
 	messages := l.Arrivals > e.Stream.Received() || e.Offered || e.Arriving() || e.OneSided.Opened
 	unread, reset := e.Stream.Unread() > 0, false
 	switch {
-	case e.Stream.EverRead(), messages && (!streams || !unread || l.Err != nil):
+	case spareCallers && !e.Stream.PeerUses(), e.Stream.EverRead(), messages && (!streams || !unread || l.Err != nil):
 		e.Stream.Accepted()
 	case streams && e.Stream.PeerUses() || unread:
 		reset = true

@@ -162,10 +162,14 @@ func (l *Listener) Close() error {
 	l.closing.Do(func() {
 		l.w.mu.Lock()
 		l.stop()
-		delete(l.w.listeners, l)
+		// A server that closes its listener because of a Shutdown must not cut short the calls of others.
+		spareCallers := l.w.leaving && !l.w.closed
+		if !spareCallers {
+			delete(l.w.listeners, l)
+		}
 		l.w.mu.Unlock()
 		for _, e := range l.all() {
-			e.orphan(l.streams)
+			e.orphan(l.streams, spareCallers)
 		}
 		err = nil
 	})

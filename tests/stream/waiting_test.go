@@ -181,6 +181,32 @@ func TestClientsThatOnlyCalledAreForgotten(t *testing.T) {
 	})
 }
 
+// The server closes its listener when Shutdown makes Accept fail.
+func TestShutdownSparesCallersOfAStreamListener(t *testing.T) {
+	forEachStreamListener(t, testbed.TCP, func(t *testing.T, server testbed.Side, l net.Listener) {
+		served, kept := make(chan error), make(chan *weft.Message)
+		go func() { served <- new(http.Server).Serve(l) }()
+		server.W.Handle(1, func(m *weft.Message) { kept <- m.Keep() })
+		client := testbed.NewSide(t, testbed.TCP.Config())
+		busy, err := client.W.Dial(client.Ctx, l.Addr().String())
+		testbed.Check(t, err)
+		idle, err := client.W.Dial(client.Ctx, l.Addr().String())
+		testbed.Check(t, err)
+		testbed.Check(t, idle.Flush(client.Ctx))
+		call := busy.StartCall(1, nil, weft.Bytes(nil), weft.Bytes(nil))
+		m := <-kept
+
+		shut := make(chan error)
+		go func() { shut <- server.W.Shutdown(server.Ctx) }()
+		testbed.Want(t, <-served, net.ErrClosed)
+		testbed.Check(t, m.Reply(server.Ctx, nil))
+		client.Wait(call)
+		testbed.Check(t, <-shut)
+		client.Await(idle.Done())
+		testbed.Want(t, idle.Err(), io.EOF)
+	})
+}
+
 func TestEveryCloseOfAListenerWaitsForTheResets(t *testing.T) {
 	const diallers, closers = 60, 4
 	rig.CheckLeaks(t)

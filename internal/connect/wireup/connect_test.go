@@ -140,8 +140,6 @@ func TestOnlyTheWinnerIsAdmitted(t *testing.T) {
 	check(t, err)
 	defer h.close()
 	check(t, h.send(message{kind: kindBegin}))
-	_, err = h.bondLanes(t.Context(), nil)
-	check(t, err)
 	served.Wait()
 	b.closeLink(await(t, s.started).link)
 	if s.admits.Load() != 1 || stranger.admits.Load() != 0 {
@@ -221,7 +219,6 @@ func TestLaterReleasesConnect(t *testing.T) {
 	unknown := appendItem(nil, 200, []byte("optional"))
 	fields := slices.Concat(unknown, h.mine.message(kindDiallerHello).encode()[headLen:])
 	check(t, h.write(appendItem(appendItem(versions{1, 9}.preamble(), uint8(kindDiallerHello), fields), uint8(kindBegin), unknown)))
-	check(t, h.send(message{kind: kindStep}.with(tagData, wish{}.encode())))
 	e := await(t, s.started)
 	if e.node.closeLink(e.link); e.link == nil {
 		t.Fatal("no link")

@@ -81,12 +81,12 @@ func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, err
 		return Peer{}, nil, err
 	}
 	var link transport.Link
-	if err = h.send(message{kind: kindBegin}); err == nil {
+	if err = h.begin(); err == nil {
 		link, err = h.negotiate(ctx)
 	}
 	if err == nil {
 		endTurn() // The listener's Admit may take its time.
-		link, err = h.bondLanes(ctx, link)
+		link, err = h.addLanes(ctx, link)
 	}
 	if err == nil {
 		_, _, err = h.receive(kindWelcome)
@@ -178,7 +178,7 @@ type attempt struct {
 }
 
 // attempt tries again where a listener may have lost patience with this side,
-// which happens when either is very busy. Nothing has been admitted by then.
+// which happens when either is very busy. The listener has not answered by then, and so admitted nobody.
 // The first try also gives up on a silent listener, since a port from Upgrade
 // may have passed a late hello to its other service, which waits for more.
 func (n *Node) attempt(ctx context.Context, r route, addr string) attempt {
@@ -206,6 +206,7 @@ func (n *Node) attemptOnce(ctx context.Context, r route, addr string, first bool
 		defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	}
 	h := n.newHandshake(ctx, conn, true)
+	h.sole = len(r.targets) == 1
 	host, _, _ := net.SplitHostPort(addr)
 	if err = n.networks.check(conn.LocalAddr()); err == nil {
 		err = h.startTLS(cmp.Or(r.name, host))

@@ -47,6 +47,7 @@ type handshake struct {
 	fallbacks    []fallback
 	tlsHost      string // the name under which a dialler started TLS
 
+	sole    bool // a dialler races no other connection, and so begins along with its proof
 	heard   bool // the peer has sent something
 	greeted bool // it has sent a whole hello, of weft or of TLS
 
@@ -75,7 +76,7 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
 	h.mine = hello{
 		id: n.id, timeout: n.settings.PeerTimeout, transports: n.offered(),
-		secret: h.secret != nil,
+		secret: h.secret != nil, lanes: n.settings.Lanes > 1 || n.settings.Reconnect || n.networks != nil,
 	}
 	_, _ = rand.Read(h.mine.nonce[:]) // never fails
 	return h
@@ -183,7 +184,11 @@ func (h *handshake) greetListener(want *[16]byte) error {
 	}
 	// The dialler proves first, so that merely connecting to a listener yields
 	// nothing to test guesses against.
-	if err := h.send(message{kind: kindProof}.with(tagData, h.derive(labelDialler))); err != nil {
+	proof := message{kind: kindProof}.with(tagData, h.derive(labelDialler)).encode()
+	if h.sole {
+		proof = append(proof, message{kind: kindBegin}.encode()...)
+	}
+	if err := h.write(proof); err != nil {
 		return err
 	}
 	m, _, err := h.receive(kindProof)
@@ -191,6 +196,14 @@ func (h *handshake) greetListener(want *[16]byte) error {
 		return fmt.Errorf("%w: the listener does not know the secret", transport.ErrAuth)
 	}
 	return err
+}
+
+// begin tells the listener that this connection is the chosen one, unless the greeting has.
+func (h *handshake) begin() error {
+	if h.sole && h.mine.secret {
+		return nil
+	}
+	return h.send(message{kind: kindBegin})
 }
 
 // greetDialler is the listener's side of greetListener.

@@ -218,7 +218,7 @@ func (l *Listener) connect(h *handshake) error {
 		err = h.admit()
 	}
 	if err == nil {
-		link, err = h.bondLanes(l.ctx, link)
+		link, err = h.addLanes(l.ctx, link)
 	}
 	if err == nil && !h.detach() {
 		err = transport.ErrClosed

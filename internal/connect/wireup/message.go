@@ -86,6 +86,7 @@ const (
 	tagReason
 	tagBusy     // empty; present in a refusal that is for lack of room
 	tagExpected // empty; present in a step that fails where nobody could have expected the transport to work
+	tagLanes    // empty; present in a hello if the sender's settings may call for lanes on tcp
 	tagEnd
 )
 
@@ -165,6 +166,7 @@ type hello struct {
 	timeout    time.Duration
 	transports []string // best first
 	secret     bool
+	lanes      bool
 }
 
 // maxTransports bounds the attempts that one hello can ask for.
@@ -178,6 +180,9 @@ func (h hello) message(k kind) message {
 		with(tagTransports, []byte(strings.Join(h.transports, ",")))
 	if h.secret {
 		m = m.with(tagSecret, nil)
+	}
+	if h.lanes {
+		m = m.with(tagLanes, nil)
 	}
 	return m
 }
@@ -194,7 +199,7 @@ func parseHello(m message) (hello, error) {
 		return h, fmt.Errorf("%w: its hello asks for a timeout of %v", transport.ErrProtocol, h.timeout)
 	}
 	h.transports = strings.SplitN(printable(m.fields[tagTransports]), ",", maxTransports)
-	h.secret = m.fields[tagSecret] != nil
+	h.secret, h.lanes = m.fields[tagSecret] != nil, m.fields[tagLanes] != nil
 	return h, nil
 }
 

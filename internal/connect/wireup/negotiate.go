@@ -159,6 +159,14 @@ func (h *handshake) negotiate(ctx context.Context) (transport.Link, error) {
 	return nil, because(causeTransport, fmt.Errorf("no transport that both sides allow works: %w", failures))
 }
 
+// addLanes is bondLanes, unless the hellos show that tcp will have one lane. That saves a round trip.
+func (h *handshake) addLanes(ctx context.Context, link transport.Link) (transport.Link, error) {
+	if h.peer.Transport == nameTCP && !h.mine.lanes && !h.theirs.lanes {
+		return link, nil
+	}
+	return h.bondLanes(ctx, link)
+}
+
 // addFallback remembers a declined transport, unless nobody could have expected it to work.
 func (h *handshake) addFallback(name string, err error) {
 	switch last := len(h.fallbacks) - 1; {
