@@ -47,15 +47,17 @@ func TestSecondCloseOfALeaseWaitsForTheFirst(t *testing.T) {
 	})
 }
 
-// churn allocates regions of one size, of which it closes most, and returns the others.
+// churn lets many regions of one size come and go, and then returns the bytes of as many new ones.
 func churn(s side, size int) (open [][]byte) {
-	for i := range 150 {
-		r := s.Alloc(size, weft.RemoteAll)
-		if i < 70 {
-			check(s.T, r.Close())
-		} else {
-			open = append(open, r.Bytes())
-		}
+	regions := make([]*weft.Region, 70)
+	for i := range regions {
+		regions[i] = s.Alloc(size, weft.RemoteAll)
+	}
+	for _, r := range regions {
+		check(s.T, r.Close())
+	}
+	for range regions {
+		open = append(open, s.Alloc(size, weft.RemoteAll).Bytes())
 	}
 	return open
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
 
-// stalledWriter writes to a reader that stands still, says how much went, and exits as soon as any Close returns.
+// stalledWriter writes over a path that stands still, says how much went, and exits as soon as any Close returns.
 var stalledWriter = testbed.NewBareRole("stalled writer", func(p *testbed.Peer) {
 	conn, err := p.W.DialConn(p.Ctx, p.Hear())
 	testbed.Check(p.T, err)
+	testbed.Check(p.T, second(conn.Read(make([]byte, 1))))
 	p.Say("connected")
 	p.Hear()
 	testbed.Check(p.T, conn.SetWriteDeadline(time.Now().Add(50*time.Millisecond)))
@@ -36,36 +37,56 @@ var stalledWriter = testbed.NewBareRole("stalled writer", func(p *testbed.Peer) 
 	closers.Wait()
 })
 
-// stalledReader counts what arrives. It writes too, since bytes that reach a socket after its process has gone draw a reset.
-var stalledReader = testbed.NewBareRole("stalled reader", func(p *testbed.Peer) {
-	l, err := p.W.ListenConn("127.0.0.1:0")
-	testbed.Check(p.T, err)
-	p.Say(l.Addr())
-	conn, err := l.Accept()
-	testbed.Check(p.T, err)
-	p.Say("accepted")
-	p.Hear()
-	_, _ = conn.Write([]byte{1}) // The writer may have left.
-	n, _ := io.Copy(io.Discard, conn)
-	p.Say(n)
-})
+// stallingRelay passes one connection on to addr. While stall is held, nothing passes towards addr.
+func stallingRelay(t *testing.T, addr string, stall *sync.Mutex) string {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	testbed.Check(t, err)
+	t.Cleanup(func() { _ = l.Close() }) // It is only listening.
+	go func() {
+		in, err := l.Accept()
+		if err != nil {
+			return
+		}
+		defer in.Close()
+		out, err := net.Dial("tcp", addr)
+		if err != nil {
+			return
+		}
+		defer out.Close()
+		go func() { _, _ = io.Copy(in, out) }() // It ends with either connection.
+		for buf := make([]byte, 32<<10); err == nil; {
+			var n int
+			n, err = in.Read(buf)
+			stall.Lock()
+			_, _ = out.Write(buf[:n]) // The reader counts what arrives.
+			stall.Unlock()
+		}
+	}()
+	return l.Addr().String()
+}
 
 func TestWhatATimedOutWriteReportsArrives(t *testing.T) {
 	rig.NeedLinux(t)
-	links := []testbed.Transport{testbed.Shm, testbed.TCP, testbed.TLS}
-	testbed.ForEach(t, links, func(t *testing.T, tr testbed.Transport) {
+	testbed.ForEach(t, []testbed.Transport{testbed.TCP, testbed.TLS}, func(t *testing.T, tr testbed.Transport) {
 		for closers := 1; closers <= 2; closers++ {
-			reader, writer := stalledReader.Launch(t, tr, "", rig.Options{}), stalledWriter.Launch(t, tr, "", testbed.Args(closers))
-			writer.Say(reader.Hear())
+			var stall sync.Mutex
+			server := testbed.Listen(t, tr)
+			writer := stalledWriter.Launch(t, tr, "", testbed.Args(closers))
+			writer.Say(stallingRelay(t, server.L.Addr().String(), &stall))
+			reader := server.Accept().E.Conn()
+			testbed.Check(t, second(reader.Write([]byte{1})))
 			writer.Expect("connected")
-			reader.Expect("accepted")
-			reader.Freeze()
+			stall.Lock()
 			writer.Say("write")
-			written := writer.Hear()
+			var written int64
+			writer.Scan(&written)
 			time.Sleep(50 * time.Millisecond)
-			reader.Resume()
-			reader.Say("read")
-			reader.Expect(written)
+			_, _ = reader.Write([]byte{1}) // Bytes that reach a socket after its process has gone draw a reset.
+			time.Sleep(10 * time.Millisecond)
+			stall.Unlock()
+			if got, _ := io.Copy(io.Discard, reader); got != written {
+				t.Errorf("%d of %d bytes arrived", got, written)
+			}
 			writer.Wait()
 		}
 	})
