@@ -33,7 +33,7 @@ func fileRows() []row {
 			}
 		}
 	}
-	return grouped("Files", rows)
+	return append(grouped("Files", rows), memoryRows()...)
 }
 
 // cachedFile returns a file that goes with this process.

@@ -12,5 +12,5 @@ func RaceRelease() {}
 // RaceAcquire is the partner of [RaceRelease].
 func RaceAcquire() {}
 
-// Copy is copy, unseen by the race detector.
-func Copy(dst, src []byte) int { return copy(dst, src) }
+// Copy is [CopyShared], unseen by the race detector.
+func Copy(dst, src []byte) int { return CopyShared(dst, src) }

@@ -28,7 +28,6 @@ type fileSource struct {
 	send    func(t *Transfer, budget int) int // the step for memory
 	splicer transport.Splicer                 // nil unless pieces should go into pipes
 	ahead   []*piece                          // from the transfer's offset on, in order
-	idle    *file.Pipe                        // is empty
 	next    int                               // where the last piece ends
 	asked   int                               // the end of what is to be sent without another Pull
 	reading bool
@@ -82,7 +81,7 @@ func (t *Transfer) stepFile(budget int) int {
 	n := t.sendPiece(first, min(budget, first.end-t.off, t.end-t.off))
 	if !f.ended && t.off == first.end {
 		f.ahead = slices.Delete(f.ahead, 0, 1)
-		t.path.freePiece(f, first)
+		t.path.freePiece(first)
 		t.readFile()
 	}
 	return n
@@ -155,7 +154,6 @@ func (t *Transfer) readPiece(pc *piece) {
 	source := f.Range
 	work := func() { err = source.Read(pc.data, pc.off) }
 	if splices {
-		pc.pipe, f.idle = f.idle, nil
 		work = func() { pc.fill(source) }
 	} else {
 		pc.data = p.Conn.Env.Buffers.Get(n)
@@ -164,9 +162,9 @@ func (t *Transfer) readPiece(pc *piece) {
 	p.offloadFile(work, func() {
 		switch f.reading = false; {
 		case f.ended:
-			p.freePiece(f, pc)
+			p.freePiece(pc)
 		case err != nil:
-			p.freePiece(f, pc)
+			p.freePiece(pc)
 			t.sink.Cancel(err)
 		case splices && pc.pipe == nil:
 			f.splicer = nil
@@ -180,10 +178,8 @@ func (t *Transfer) readPiece(pc *piece) {
 
 // fill runs without the lock. It leaves the piece without a pipe if that has not worked.
 func (pc *piece) fill(source file.Range) {
-	if pc.pipe == nil {
-		if pc.pipe = file.NewPipe(); pc.pipe == nil {
-			return
-		}
+	if pc.pipe = file.NewPipe(); pc.pipe == nil {
+		return
 	}
 	if pc.pipe.Fill(source, pc.off, pc.end-pc.off); pc.pipe.Len() > 0 {
 		pc.end = pc.off + pc.pipe.Len()
@@ -201,13 +197,9 @@ func (t *Transfer) pieceRead(pc *piece) {
 	}
 }
 
-func (p *Path) freePiece(f *fileTransfer, pc *piece) {
+func (p *Path) freePiece(pc *piece) {
 	p.Conn.Env.Buffers.Put(pc.data)
-	if pc.pipe != nil && pc.pipe.Len() == 0 && f.idle == nil && !f.ended {
-		f.idle = pc.pipe
-	} else {
-		pc.pipe.Close()
-	}
+	pc.pipe.Close()
 	if pc.guessed {
 		p.files.guesses--
 		return
@@ -220,8 +212,7 @@ func (p *Path) freePiece(f *fileTransfer, pc *piece) {
 func (t *Transfer) dropPieces() {
 	f := t.file
 	for _, pc := range f.ahead {
-		t.path.freePiece(f, pc)
+		t.path.freePiece(pc)
 	}
-	f.idle.Close()
-	f.ahead, f.idle = nil, nil
+	f.ahead = nil
 }

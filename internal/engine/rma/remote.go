@@ -339,7 +339,12 @@ func (r *Remote) forget() {
 	if r.memoryKind() == choose.Registered {
 		e.path.RDMA.Fence() // the owner may deregister on hearing this
 	}
-	e.conn.Post(transport.Header{Op: wire.Forget, A: r.info.Region}, nil)
+	// Nobody waits for this frame, so it may leave with the next.
+	if l, h := e.conn, (transport.Header{Op: wire.Forget, A: r.info.Region}); l.Batches && l.Send(h, nil) {
+		l.Release(choose.More)
+	} else {
+		l.Post(h, nil)
+	}
 }
 
 func (e *OneSided) onRevoke(id, query uint64) {

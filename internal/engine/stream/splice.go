@@ -11,7 +11,7 @@ import (
 )
 
 // minSpliced is the least that repays a pipe and a round trip.
-const minSpliced = 256 << 10
+const minSpliced = 64 << 10
 
 // Splice writes the first of size bytes of a file, and returns how many. It stops without an error
 // wherever reading and writing would do better, or tell more. Unless it fails, it returns only

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,10 +41,35 @@ type Pipe struct {
 // maxPipes keeps to a quarter of what a user may have before all new pipes become tiny.
 const maxPipes = 16
 
-var pipes atomic.Int32
+// An empty pipe is kept for so long, since making one takes as long as sending 64 KiB.
+const keptFor = 50 * time.Millisecond
 
-// NewPipe returns nil if there can be no more.
+var (
+	pipes atomic.Int32
+	spare struct {
+		sync.Mutex
+		pipes    []*Pipe
+		expiring bool
+	}
+)
+
+func takeSpare() *Pipe {
+	spare.Lock()
+	defer spare.Unlock()
+	last := len(spare.pipes) - 1
+	if last < 0 {
+		return nil
+	}
+	p := spare.pipes[last]
+	spare.pipes = spare.pipes[:last]
+	return p
+}
+
+// NewPipe returns an empty pipe, or nil if there can be no more.
 func NewPipe() *Pipe {
+	if p := takeSpare(); p != nil {
+		return p
+	}
 	var ends [2]int
 	if pipes.Add(1) > maxPipes || unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
 		pipes.Add(-1)
@@ -50,7 +77,7 @@ func NewPipe() *Pipe {
 	}
 	p := &Pipe{out: ends[0], in: ends[1]}
 	if _, err := unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, PipeSize); err != nil {
-		p.Close()
+		p.destroy()
 		return nil
 	}
 	return p
@@ -97,8 +124,32 @@ func (p *Pipe) Drain(dst []byte) error {
 
 // Close drops what the pipe holds. The pipe may be nil.
 func (p *Pipe) Close() {
-	if p != nil {
-		_, _ = unix.Close(p.out), unix.Close(p.in)
-		pipes.Add(-1)
+	if p == nil {
+		return
 	}
+	if p.held > 0 {
+		p.destroy()
+		return
+	}
+	spare.Lock()
+	defer spare.Unlock()
+	if spare.pipes = append(spare.pipes, p); !spare.expiring {
+		spare.expiring = true
+		time.AfterFunc(keptFor, destroySpares)
+	}
+}
+
+func destroySpares() {
+	spare.Lock()
+	all := spare.pipes
+	spare.pipes, spare.expiring = nil, false
+	spare.Unlock()
+	for _, p := range all {
+		p.destroy()
+	}
+}
+
+func (p *Pipe) destroy() {
+	_, _ = unix.Close(p.out), unix.Close(p.in)
+	pipes.Add(-1)
 }

@@ -177,18 +177,41 @@ func (c *Cursor) copy(flat []byte, off int, pack bool) {
 
 func (c *Cursor) moveVector(flat []byte, off int, pack bool) {
 	if p := c.seek(off); p != nil {
-		parts, i, start := c.buf.parts(), c.part, c.start
+		parts, i := c.buf.parts(), c.part
+		end := c.start + len(parts[i]) // of part i
 		flat = flat[exchange(flat, p, pack):]
 		for len(flat) > 0 && i+1 < len(parts) {
-			start += len(parts[i])
 			i++
-			flat = flat[exchange(flat, parts[i], pack):]
+			part := parts[i]
+			end += len(part)
+			dst, src, n := unsafe.Pointer(&flat[0]), unsafe.Pointer(unsafe.SliceData(part)), min(len(flat), len(part))
+			if !pack {
+				dst, src = src, dst
+			}
+			// A call would cost more than a short part's copy.
+			switch {
+			case uint(n-8) < 8:
+				copyEnds[[8]byte](dst, src, n-8)
+			case uint(n-16) <= 16:
+				copyEnds[[16]byte](dst, src, n-16)
+			case uint(n-32) <= 32:
+				copyEnds[[32]byte](dst, src, n-32)
+			default:
+				exchange(flat, part, pack)
+			}
+			flat = flat[n:]
 		}
-		c.part, c.start = i, start
+		c.part, c.start = i, end-len(parts[i])
 	}
 	if pack && len(flat) > 0 {
 		clear(flat) // The caller shortened a part: send zeros, not what flat held before.
 	}
+}
+
+// copyEnds copies one W and extra bytes, which a second W that overlaps the first covers.
+func copyEnds[W word](dst, src unsafe.Pointer, extra int) {
+	*(*W)(dst) = *(*W)(src)
+	*(*W)(unsafe.Add(dst, extra)) = *(*W)(unsafe.Add(src, extra))
 }
 
 func exchange(flat, run []byte, pack bool) int {

@@ -111,9 +111,16 @@ func (c *Cursor) Reach(off, n, maxRuns int) (covered, runs int) {
 	if c.buf.Class() != Scattered {
 		return n, 0
 	}
-	c.Piece(off, n) // so that the search for off is not made again
-	ahead := *c
-	for n = c.clip(off, n); covered < n && runs < maxRuns; runs++ {
+	n = c.clip(off, n)
+	first := c.Piece(off, n) // so that the search for off is not made again
+	if c.buf.stride != selected && len(first) > 0 && maxRuns > 0 {
+		covered, runs = len(first), 1
+		for rest := c.buf.parts()[c.part+1:]; covered < n && runs < maxRuns && len(rest) > 0; rest = rest[1:] {
+			covered, runs = min(n, covered+len(rest[0])), runs+min(1, len(rest[0]))
+		}
+		return covered, runs
+	}
+	for ahead := *c; covered < n && runs < maxRuns; runs++ {
 		covered += len(ahead.Piece(off+covered, n-covered))
 	}
 	return covered, runs

@@ -60,8 +60,7 @@ func copyBlocks(dst, src unsafe.Pointer, dstStep, srcStep, block, n int) {
 func copyAs[W word](dst, src unsafe.Pointer, dstStep, srcStep, extra, n int) {
 	if extra > 0 {
 		for {
-			*(*W)(dst) = *(*W)(src)
-			*(*W)(unsafe.Add(dst, extra)) = *(*W)(unsafe.Add(src, extra))
+			copyEnds[W](dst, src, extra)
 			if n--; n == 0 {
 				return
 			}

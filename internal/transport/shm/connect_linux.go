@@ -69,7 +69,7 @@ func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, log *slog.Lo
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	l := &link{socket: socket{fd: -1}, size: wide}
+	l := &link{socket: socket{fd: -1}}
 	l.memory.link = l
 
 	_ = conn.SetDeadline(time.Time{})
@@ -124,7 +124,7 @@ func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err 
 // swapSegments exchanges the hellos, and maps both segments.
 func (l *link) swapSegments(conn *net.UnixConn, c *challenge) (theirs hello, err error) {
 	var fd int
-	if l.out, fd, err = createSegment(l.size); err != nil {
+	if l.out, fd, err = createSegment(); err != nil {
 		return theirs, err
 	}
 	ours := &hello{Version: layoutVersion, WordSize: bits.UintSize / 8, Nonce: c.nonce}
@@ -149,7 +149,7 @@ func (l *link) swapSegments(conn *net.UnixConn, c *challenge) (theirs hello, err
 	case fd < 0:
 		err = fmt.Errorf("%w: its hello came without a ring", transport.ErrProtocol)
 	default:
-		l.in, err = mapSegment(fd, l.size)
+		l.in, err = mapSegment(fd)
 	}
 	return theirs, err
 }

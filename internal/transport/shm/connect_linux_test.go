@@ -78,14 +78,14 @@ func memfd(t testing.TB, size, seals int) int {
 func TestBadHello(t *testing.T) {
 	rig.CheckLeaks(t)
 	good, verdict := unhex(t, goldenHello), unprovenVerdict
-	ring := func() int { return memfd(t, wide.segment(), sizeSeals) }
+	ring := func() int { return memfd(t, segmentSize, sizeSeals) }
 	for name, c := range map[string]struct{ got, want error }{
 		"good":          {connectTo(t, good, verdict, ring()), nil},
 		"more fields":   {connectTo(t, append(good[:len(good):len(good)], 1, 2, 3), verdict, ring()), nil},
 		"short":         {connectTo(t, good[:20], verdict, ring()), transport.ErrProtocol},
 		"other version": {connectTo(t, append([]byte{kindHello, 9}, good[2:]...), verdict, ring()), transport.ErrVersion},
 		"no ring":       {connectTo(t, good, verdict, -1), transport.ErrProtocol},
-		"unsealed ring": {connectTo(t, good, verdict, memfd(t, wide.segment(), 0)), transport.ErrProtocol},
+		"unsealed ring": {connectTo(t, good, verdict, memfd(t, segmentSize, 0)), transport.ErrProtocol},
 		"small ring":    {connectTo(t, good, verdict, memfd(t, 4096, sizeSeals)), transport.ErrProtocol},
 		"two hellos":    {connectTo(t, good, good, ring()), transport.ErrProtocol},
 		"no verdict":    {connectTo(t, good, nil, ring()), transport.ErrPeerLost},
@@ -115,7 +115,7 @@ func FuzzHello(f *testing.F) {
 		if len(first) > 2*maxPacket || len(second) > 2*maxPacket || len(first) > 19 && bytes.Count(first[3:19], first[3:4]) > 8 {
 			t.Skip("too long for a socket, or a nonce that memory may hold by chance")
 		}
-		err := connectTo(t, first, second, memfd(t, wide.segment(), sizeSeals))
+		err := connectTo(t, first, second, memfd(t, segmentSize, sizeSeals))
 		if err == nil && (first[0] != kindHello || second[0] != kindVerdict) {
 			t.Errorf("connected after %x and %x", first, second)
 		}

@@ -17,9 +17,8 @@ type link struct {
 	consumer
 	producer
 	to     transport.Receiver
-	size   dataSize // of both rings
-	chores bool     // a poll has more to do than look at the ring: refused or err is set
-	armed  bool     // asleep may still be set
+	chores bool // a poll has more to do than look at the ring: refused or err is set
+	armed  bool // asleep may still be set
 
 	err    error // why the link is broken
 	closed bool
@@ -140,7 +139,7 @@ func (l *link) Tick() {
 		l.dirty = true
 	} else if l.dirty && l.refresh() && l.dataFreed == l.dataSent {
 		l.dirty = false
-		_ = unix.Madvise(l.out.data[:l.size], unix.MADV_REMOVE) // on failure the pages stay
+		_ = unix.Madvise(l.out.data[:], unix.MADV_REMOVE) // on failure the pages stay
 	}
 }
 
@@ -171,7 +170,7 @@ func (l *link) Close() {
 	if l.out != nil && !l.memory.revokeAll() {
 		l.out = nil
 	}
-	unmapLater(l.size, l.in, l.out)
+	unmapLater(l.in, l.out)
 	l.in, l.out, l.closed = nil, nil, true
 	l.socket.close()
 }

@@ -65,8 +65,8 @@ func (l *link) deliver(word uint64) {
 		h := transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: s.a, B: s.b}
 		if length := word >> 32; length <= maxInline {
 			more = l.to.Receive(h, s.inline[:length:length])
-		} else if length <= maxFrame {
-			more = l.deliverData(h, int(length))
+		} else if length &^= 1 << lapShift; maxInline < length && length <= maxFrame {
+			more = l.deliverData(h, int(length), lap(word>>(32+lapShift)))
 		} else {
 			l.fail(fmt.Errorf("%w: shm frame of %d bytes", transport.ErrProtocol, length))
 			return
@@ -90,11 +90,11 @@ func (l *link) deliver(word uint64) {
 	}
 }
 
-func (l *link) deliverData(h transport.Header, length int) (more bool) {
+func (l *link) deliverData(h transport.Header, length int, p lap) (more bool) {
 	var start uint32
-	start, l.dataRead = l.size.place(l.dataRead, length)
+	start, l.dataRead = p.place(l.dataRead, length)
 	l.lastLength = length
-	return l.to.Receive(h, l.in.data[l.size.offset(start):][:length:length]) && l.dataRead-l.dataAtBatch < batchBytes
+	return l.to.Receive(h, l.in.data[offset(start):][:length:length]) && l.dataRead-l.dataAtBatch < batchBytes
 }
 
 // caughtUp lets a streaming producer get ahead again. Each look at the slot that
@@ -122,8 +122,8 @@ func (l *link) caughtUp() {
 // watchData asks for the lines of the next payload, so that they cross together
 // with its slot and not after it.
 func (l *link) watchData() {
-	start, _ := l.size.place(l.dataRead, l.watched)
-	cpu.PrefetchRead(unsafe.Pointer(&l.in.data[l.size.offset(start)]), l.watched)
+	start, _ := narrow.place(l.dataRead, l.watched)
+	cpu.PrefetchRead(unsafe.Pointer(&l.in.data[offset(start)]), l.watched)
 }
 
 // tell gives what has been read back to the producer.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"slices"
 	"testing"
 	"unsafe" // to see a segment as bytes
 
@@ -28,12 +29,11 @@ func sides(t testing.TB) (a, b side) {
 	return side{transporttest.Begin(t, left), left.(*link)}, side{transporttest.Begin(t, right), right.(*link)}
 }
 
-// bytes returns what the segments of both sizes have.
-func (s *segment) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(s)), narrow.segment()) }
+func (s *segment) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(s)), segmentSize) }
 
 func ignore(transport.Header, []byte) bool { return true }
 
-// TestGoldenSegment pins layout version 1, as a little-endian host with 8-byte addresses has it.
+// TestGoldenSegment pins layout version 2, as a little-endian host with 8-byte addresses has it.
 func TestGoldenSegment(t *testing.T) {
 	if binary.NativeEndian.Uint16([]byte{1, 0}) != 1 || unsafe.Sizeof(uintptr(0)) != 8 {
 		t.Skip("the bytes are those of amd64 and arm64")
@@ -53,7 +53,7 @@ func TestGoldenSegment(t *testing.T) {
 	b.link.memory.writingAddr = 0xbeef
 	b.link.memory.announce(ticket, 0xcafe, 0x100)
 
-	want := make([]byte, 327680)
+	want := make([]byte, 65536+1<<20)
 	for offset, text := range map[int]string{
 		0:          "03000000 c0000000",
 		128:        "01",
@@ -89,7 +89,7 @@ func unhex(t testing.TB, text string) []byte {
 
 func TestCountersWrap(t *testing.T) {
 	a, b := sides(t)
-	const frames, data = 1<<32 - 2*slotCount, uint32(1<<32 - 2*int64(wide))
+	const frames, data = 1<<32 - 2*slotCount, uint32(1<<32 - 2*ringSize)
 	for _, l := range []*link{a.link, b.link} {
 		l.sent, l.limit, l.dataSent, l.dataFreed = frames, frames, data, data
 		l.read, l.dataRead = frames, data
@@ -104,17 +104,17 @@ func TestCountersWrap(t *testing.T) {
 }
 
 func TestPlacesInTheRing(t *testing.T) {
-	const narrowEnd, wideEnd = uint32(narrow), uint32(wide)
+	const narrowEnd, wideEnd = narrowSize, ringSize
 	for _, c := range []struct {
-		size   dataSize
+		lap    lap
 		last   uint32
 		length int
 		start  uint32
 	}{
 		{narrow, narrowEnd - 128, 100, narrowEnd - 128},
-		{narrow, narrowEnd - 64, 100, narrowEnd},
-		{narrow, narrowEnd - 64, longFrom, narrowEnd},
-		{narrow, narrowEnd, 100, narrowEnd},
+		{narrow, narrowEnd - 64, 100, wideEnd},
+		{narrow, narrowEnd - 64, longFrom, wideEnd},
+		{narrow, narrowEnd + 64, longFrom, narrowEnd + 64},
 		{wide, narrowEnd - 128, 100, narrowEnd - 128},
 		{wide, narrowEnd - 64, 100, wideEnd},
 		{wide, narrowEnd, longFrom - 1, wideEnd},
@@ -123,9 +123,39 @@ func TestPlacesInTheRing(t *testing.T) {
 		{wide, wideEnd - 64, 100, wideEnd},
 		{wide, wideEnd - 64, longFrom, wideEnd},
 	} {
-		if start, _ := c.size.place(c.last, c.length); start != c.start {
+		if start, _ := c.lap.place(c.last, c.length); start != c.start {
 			t.Errorf("%+v: it starts at %d", c, start)
 		}
+	}
+}
+
+// Frames stay whole while a link changes between wide and narrow laps.
+func TestCrowdedLinksKeepToNarrowLaps(t *testing.T) {
+	a, b := sides(t)
+	payload, received := make([]byte, maxFrame-100), 0
+	b.OnFrame = func(h transport.Header, got []byte) bool {
+		if received++; !bytes.Equal(got, bytes.Repeat([]byte{byte(h.A)}, len(payload))) {
+			t.Fatalf("frame %d is not whole", h.A)
+		}
+		return true
+	}
+	const frames = 600
+	var laps []lap
+	for i := range uint64(frames) {
+		if i == 50 {
+			lapsBegun.Add(100)
+		}
+		copy(payload, bytes.Repeat([]byte{byte(i)}, len(payload)))
+		for !a.link.Send(transport.Header{Op: 1, A: i}, payload) {
+			b.Poll()
+		}
+		laps = append(laps, a.link.lap)
+	}
+	for received < frames {
+		b.Poll()
+	}
+	if laps = slices.Compact(laps); !slices.Equal(laps, []lap{wide, narrow, wide}) {
+		t.Errorf("the laps were %v", laps)
 	}
 }
 
@@ -228,7 +258,7 @@ func FuzzRing(f *testing.F) {
 		l.memory.peerWrites = false // or Close would wait a second for a made-up write
 		a.OnFrame = func(_ transport.Header, payload []byte) bool {
 			offset := uintptr(unsafe.Pointer(unsafe.SliceData(payload))) - uintptr(unsafe.Pointer(l.in))
-			if cap(payload) > maxFrame || len(payload) > 0 && offset > uintptr(wide.segment()-cap(payload)) {
+			if cap(payload) > maxFrame || len(payload) > 0 && offset > uintptr(segmentSize-cap(payload)) {
 				t.Fatalf("a payload of %d bytes at offset %d", len(payload), offset)
 			}
 			copy(scratch, payload)

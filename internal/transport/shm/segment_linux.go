@@ -20,22 +20,27 @@ const (
 	ticketCount = 1024
 	maxFrame    = 32 << 10
 
-	// longFrom is the shortest payload that goes on into the far part of a wide ring.
+	// longFrom is the shortest payload that goes on into the far part of a ring.
 	longFrom = 512
 )
 
-// A dataSize is how many bytes a ring has for payloads.
-type dataSize uint32
+// ringSize is how many bytes a ring has for payloads.
+const ringSize = 1 << 20
 
-// A core reads faster from the cache that it shares with the writer than from the
-// writer's own, so a stream of long payloads needs a ring that outgrows the latter.
+// A lap says how much of a ring long payloads go round in. A core reads faster from the cache
+// that it shares with the writer than from the writer's own, so one stream needs a lap that
+// outgrows the latter. Many streams need laps that together fit the former.
+type lap uint8
+
 const (
-	narrow dataSize = 256 << 10
-	wide   dataSize = 1 << 20
+	wide lap = iota
+	narrow
+
+	narrowSize = 256 << 10
+	lapShift   = 31 // where a slot's length says which it is
 )
 
-// segment returns the size of a segment with such a ring.
-func (d dataSize) segment() int { return int(unsafe.Offsetof(segment{}.data)) + int(d) }
+const segmentSize = int(unsafe.Sizeof(segment{}))
 
 // Each side makes one segment, and both map both. It holds the frames that its
 // maker sends and the tickets that its maker issues, in the host's byte order.
@@ -51,7 +56,7 @@ func (d dataSize) segment() int { return int(unsafe.Offsetof(segment{}.data)) + 
 //	   424   list       peer      or the remote iovecs of its list, which may also read
 //	  4096   tickets    maker     1024 words: each a ticket that stands, or zero
 //	 32768   slots      maker     512 slots
-//	 65536   data       maker     payloads too long for a slot: 1 MiB, or 256 KiB if narrow
+//	 65536   data       maker     payloads too long for a slot: 1 MiB
 //
 // Whoever rings clears the flag that asked for it. Pages count as memory only
 // once touched, and data starts on a page boundary for pages of up to 64 KiB.
@@ -69,7 +74,7 @@ type segment struct {
 	tickets  [ticketCount]uint64
 	_        [32768 - 4096 - 8*ticketCount]byte
 	slots    [slotCount]slot
-	data     [wide]byte
+	data     [ringSize]byte
 }
 
 // A remoteVector is an iovec that points into another process.
@@ -81,10 +86,10 @@ type remoteVector struct{ base, length uintptr }
 //	+---------------------------------------+-------+-------+----------------+
 //	| word                                  |   A   |   B   | inline payload |
 //	+---------------------------------------+-------+-------+----------------+
-//	bits 0-7 op, 8-15 stamp, 16-31 aux, 32-63 length
+//	bits 0-7 op, 8-15 stamp, 16-31 aux, 32-62 length, 63 narrow
 //
 // Storing word publishes the slot. A longer payload lies in data, where
-// dataSize.place says.
+// lap.place says.
 type slot struct {
 	word, a, b uint64
 	inline     [maxInline]byte
@@ -97,35 +102,35 @@ func stamp(n uint32) uint8 { return uint8(n/slotCount + 1) }
 // place returns where a payload starts and ends, given where the last one
 // ended. Positions count every byte since the start and wrap at 2^32. A payload
 // takes whole cache lines, and skips the end of the ring rather than straddle it.
-// Short ones also turn back where a narrow ring ends, so that they touch no more pages.
-func (d dataSize) place(last uint32, length int) (start, end uint32) {
+// Short ones always turn back where a narrow lap ends, so that they touch no more pages.
+func (p lap) place(last uint32, length int) (start, end uint32) {
 	size := (uint32(length) + cpu.CacheLine - 1) &^ (cpu.CacheLine - 1)
-	at := d.offset(last)
-	if left := uint32(d) - at; size > left || length < longFrom && size > uint32(narrow)-at {
+	at := offset(last)
+	if left := ringSize - at; size > left || size > narrowSize-at && (length < longFrom || p == narrow) {
 		last += left
 	}
 	return last, last + size
 }
 
 // offset returns where in data a position lies.
-func (d dataSize) offset(position uint32) uint32 { return position & uint32(d-1) }
+func offset(position uint32) uint32 { return position % ringSize }
 
 // sizeSeals keep the peer from shrinking a segment, which would crash this process.
 const sizeSeals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
 // createSegment returns a mapped segment and its descriptor.
-func createSegment(size dataSize) (*segment, int, error) {
+func createSegment() (*segment, int, error) {
 	fd, err := unix.MemfdCreate("weft-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return nil, -1, os.NewSyscallError("memfd_create", err)
 	}
 	var s *segment
-	if err = os.NewSyscallError("ftruncate", unix.Ftruncate(fd, int64(size.segment()))); err == nil {
+	if err = os.NewSyscallError("ftruncate", unix.Ftruncate(fd, int64(segmentSize))); err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, sizeSeals)
 		err = os.NewSyscallError("sealing a memfd", err)
 	}
 	if err == nil {
-		s, err = mapSegment(fd, size)
+		s, err = mapSegment(fd)
 	}
 	if err != nil {
 		_ = unix.Close(fd)
@@ -135,7 +140,7 @@ func createSegment(size dataSize) (*segment, int, error) {
 }
 
 // mapSegment maps fd, if no access to it can ever fault.
-func mapSegment(fd int, size dataSize) (*segment, error) {
+func mapSegment(fd int) (*segment, error) {
 	// The seals come first: only then is the size final.
 	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&sizeSeals != sizeSeals {
 		return nil, fmt.Errorf("%w: its ring is not a sealed memfd", transport.ErrProtocol)
@@ -144,23 +149,23 @@ func mapSegment(fd int, size dataSize) (*segment, error) {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return nil, os.NewSyscallError("fstat", err)
 	}
-	if stat.Size != int64(size.segment()) {
-		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, size.segment())
+	if stat.Size != int64(segmentSize) {
+		return nil, fmt.Errorf("%w: its ring has %d bytes, not %d", transport.ErrProtocol, stat.Size, segmentSize)
 	}
-	if err := memory.ForRing.Claim(size.segment()); err != nil {
+	if err := memory.ForRing.Claim(segmentSize); err != nil {
 		return nil, fmt.Errorf("mapping a ring: %w", err)
 	}
-	p, err := unix.MmapPtr(fd, 0, nil, uintptr(size.segment()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	p, err := unix.MmapPtr(fd, 0, nil, uintptr(segmentSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		memory.ForRing.Return(size.segment())
+		memory.ForRing.Return(segmentSize)
 	}
 	return (*segment)(p), os.NewSyscallError("mmap", err)
 }
 
-func (s *segment) unmap(size dataSize) {
+func (s *segment) unmap() {
 	if s != nil {
-		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(size.segment()))
-		memory.ForRing.Return(size.segment())
+		_ = unix.MunmapPtr(unsafe.Pointer(s), uintptr(segmentSize))
+		memory.ForRing.Return(segmentSize)
 	}
 }
 
@@ -169,22 +174,22 @@ var unmapping sync.Mutex
 
 // unmapLater frees segments, which may be nil, on a goroutine that holds no shard's lock.
 // Unmapping stops every processor that runs this process, and waits for its page faults.
-func unmapLater(size dataSize, segments ...*segment) {
+func unmapLater(segments ...*segment) {
 	go func() {
 		unmapping.Lock()
 		defer unmapping.Unlock()
 		for _, s := range segments {
-			s.unmap(size)
+			s.unmap()
 		}
 	}()
 }
 
 // Probe says why shared memory is unusable here, or returns nil.
 func Probe() error {
-	s, fd, err := createSegment(wide)
+	s, fd, err := createSegment()
 	if err != nil {
 		return err
 	}
-	s.unmap(wide)
+	s.unmap()
 	return unix.Close(fd)
 }

@@ -30,6 +30,10 @@ type producer struct {
 	refused  bool // Writable is owed
 	wanted   int  // the shortest payload refused
 
+	lap        lap
+	lapsSeen   uint32 // lapsBegun, when this link began its last
+	narrowLaps int    // that are to follow this one
+
 	filler     filler
 	readAtData uint32 // frames received, at the last payload in data
 	lastSent   int    // the length of that, until the next frame comes
@@ -57,7 +61,7 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 	case n > 0:
 		copy(s.inline[:], payload)
 	}
-	l.publish(s, h, n)
+	l.publish(s, h, uint32(n))
 	if l.peerSleeps() {
 		l.wake(&l.out.asleep)
 	}
@@ -90,13 +94,16 @@ func (l *link) Reserve(n int) []byte {
 	if n <= maxInline {
 		return l.out.slots[l.sent%slotCount].inline[:n:n]
 	}
-	start, _ := l.size.place(l.dataSent, n)
-	return l.out.data[l.size.offset(start):][:n:n]
+	start, _ := l.lap.place(l.dataSent, n)
+	return l.out.data[offset(start):][:n:n]
 }
 
 func (l *link) Commit(h transport.Header) {
-	n := l.reserved
-	l.publish(&l.out.slots[l.sent%slotCount], h, n)
+	n, length := l.reserved, uint32(l.reserved)
+	if n > maxInline {
+		length |= uint32(l.lap) << lapShift
+	}
+	l.publish(&l.out.slots[l.sent%slotCount], h, length)
 	if l.peerSleeps() {
 		l.wake(&l.out.asleep)
 	}
@@ -107,10 +114,13 @@ func (l *link) Commit(h transport.Header) {
 		return
 	}
 	before := l.dataSent
-	_, l.dataSent = l.size.place(before, n)
+	_, l.dataSent = l.lap.place(before, n)
+	if n >= longFrom && before/ringSize != l.dataSent/ringSize {
+		l.beginLap()
+	}
 	if l.read == l.readAtData {
 		if group := l.dataSent / dataGroup; n < longFrom && group != before/dataGroup {
-			start, _ := l.size.place((group+1)*dataGroup, n)
+			start, _ := l.lap.place((group+1)*dataGroup, n)
 			l.takeData(start, start+dataGroup)
 		}
 		return
@@ -118,14 +128,30 @@ func (l *link) Commit(h transport.Header) {
 	// In a conversation there is time to spare, and the next payload is likely to be as long.
 	l.readAtData, l.lastSent = l.read, n
 	if n < streamFrom || n <= maxTaken && !l.filler.streaming {
-		l.takeData(l.size.place(l.dataSent, n))
+		l.takeData(l.lap.place(l.dataSent, n))
+	}
+}
+
+// lapsBegun counts the laps of long payloads on all links of this process.
+var lapsBegun atomic.Uint32
+
+// beginLap keeps to narrow laps for a while whenever a crowd of other laps has come in between.
+func (l *link) beginLap() {
+	const crowd, wary = 8, 16
+	begun := lapsBegun.Add(1)
+	if l.lapsSeen != 0 && begun-l.lapsSeen > crowd {
+		l.narrowLaps = wary
+	}
+	if l.lapsSeen, l.lap = begun, wide; l.narrowLaps > 0 {
+		l.lap = narrow
+		l.narrowLaps--
 	}
 }
 
 // takeData clears whole lines, since a long run of those is taken without being fetched.
 func (l *link) takeData(start, end uint32) {
-	if end-l.dataFreed <= uint32(l.size) {
-		clear(l.out.data[l.size.offset(start):][:end-start])
+	if end-l.dataFreed <= ringSize {
+		clear(l.out.data[offset(start):][:end-start])
 	}
 }
 
@@ -136,13 +162,13 @@ func (l *link) expectAnswer() {
 		l.out.slots[l.sent%slotCount].a = 0
 	}
 	if n := l.lastSent; n > 0 && n <= maxWatched {
-		l.takeData(l.size.place(l.dataSent, n))
+		l.takeData(l.lap.place(l.dataSent, n))
 	}
 	l.lastSent = 0
 }
 
 // publish hands the next slot, and the payload that is in place, to the consumer.
-func (l *link) publish(s *slot, h transport.Header, length int) {
+func (l *link) publish(s *slot, h transport.Header, length uint32) {
 	s.a, s.b = h.A, h.B
 	cpu.StoreRelease64(&s.word, uint64(h.Op)|uint64(stamp(l.sent))<<8|uint64(h.Aux)<<16|uint64(length)<<32)
 	l.sent++
@@ -167,8 +193,8 @@ func (l *link) fits(n int) bool {
 	if n <= maxInline {
 		return l.sent != l.limit
 	}
-	_, end := l.size.place(l.dataSent, n)
-	return l.sent != l.limit && end-l.dataFreed <= uint32(l.size)
+	_, end := l.lap.place(l.dataSent, n)
+	return l.sent != l.limit && end-l.dataFreed <= ringSize
 }
 
 // refresh learns how far the consumer has come, and reports whether the link is sound.
@@ -179,7 +205,7 @@ func (l *link) refresh() bool {
 	// Pairs with the store in tell: the consumer has finished with what it counts.
 	consumed := atomic.LoadUint64(&l.out.consumed)
 	slots, data := uint32(consumed), uint32(consumed>>32)
-	if l.sent-slots > slotCount || l.dataSent-data > uint32(l.size) {
+	if l.sent-slots > slotCount || l.dataSent-data > ringSize {
 		l.breakWith(fmt.Errorf("%w: shm: it claims to have read %d frames and %d bytes, of %d and %d",
 			transport.ErrProtocol, slots, data, l.sent, l.dataSent))
 		return false
