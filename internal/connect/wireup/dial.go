@@ -206,7 +206,7 @@ func (n *Node) attemptOnce(ctx context.Context, r route, addr string, first bool
 		defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	}
 	h := n.newHandshake(ctx, conn, true)
-	h.sole = len(r.targets) == 1
+	h.sole, h.name = len(r.targets) == 1, r.name
 	host, _, _ := net.SplitHostPort(addr)
 	if err = n.networks.check(conn.LocalAddr()); err == nil {
 		err = h.startTLS(cmp.Or(r.name, host))

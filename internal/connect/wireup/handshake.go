@@ -45,6 +45,7 @@ type handshake struct {
 	secret       []byte // the one that a dialler proves, or a listener prefers
 	key          []byte // known to both sides and bound to this handshake
 	fallbacks    []fallback
+	name         string // of the host, if a dialler was given one
 	tlsHost      string // the name under which a dialler started TLS
 
 	sole    bool // a dialler races no other connection, and so begins along with its proof

@@ -266,6 +266,11 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 	case nameSHM:
 		h.close()
 	default:
+		// Middleboxes reset connections that stay silent, which would end the endpoint.
+		// Probes that go unanswered do so only after an hour.
+		if conn, ok := h.raw.(*net.TCPConn); ok {
+			_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interval: 30 * time.Second, Count: 120})
+		}
 		if a, ok := link.(adopter); ok {
 			a.Adopt()
 		}
