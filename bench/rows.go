@@ -39,6 +39,7 @@ func allRows(sizes []int) []row {
 		networkRows(),
 		laneRows(),
 		scalingRows(),
+		waitingRows(),
 	)
 }
 

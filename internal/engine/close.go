@@ -93,7 +93,7 @@ func (e *Endpoint) endHere() {
 
 func (e *Endpoint) sayBye() {
 	bye := transport.Header{Op: wire.Bye, A: e.conn.Arrivals}
-	if e.AllAnswered() {
+	if e.NoneRunning() {
 		bye.Aux = wire.ByeDrained
 	}
 	e.saidBye = true

@@ -41,7 +41,7 @@ func AnswerAux(o Outcome, header int) uint16 { return uint16(o) | uint16(header)
 // ParseAnswerAux undoes AnswerAux.
 func ParseAnswerAux(aux uint16) (o Outcome, header int) { return Outcome(aux & 3), int(aux >> 2) }
 
-// ByeDrained is the Aux of a Bye whose sender has answered every call that had arrived.
+// ByeDrained is the Aux of a Bye whose sender has answered every call whose handler it had started.
 const ByeDrained uint16 = 1
 
 // CallExpired says that the caller gave up because its deadline passed.

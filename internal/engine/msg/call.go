@@ -32,7 +32,7 @@ type calling struct {
 	newIDs  list.Node[progress.Task]
 
 	peerLeaving atomic.Bool // The peer refuses further calls. It is loaded without the lock.
-	peerDrained bool        // The peer has closed with no call unanswered.
+	peerDrained bool        // The peer has closed, and had answered every call that it had run.
 }
 
 // ErrNotRun means that a call's handler did not run and never will.
@@ -63,7 +63,7 @@ func notRun(cause error) error {
 // PeerLeaving reports whether the peer refuses further calls. It needs no lock.
 func (e *Messages) PeerLeaving() bool { return e.peerLeaving.Load() }
 
-// NoteDrained precedes the end of an endpoint whose peer had answered every call that it had.
+// NoteDrained precedes the end of an endpoint whose peer had answered every call that it had run.
 func (e *Messages) NoteDrained() { e.peerDrained = true }
 
 // A reach says how far a call has got.

@@ -20,8 +20,9 @@ const keptServedCalls = 1024
 const shuttingDown = "the server is shutting down"
 
 type serving struct {
-	servedCalls []*servedCall // They are indexed by the slot of their ids.
-	servedCount int           // It includes the calls whose answer has been offered, which have no slot.
+	servedCalls  []*servedCall // They are indexed by the slot of their ids.
+	servedCount  int           // It includes the calls whose answer has been offered, which have no slot.
+	runningCount int           // It counts those whose handlers have started.
 
 	unsentAnswers, unsentBytes int
 }
@@ -101,6 +102,7 @@ func (c *servedCall) start(t *tally) {
 	c.tally.waiting--
 	c.tally, c.started = t, true
 	t.running++
+	c.e.runningCount++
 	c.e.conn.Counts[count.CallsServed]++
 	c.e.loop.StopTimer(&c.timer)
 }
@@ -207,6 +209,9 @@ func (c *servedCall) freeSlot() {
 func (c *servedCall) leave() {
 	c.freeSlot()
 	c.e.loop.StopTimer(&c.timer)
+	if c.started {
+		c.e.runningCount--
+	}
 	c.e.servedCount--
 	c.e.shard.unanswered--
 }
@@ -224,6 +229,9 @@ func (c *servedCall) end() {
 
 // AllAnswered reports whether every call that has arrived has had its answer, or is no longer wanted.
 func (e *Messages) AllAnswered() bool { return e.servedCount == 0 }
+
+// NoneRunning reports whether a close now would keep every call without an answer from ever running.
+func (e *Messages) NoneRunning() bool { return e.runningCount == 0 }
 
 // Leave refuses the calls that arrive from now on.
 func (s *Shard) Leave() { s.leaving = true }
