@@ -28,8 +28,9 @@ func heapInUse() int {
 
 func TestUnreadStreamsHoldUpNothingAndStayBounded(t *testing.T) {
 	for name, c := range map[string]struct{ streams, size, each int }{
-		"short messages": {2000, 1000, 128 << 10},
-		"long messages":  {50, 2<<20 - 100, 2<<20 + 128<<10}, // The sender holds one, and a second that waits for credit.
+		"short messages":        {2000, 1000, 128 << 10},
+		"more than MaxBuffered": {600, 128<<10 - 100, 300 << 10},
+		"long messages":         {50, 2<<20 - 100, 2<<20 + 128<<10}, // The sender holds one, and a second that waits for credit.
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sent, running atomic.Int64

@@ -28,11 +28,12 @@ const (
 )
 
 // A message may be sent while its stream has any credit, and costs its length and
-// messageCost. What fits in the credit is read as it arrives, so that an unread stream
-// holds nothing that other RPCs need. The one message that overdraws it is left with
-// weft, and a long one so stays at its sender, until the application asks for it.
+// messageCost. It is read as it arrives, so that an unread stream holds nothing that
+// other RPCs need. Only a long one that overdraws the credit is left unread, and so
+// stays at its sender, until the application asks for it.
 const (
 	messageCost = 256
+	longMessage = 256 << 10 // An inline handler gets shorter ones only once they are here.
 	firstWindow = 64 << 10
 	maxWindow   = 8 << 20
 
@@ -65,6 +66,9 @@ type pipe struct {
 	ended   bool   // The peer sends no more than total of them.
 	total   uint64
 	header  *frame
+
+	spare      weft.Request // This is a receive for the next wait, unless it is zero.
+	sentLately bool         // A message has been sent since the last wait.
 
 	queue            []frame // Those before next have been received.
 	next             int
@@ -149,8 +153,8 @@ func (p *pipe) close() {
 	unread, was := p.queue[p.next:], p.closed
 	p.closed, p.queue, p.next = true, nil, 0
 	widened.Add(int64(firstWindow - p.window))
-	p.window = firstWindow
-	p.mu.Unlock()
+	p.window, p.readers, p.spare = firstWindow, append(p.readers, p.spare), weft.Request{}
+	p.unlockAndWake(&p.readers)
 	if was {
 		return
 	}
@@ -210,15 +214,26 @@ func (p *pipe) unlockAndWake(groups ...*waiters) {
 func (p *pipe) await(group *waiters, ready func() bool) error {
 	over := func() bool { return p.err != nil || p.ctx.Err() != nil || ready() }
 	for !over() {
+		r, oneWay := p.spare, !p.sentLately && group == &p.readers
+		p.spare, p.sentLately = weft.Request{}, false
 		p.mu.Unlock()
-		r := p.worker.StartRecv(weft.Match{From: p.ep, Tag: idleTag}, weft.Buffer{})
+		if r == (weft.Request{}) {
+			r = p.worker.StartRecv(weft.Match{From: p.ep, Tag: idleTag}, weft.Buffer{})
+		}
+		if oneWay {
+			r.Ready() // This poll takes all that has arrived, where a wait would stop at the first frame.
+		}
 		p.mu.Lock()
-		if over() {
-			p.mu.Unlock()
-			r.Cancel()
-		} else {
+		switch {
+		case !over():
 			*group = append(*group, r)
 			p.mu.Unlock()
+		case p.spare == (weft.Request{}) && !p.closed:
+			p.spare = r
+			continue
+		default:
+			p.mu.Unlock()
+			r.Cancel()
 		}
 		if _, err := r.Wait(p.ctx); err != nil && !errors.Is(err, context.Canceled) && p.ep.Err() != nil {
 			return p.awaitAfterLoss(over)

@@ -39,7 +39,7 @@ func (p *pipe) onMessage(m *weft.Message, stalled bool) error {
 	p.mu.Lock()
 	room := p.room
 	p.room -= cost(m.Len)
-	readNow := p.room >= 0 || p.ended
+	readNow := p.room >= 0 || m.Len <= longMessage || p.ended
 	p.mu.Unlock()
 	f := frame{size: m.Len}
 	switch {

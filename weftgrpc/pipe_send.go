@@ -52,7 +52,7 @@ func (p *pipe) send(kind byte, buf *buffer) error {
 		err = io.EOF
 	}
 	if kind == frameMessage {
-		p.credit -= cost(len(buf.b))
+		p.credit, p.sentLately = p.credit-cost(len(buf.b)), true
 	}
 	p.mu.Unlock()
 	if err != nil {

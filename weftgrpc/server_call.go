@@ -54,6 +54,9 @@ func (c *callContext) Value(key any) any {
 	return c.values.Value(key)
 }
 
+// AfterFunc spares each derived context a goroutine.
+func (c *callContext) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(c.Context, f) }
+
 func (c *callContext) makeValues() {
 	ctx, p := context.Background(), peerOf(c.ep)
 	if s := c.call.server; s.stats != nil {

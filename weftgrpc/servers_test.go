@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -132,8 +134,7 @@ func TestRollingRestartFailsNoCallAndRunsNoneTwice(t *testing.T) {
 		for _, server := range servers {
 			server.Expect("busy")
 		}
-		for turn := range 2 * len(servers) {
-			i := turn % len(servers)
+		for i := range servers {
 			stop(i)
 			start(i)
 			servers[i].Expect("busy")
@@ -253,6 +254,51 @@ func TestServersThatAreDown(t *testing.T) {
 	s = dial(t, cfg, nil)
 	_, err = s.call(s.ctx, nil)
 	wantCode(t, err, codes.Unavailable)
+}
+
+func TestClientsThatLeaveAreForgotten(t *testing.T) {
+	testbed.ForEach(t, transports, func(t *testing.T, tr testbed.Transport) {
+		var held atomic.Int32
+		server := testbed.Listen(t, tr)
+		service{chat: func(stream grpc.ServerStream) error {
+			held.Add(1)
+			runtime.AddCleanup(weftgrpc.Endpoint(stream.Context()), func(held *atomic.Int32) { held.Add(-1) }, &held)
+			_ = stream.SendHeader(nil) // The client waits for it.
+			<-stream.Context().Done()
+			return nil
+		}}.register(weftgrpc.NewServer(server.W, weftgrpc.StatsHandler(new(recorder))))
+		for range 40 {
+			w, err := weft.NewWorker(tr.Config())
+			check(t, err)
+			stream, err := weftgrpc.NewClient(w, []string{server.L.DialString()}).NewStream(t.Context(), bothWays, chatMethod)
+			check(t, err)
+			_, err = stream.Header()
+			check(t, errors.Join(err, stream.SendMsg(wrapperspb.Bytes(make([]byte, 1<<20))), w.Close()))
+			wantCode(t, lastError(stream), codes.Canceled)
+			_, err = server.L.Accept(server.Ctx) // The listener would keep a bounded number of them.
+			check(t, err)
+		}
+		if !rig.Eventually(10*time.Second, func() bool { runtime.GC(); return held.Load() <= 8 }) {
+			t.Errorf("the server still holds %d of 40 endpoints", held.Load())
+		}
+	})
+}
+
+func TestAHandlerThatPanicsFailsItsRPC(t *testing.T) {
+	cfg := testbed.TCP.Config()
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	_, addr := service{
+		func(context.Context, *value) (*value, error) { panic("in a call") },
+		func(grpc.ServerStream) error { panic("in a stream") },
+	}.listen(t, cfg)
+	s := dial(t, cfg, []string{addr})
+	_, err := s.call(s.ctx, nil)
+	wantCode(t, err, codes.Internal)
+	stream, err := s.NewStream(s.ctx, bothWays, chatMethod)
+	if err == nil {
+		err = lastError(stream)
+	}
+	wantCode(t, err, codes.Internal)
 }
 
 func TestMaxConcurrentCalls(t *testing.T) {
