@@ -44,8 +44,10 @@ func (n *Node) resolveInterfaces() error {
 			n.networks, name = append(n.networks, found), found
 		} else if found, ok := findName(devices, device); !ok {
 			missing = append(missing, name)
-		} else if name = found; hasPort {
-			name += ":" + port
+		} else if hasPort {
+			name = found + ":" + port
+		} else {
+			name = found
 		}
 		resolved = append(resolved, name)
 	}

@@ -121,6 +121,7 @@ type session struct {
 
 	// The dialler's.
 	tlsHost  string // as in the first handshake, whatever address a lane has
+	name     string // of the host, if one was dialled
 	plan     *paths.Plan
 	attempts []attempts
 	outlets  atomic.Pointer[paths.Reach] // the listener's, as last heard
@@ -259,6 +260,7 @@ func (s *session) openAsDialler(ctx context.Context, h *handshake, peerNames boo
 	}
 	s.outlets.Store(&outlets)
 	s.tlsHost, s.plan = h.tlsHost, paths.NewPlan(from, to, s.localOutlets(), outlets, s.node.networks != nil, peerNames)
+	s.name = h.name
 	s.proved[0].Store(true)
 	s.checkListenerWitness(ctx)
 

@@ -101,12 +101,38 @@ func (s *session) connectFor(ctx context.Context, slot int) (*handshake, error) 
 			h, err = s.turnToWitness(ctx, path, route, err)
 		}
 	}
+	if err != nil && path == 0 && !errors.Is(err, bond.ErrGone) {
+		if h := s.followName(ctx, s.attempts[slot].detour); h != nil {
+			return h, nil
+		}
+	}
 	if err != nil {
 		s.attempts[slot].detour++
 		return nil, err
 	}
 	s.proved[path].Store(true)
 	return h, nil
+}
+
+// followName tries one of the other addresses that the dialled name has now, in
+// turn. Whatever else answers there says nothing of the peer, so a failure is only nil.
+func (s *session) followName(ctx context.Context, turn int) *handshake {
+	if s.name == "" {
+		return nil
+	}
+	brief, cancel := context.WithTimeout(ctx, paths.Patience)
+	defer cancel()
+	ips, _ := s.node.lookup(brief, s.name)
+	ips = slices.DeleteFunc(ips, func(ip net.IPAddr) bool { return ip.IP.Equal(s.listed.dialled.Addr().AsSlice()) })
+	if len(ips) == 0 {
+		return nil
+	}
+	conn, err := paths.Dial(brief, s.node.networks, net.JoinHostPort(ips[turn%len(ips)].String(), fmt.Sprint(s.listed.dialled.Port())))
+	if err != nil {
+		return nil
+	}
+	h, _ := s.greet(ctx, conn)
+	return h
 }
 
 // dialConn makes the connection itself a lane.

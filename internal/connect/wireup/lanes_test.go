@@ -1,6 +1,8 @@
 package wireup
 
 import (
+	"context"
+	"net"
 	"net/netip"
 	"testing"
 
@@ -80,6 +82,22 @@ func TestLaneNeedsTheEndpointsKey(t *testing.T) {
 	if s.admits.Load() != 1 {
 		t.Errorf("admit was called %d times", s.admits.Load())
 	}
+}
+
+func TestLaneFollowsAName(t *testing.T) {
+	host, n := laneNode(t, 0, true), laneNode(t, 0, true)
+	at := paths.AddrOf(host.serve(t, nil).Addr())
+	old := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), at.Port()) // A proxy was there.
+	n.lookup = func(context.Context, string) ([]net.IPAddr, error) {
+		return []net.IPAddr{{IP: at.Addr().AsSlice()}}, nil
+	}
+	s := &session{
+		node: n.Node, dialler: true, peer: host.ID(), name: "service.test", listed: listing{dialled: old},
+		plan: paths.NewPlan(old, old, nil, nil, false, false), roles: make([]bond.Role, 1), attempts: make([]attempts, 1),
+	}
+	h, err := s.connectFor(t.Context(), 0)
+	check(t, err)
+	h.close()
 }
 
 func FuzzLaneMessages(f *testing.F) {

@@ -140,7 +140,8 @@ func (s *session) checkListenerWitness(ctx context.Context) {
 	if addr := l.witness.Addr(); l.witness.Port() != 0 && (addr.IsGlobalUnicast() || addr.IsLoopback() && l.dialled.Addr().IsLoopback()) {
 		err = s.answers(ctx, l.witness)
 	}
-	if l.heard = err == nil; !l.heard {
+	l.heard = err == nil
+	if !l.heard {
 		s.node.log.Debug("the peer's end will be noticed only after PeerTimeout", "peer", l.dialled, "reason", err)
 	}
 }

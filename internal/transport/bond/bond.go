@@ -38,7 +38,6 @@ type Options struct {
 	Beat      time.Duration  // the same on both sides
 	Rest      time.Duration  // how long a lane of an idle bond may go unheard; zero if the bond never stops beating
 	Keepalive transport.Op   // of the frames that nobody waits for, which do not end a rest
-	Patience  time.Duration  // how long a transfer waits for a lane that can do it; for ever unless positive
 	Reconnect bool           // outlive the last lane
 	Dialler   bool           // this side replaces lanes
 	Clock     Clock          // nil for the system's
@@ -230,7 +229,8 @@ func (b *Bond) Trouble() error {
 // Start implements [transport.Link].
 func (b *Bond) Start(set *poll.Set, r transport.Receiver) (err error) {
 	b.newsMu.Lock()
-	if err = transport.ErrClosed; !b.ended {
+	err = transport.ErrClosed
+	if !b.ended {
 		b.handle, err = set.Add((*source)(b), poll.NoFD, poll.Never)
 	}
 	b.newsMu.Unlock()
@@ -272,7 +272,8 @@ func (s *source) Poll() bool {
 	if b.device != nil && b.err == nil {
 		worked = b.device.advance() || worked
 	}
-	if b.review(); b.err != nil && !b.inbox.ready() {
+	b.review()
+	if b.err != nil && !b.inbox.ready() {
 		b.report()
 		return true
 	}
@@ -355,7 +356,8 @@ func (b *Bond) Close() {
 	}
 	b.end()
 	b.closed = true
-	if b.abort(); b.handle != nil {
+	b.abort()
+	if b.handle != nil {
 		b.handle.Remove()
 	}
 }

@@ -20,8 +20,6 @@ type systemClock struct{}
 
 var epoch = time.Now()
 
-func clock() time.Duration { return time.Since(epoch) }
-
-func (systemClock) Now() time.Duration { return clock() }
+func (systemClock) Now() time.Duration { return time.Since(epoch) }
 
 func (systemClock) AfterFunc(d time.Duration, f func()) Timer { return time.AfterFunc(d, f) }

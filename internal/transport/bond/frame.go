@@ -104,7 +104,8 @@ func (p *parser) feed(data []byte, to sink) (used int, more bool, err error) {
 	for more = true; more && len(rest) > 0; {
 		var item []byte
 		if !p.inside {
-			if item, rest = p.gather(rest, headerSize); item == nil {
+			item, rest = p.gather(rest, headerSize)
+			if item == nil {
 				break
 			}
 			if p.next, err = parseRecord(item); err != nil {
@@ -117,12 +118,14 @@ func (p *parser) feed(data []byte, to sink) (used int, more bool, err error) {
 			item, rest = rest[:n:n], rest[n:]
 			p.next.B += uint64(n)
 			p.next.length -= n
-			if p.inside = n < r.length; p.inside && n == 0 {
+			p.inside = n < r.length
+			if p.inside && n == 0 {
 				break
 			}
 		} else {
 			item, rest = p.gather(rest, r.length)
-			if p.inside = item == nil; p.inside {
+			p.inside = item == nil
+			if p.inside {
 				break
 			}
 		}
@@ -137,7 +140,8 @@ func (p *parser) gather(data []byte, n int) (item, rest []byte) {
 		return data[:n:n], data[n:]
 	}
 	take := min(n-len(p.staged), len(data))
-	if p.staged = append(p.staged, data[:take]...); len(p.staged) == n {
+	p.staged = append(p.staged, data[:take]...)
+	if len(p.staged) == n {
 		item, p.staged = p.staged[:n:n], p.staged[:0]
 	}
 	return item, data[take:]

@@ -102,7 +102,8 @@ func (h *health) joined(slot int, socket bool) {
 // left records the end of a lane. One that had lasted is sought again at once.
 func (h *health) left(slot int, broke bool) {
 	v := &h.slots[slot]
-	if v.up = false; h.now-v.upAt > maxPause {
+	v.up = false
+	if h.now-v.upAt > maxPause {
 		v.pause = 0
 	}
 	h.postpone(v)
@@ -158,7 +159,8 @@ func (h *health) tick() {
 		if v.heard {
 			alive, v.doubted = true, 0
 		} else if v.doubted > 0 {
-			if v.doubted--; v.doubted == 0 {
+			v.doubted--
+			if v.doubted == 0 {
 				v.missed = silentBeats
 			}
 		}
@@ -169,7 +171,8 @@ func (h *health) tick() {
 	h.heardAt = h.now
 	for i := range h.slots {
 		v := &h.slots[i]
-		if v.missed++; v.heard {
+		v.missed++
+		if v.heard {
 			v.missed = 0
 		}
 		v.heard, v.refused = false, false
@@ -187,7 +190,8 @@ func (h *health) doze(d time.Duration) (longest time.Duration) {
 	h.heardAt = h.now
 	for i := range h.slots {
 		v := &h.slots[i]
-		if v.unheard += d; v.heard || !v.up {
+		v.unheard += d
+		if v.heard || !v.up {
 			v.unheard = 0
 		}
 		v.heard, v.refused, longest = false, false, max(longest, v.unheard)

@@ -49,7 +49,8 @@ func (in *inbox) keep(offset uint64, data []byte) error {
 	for ; last < len(in.islands) && in.islands[last].from <= s.to; last++ {
 		s = span{min(s.from, in.islands[last].from), max(s.to, in.islands[last].to)}
 	}
-	if in.islands = slices.Replace(in.islands, first, last, s); len(in.islands) > maxIslands {
+	in.islands = slices.Replace(in.islands, first, last, s)
+	if len(in.islands) > maxIslands {
 		return violation("over %d gaps in its stream", maxIslands)
 	}
 	return nil
@@ -62,7 +63,8 @@ func (in *inbox) next(limit int) []byte { return in.run(in.delivered, min(in.isl
 func (in *inbox) advance(n int) {
 	in.delivered += uint64(n)
 	for len(in.islands) > 0 {
-		if in.islands[0] = in.islands[0].after(in.delivered); in.islands[0].len() > 0 {
+		in.islands[0] = in.islands[0].after(in.delivered)
+		if in.islands[0].len() > 0 {
 			return
 		}
 		in.islands = slices.Delete(in.islands, 0, 1)

@@ -113,7 +113,8 @@ func (b *Bond) attach(n Lane) {
 	b.health.joined(n.Slot, l.rdma == nil)
 	b.chooseCarriers()
 	b.count(func(c *Counts) {
-		if c.Up.Add(1); restored {
+		c.Up.Add(1)
+		if restored {
 			c.Down.Add(-1)
 			c.Restored.Add(1)
 		}
@@ -164,7 +165,8 @@ func (b *Bond) fence(slot int, generation uint64) error {
 		return violation("it gave up lane %d of %d", slot, len(b.slots))
 	}
 	s := &b.slots[slot]
-	if s.floor = max(s.floor, generation); s.lane != nil && s.lane.Generation <= generation {
+	s.floor = max(s.floor, generation)
+	if s.lane != nil && s.lane.Generation <= generation {
 		b.lose(s.lane, errors.New("the peer has given it up"), false)
 	}
 	return nil

@@ -56,7 +56,8 @@ func (o *outbox) ack(delivered uint64) error {
 // due returns what should go to a lane next, which may be nothing.
 func (o *outbox) due() span {
 	for ; len(o.again) > 0; o.again = o.again[1:] {
-		if o.again[0] = o.again[0].after(o.acked); o.again[0].len() > 0 {
+		o.again[0] = o.again[0].after(o.acked)
+		if o.again[0].len() > 0 {
 			return o.again[0]
 		}
 	}
@@ -79,7 +80,8 @@ func (o *outbox) assign(n int) span {
 // takeBack has spans sent again, and returns how many bytes that is.
 func (o *outbox) takeBack(spans []span) (bytes int) {
 	for _, s := range spans {
-		if s = s.after(o.acked); s.len() > 0 {
+		s = s.after(o.acked)
+		if s.len() > 0 {
 			o.again = append(o.again, s)
 			bytes += s.len()
 		}

@@ -136,9 +136,12 @@ func (b *Bond) suspect(l *lane, now time.Duration) bool {
 func (b *Bond) reviewFavourite() {
 	f := b.favourite
 	i := slices.IndexFunc(b.swift, func(l *lane) bool { return l.trip > 0 && f.trip > 2*l.trip+lagLimit })
-	if i < 0 {
+	switch {
+	case i < 0:
 		f.lagging = 0
-	} else if f.lagging++; f.lagging >= lagBeats {
+	case f.lagging+1 < lagBeats:
+		f.lagging++
+	default:
 		f.lagging, b.favourite = 0, b.swift[i]
 	}
 }

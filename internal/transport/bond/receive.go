@@ -125,7 +125,8 @@ func (l *lane) Place(h transport.Header, n int) []byte {
 // deliver passes on the next bytes of the stream, and returns how many were wanted.
 func (b *Bond) deliver(data []byte) (used int, more bool) {
 	used, more, err := b.parser.feed(data, b)
-	if b.inbox.advance(used); err != nil {
+	b.inbox.advance(used)
+	if err != nil {
 		b.violated(err)
 	}
 	return used, more

@@ -201,7 +201,8 @@ func (b *Bond) deal() {
 		case n >= stripeFrom:
 			now, n = b.now(), min(n, max(n/len(b.swift), minChunk), maxChunk)
 			l = soonest(b.swift, n, now, func(l *lane) *gauge { return &l.gauge })
-			if trial = b.suspect(l, now); trial {
+			trial = b.suspect(l, now)
+			if trial {
 				n = min(n, minChunk)
 			}
 			b.checkSoon(now, checkEvery)
