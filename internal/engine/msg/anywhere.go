@@ -130,7 +130,7 @@ func (s *Shard) sweepStub() bool {
 	}
 	s.posted.Remove(&r.entry)
 	r.unlist()
-	r.freeStub()
+	r.free()
 	return true
 }
 
@@ -139,7 +139,7 @@ func (r *receive) unlist() {
 	r.shard.stubCount--
 }
 
-func (r *receive) freeStub() {
+func (r *receive) free() {
 	r.special, r.into, r.any = false, nil, nil
 	r.buf.Forget()
 	r.Free()
@@ -148,7 +148,7 @@ func (r *receive) freeStub() {
 // win makes a stub that is not posted the one that ends its receive, or else frees it.
 func (r *receive) win() bool {
 	if r.unlist(); !r.any.state.CompareAndSwap(r.ticket, r.ticket+uint64(r.shard.index)+1) {
-		r.freeStub()
+		r.free()
 		return false
 	}
 	r.any.winner = r
@@ -163,8 +163,9 @@ func (r *receive) completeAnywhere(err error) {
 	a.state.Store(r.ticket + nextTicket)
 	a.complete(err)
 	hub.UnlockOnly()
+	r.shard.heat()
 	r.shard.loop.NoteWoken()
-	r.freeStub()
+	r.free()
 }
 
 func (a *anyReceive) complete(err error) {

@@ -196,9 +196,11 @@ func (e *Messages) arrive(m *message) {
 
 func (e *Messages) queueUnexpected(m *message) {
 	// With one shard the queue says which came first, and the clock is spared.
-	if m.arrivedAt = 0; len(*e.shard.domain.shards.Load()) > 1 {
+	m.arrivedAt = 0
+	if len(*e.shard.domain.shards.Load()) > 1 {
 		m.arrivedAt = e.loop.Now()
 	}
+	e.shard.heat()
 	e.shard.unexpected.Add(&m.entry, m.entry.Tag, &e.asUnexpected)
 	e.loop.NoteUnexpected()
 }

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/base/ids"
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/base/throttle"
@@ -27,10 +28,11 @@ import (
 
 // A Domain is a worker's tag space and handlers, over all its shards.
 type Domain struct {
-	only    atomic.Pointer[Shard] // once it is known that there will be no other
-	shards  atomic.Pointer[[]*Shard]
-	fixed   atomic.Bool  // no shard may be added; stored under mu
-	starved atomic.Int32 // shards with an endpoint that lacks room
+	only     atomic.Pointer[Shard] // once it is known that there will be no other
+	shards   atomic.Pointer[[]*Shard]
+	fixed    atomic.Bool   // no shard may be added; stored under mu
+	roamings atomic.Uint32 // It has roamers begin at each shard in turn.
+	starved  atomic.Int32  // shards with an endpoint that lacks room
 
 	group       *progress.Group
 	maxBuffered int64
@@ -94,11 +96,17 @@ type Shard struct {
 
 	stubs     list.List[*receive]
 	stubCount int
+	misses    int // It counts the visits of roamers since one found a message.
 	lending
 
 	domain *Domain
 	env    *conn.Env
 	index  int
+
+	// Roamers load warm without the lock, so it has a cache line to itself.
+	_    [cpu.CacheLine]byte
+	warm atomic.Bool
+	_    [cpu.CacheLine]byte
 }
 
 // Grow adds s as a shard on env, if open succeeds. It declines once the worker

@@ -85,7 +85,7 @@ func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status
 	}
 	s := d.shardFor(m)
 	if s == nil {
-		return d.startAnywhere(m, layout.Bytes(buf), nil).Wait(ctx)
+		return d.recvAnywhere(ctx, m, layout.Bytes(buf), nil)
 	}
 	s.loop.Lock()
 	return s.recvAndUnlock(ctx, m, buf)
@@ -168,7 +168,7 @@ func (d *Domain) Claim(ctx context.Context, m Match, into *Claimed) (progress.St
 	}
 	s := d.shardFor(m)
 	if s == nil {
-		return d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
+		return d.recvAnywhere(ctx, m, layout.Buffer{}, into)
 	}
 	s.loop.Lock()
 	return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Buffer{}, into).Op)
@@ -337,9 +337,13 @@ func (r *receive) lost(cause error, touched bool) {
 }
 
 func (r *receive) retry(overtaken error) {
-	if r.e, r.message = nil, nil; r.any != nil {
+	r.e, r.message = nil, nil
+	switch {
+	case r.any != nil:
 		r.retryAnywhere(overtaken)
-	} else {
+	case r.match.From == nil && r.shard.domain.only.Load() == nil:
+		r.finish(errRoamOn)
+	default:
 		r.takeOrPost(r.shard.findInOrder(r.match, r.place))
 	}
 }
