@@ -24,10 +24,27 @@ type Status struct {
 
 // Describe names the operation and, if there is one, the peer.
 func Describe(operation string, peer *Peer, err error) error {
-	if peer == nil {
-		return fmt.Errorf("weft: %s: %w", operation, err)
+	described := &describedError{operation: operation, err: err}
+	if peer != nil {
+		described.peer = peer.Addr
 	}
-	return fmt.Errorf("weft: %s, peer %v: %w", operation, peer.Addr, err)
+	return described
+}
+
+// A describedError is formatted only if somebody reads it, since cancelling can be routine.
+type describedError struct {
+	operation string
+	peer      net.Addr
+	err       error
+}
+
+func (e *describedError) Unwrap() error { return e.err }
+
+func (e *describedError) Error() string {
+	if e.peer == nil {
+		return fmt.Sprintf("weft: %s: %v", e.operation, e.err)
+	}
+	return fmt.Sprintf("weft: %s, peer %v: %v", e.operation, e.peer, e.err)
 }
 
 // IsEOF is true only of the bare io.EOF, and not of an error that wraps one.
