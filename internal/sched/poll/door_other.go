@@ -1,4 +1,4 @@
-//go:build !linux || weftsim
+//go:build !linux && !weftsim
 
 package poll
 
