@@ -36,7 +36,8 @@ func (a *actor) buffer(size int) *buffer {
 	b := &buffer{a: a}
 	var region *weft.Region
 	reserve := func(n int) []byte {
-		if b.memory = make([]byte, n); shared {
+		b.memory = make([]byte, n)
+		if shared {
 			region = a.alloc(n, pick(a.Rand, 0, weft.RemoteRead))
 			b.memory = region.Bytes()
 		}
@@ -62,7 +63,8 @@ func (a *actor) buffer(size int) *buffer {
 			spans = append(spans, weft.Span{Off: len(b.memory) - len(rest), Len: n})
 			b.pieces, rest, left = append(b.pieces, rest[:n]), rest[n+1:], left-n
 		}
-		if b.Buffer = weft.Vector(b.pieces...); shared && oneIn(a.Rand, 2) {
+		b.Buffer = weft.Vector(b.pieces...)
+		if shared && oneIn(a.Rand, 2) {
 			b.Buffer = region.Spans(spans...)
 		}
 	case layout == 2 && oneIn(a.Rand, 6):

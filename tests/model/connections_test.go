@@ -39,7 +39,8 @@ var _ = addOperation("stream-end", 1, func(d *draft) {
 		conn, err := a.w.DialConn(a.ctx, a.hearAddress(l))
 		testbed.Check(a, err)
 		_, err = conn.Write(testbed.Pattern(size, d.id))
-		if testbed.Check(a, err); halfClose {
+		testbed.Check(a, err)
+		if halfClose {
 			testbed.Check(a, conn.(interface{ CloseWrite() error }).CloseWrite())
 			if answer, err := io.ReadAll(conn); err != nil || string(answer) != "thanks" {
 				a.Fatalf("the answer to a closed direction is %q, %v", answer, err)
@@ -53,10 +54,12 @@ var _ = addOperation("stream-end", 1, func(d *draft) {
 		e, err := listener.Accept(a.ctx)
 		testbed.Check(a, err)
 		got, err := io.ReadAll(e.Conn())
-		if testbed.Check(a, err); len(got) != size {
+		testbed.Check(a, err)
+		if len(got) != size {
 			a.Fatalf("a stream of %d bytes ended after %d", size, len(got))
 		}
-		if testbed.CheckPattern(a, got, d.id); halfClose {
+		testbed.CheckPattern(a, got, d.id)
+		if halfClose {
 			_, err = e.Conn().Write([]byte("thanks"))
 			testbed.Check(a, err)
 		}
@@ -97,7 +100,8 @@ var _ = addOperation("peer", 1, func(d *draft) {
 			for i := range got {
 				callers.Go(func() { got[i], _ = a.w.Peer(a.ctx, addr) })
 			}
-			if callers.Wait(); got[0] == nil || len(slices.Compact(got)) != 1 {
+			callers.Wait()
+			if got[0] == nil || len(slices.Compact(got)) != 1 {
 				a.Fatalf("callers of Peer got no endpoint, or different ones")
 			}
 			a.say(l, nil)
@@ -182,7 +186,8 @@ var _ = addOperation("refused-put", 1, func(d *draft) {
 			err = e.Flush(a.ctx)
 		}
 		others.Wait()
-		if testbed.Want(a, err, nil, weft.ErrAccess); err == nil {
+		testbed.Want(a, err, nil, weft.ErrAccess)
+		if err == nil {
 			testbed.CheckPattern(a, memory, d.id)
 		}
 	})

@@ -58,7 +58,8 @@ var _ = addOperation("shutdown", 2, func(d *draft) {
 				ctx, cancel := context.WithTimeout(a.ctx, cmp.Or(c.deadline, testbed.Patience))
 				defer cancel()
 				answer, err := e.CallMessage(ctx, 1, []byte{byte(i)}, weft.Bytes(testbed.Pattern(c.out, i)))
-				if errs[i] = err; err != nil {
+				errs[i] = err
+				if err != nil {
 					return
 				}
 				data := make([]byte, answer.Len)
@@ -177,7 +178,8 @@ var _ = addOperation("bad-handlers", 1, func(d *draft) {
 	missing := d.rest(time.Second) > 0
 	d.on(to, func(a *actor) {
 		w, handle := a.w, a.w.Handle
-		if a.hear(l); inline {
+		a.hear(l)
+		if inline {
 			handle = w.HandleInline
 		}
 		handle(id, func(m *weft.Message) { ways[m.Header[0]](m) })

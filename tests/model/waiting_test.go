@@ -63,7 +63,8 @@ var _ = addOperation("queue", 2, func(d *draft) {
 			match := weft.Match{Tag: a.tag(uint32(i)), From: pick(a.Rand, nil, a.endpoints[over[i%len(over)]])}
 			q.Add(a.w.StartRecv(match, bufs[i].Buffer), uint64(i))
 		}
-		if waiters.Wait(); int(collected.Load()) != len(sizes) {
+		waiters.Wait()
+		if int(collected.Load()) != len(sizes) {
 			a.Fatalf("%d of %d completions came", collected.Load(), len(sizes))
 		}
 	})
@@ -156,7 +157,8 @@ var _ = addOperation("deadline", 1, func(d *draft) {
 			a.must(l, err) // The two sides' timers race, so the answer may just come.
 		}
 		answer, err := a.endpoints[l].Call(a.ctx, id, nil, nil, nil)
-		if a.must(l, err); len(answer) != back {
+		a.must(l, err)
+		if len(answer) != back {
 			a.Fatalf("an answer has %d bytes, want %d", len(answer), back)
 		}
 		testbed.CheckPattern(a, answer, 1)

@@ -97,7 +97,8 @@ type payoff struct {
 func (p *payoff) pays() bool { return p.misses&3 == 0 || bits.OnesCount8(p.misses) < maxMisses }
 
 func (p *payoff) note(missed bool) {
-	if p.misses <<= 1; missed {
+	p.misses <<= 1
+	if missed {
 		p.misses |= 1
 	}
 	if p.misses == 0 {
@@ -137,7 +138,8 @@ func (p *Policy) Resume(now time.Duration) {
 }
 
 func (p *Policy) note(to *payoff, idle time.Duration) {
-	if p.parked = nil; p.setting == 0 {
+	p.parked = nil
+	if p.setting == 0 {
 		to.note(idle > p.pace.factor*to.within)
 		p.doubtful = p.payoffs[Arrival].misses|p.payoffs[Answer].misses != 0
 	}
@@ -163,7 +165,8 @@ func (p *Policy) Awake(now time.Duration) {
 		t.fastest = took
 	}
 	t.resumedAt = 0
-	if t.wakes++; t.wakes >= seldom {
+	t.wakes++
+	if t.wakes >= seldom {
 		t.factor = min(1+t.fastest/usualWake, Tick/arrivalSpin)
 	}
 }
@@ -201,7 +204,8 @@ func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	if hog {
 		r.SpinFor = arrivalSpin / 2
 	}
-	if r.SpinFor *= p.pace.factor; p.setting != 0 {
+	r.SpinFor *= p.pace.factor
+	if p.setting != 0 {
 		r.SpinFor = p.setting
 	}
 	return r

@@ -103,7 +103,8 @@ func (m *Mutex) contend() {
 	}
 	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(lastSpins); {
 		if state := atomic.LoadUint32(&m.sleeping); state < starving {
-			if state = asleep; time.Since(since) > maxUnfair {
+			state = asleep
+			if time.Since(since) > maxUnfair {
 				state = starving
 			}
 			atomic.StoreUint32(&m.sleeping, state)

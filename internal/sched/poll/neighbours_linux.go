@@ -29,7 +29,8 @@ func (n *neighbourhood) add(s *Set) {
 	if n.sets == nil {
 		n.sets = make(map[int32]*Set)
 	}
-	switch n.sets[int32(s.sys.outerFD)] = s; {
+	n.sets[int32(s.sys.outerFD)] = s
+	switch {
 	case len(n.sets) == 2:
 		n.fd, _ = unix.EpollCreate1(unix.EPOLL_CLOEXEC) // without it, sets are only woken later
 		n.several.Store(true)
@@ -51,7 +52,8 @@ func (n *neighbourhood) remove(s *Set) {
 	if n.sets[int32(s.sys.outerFD)] != s {
 		return
 	}
-	switch delete(n.sets, int32(s.sys.outerFD)); {
+	delete(n.sets, int32(s.sys.outerFD))
+	switch {
 	case len(n.sets) == 1:
 		n.several.Store(false)
 		_ = unix.Close(n.fd)

@@ -252,7 +252,8 @@ func (s *Set) Poll() bool {
 		case h.src.Poll():
 			h.worked, worked = s.round, true
 			if h.cost == Syscall && h.streak < unwatchAfter && h.fd != NoFD && !h.removed {
-				if h.streak++; h.streak == unwatchAfter {
+				h.streak++
+				if h.streak == unwatchAfter {
 					s.sys.remove(h)
 				}
 			}

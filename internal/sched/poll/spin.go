@@ -35,7 +35,8 @@ func (s *Set) Expect() {
 	if h.learning {
 		h.delay -= min(h.delay, delayUp)
 	}
-	if h.learning = s.lone() != nil; !h.learning {
+	h.learning = s.lone() != nil
+	if !h.learning {
 		return
 	}
 	h.pauses = h.delay / delayUnit
@@ -67,13 +68,15 @@ func (s *Set) Spin(n int) bool {
 	for !h.src.Poll() {
 		s.due--
 		s.holdOff.pauses++
-		if n--; n <= 0 || s.Mu.Wanted() {
+		n--
+		if n <= 0 || s.Mu.Wanted() {
 			return false
 		}
 		cpu.Pause()
 	}
 	s.due--
-	if h.worked = s.round; s.holdOff.learning {
+	h.worked = s.round
+	if s.holdOff.learning {
 		s.holdOff.learn()
 	}
 	return true

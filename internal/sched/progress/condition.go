@@ -84,13 +84,17 @@ func (l *Loop) visit(w *waiter, r *runner, alone, evenCold bool) (shouldPark boo
 			w.parkSoon()
 		}
 		worked = l.pollWithoutRole(nil, w)
-	} else if worked = l.pollAndServe(w, r, alone); w.served && !l.woke && !l.hasPending {
+	} else {
+		worked = l.pollAndServe(w, r, alone)
+	}
+	if w.served && !l.woke && !l.hasPending {
 		l.UnlockOnly() // The condition comes before any yield.
 		w.rounds, w.idleSince = 0, 0
 		return false
 	}
 	if worked && w.learns {
-		if w.learns, w.parkAtOnce = false, false; l.policy.Doubtful() {
+		w.learns, w.parkAtOnce = false, false
+		if l.policy.Doubtful() {
 			l.policy.Found(w.kind(), w.idleFor)
 		}
 	}
@@ -112,7 +116,8 @@ func (l *Loop) pollAndServe(w *waiter, r *runner, alone bool) (worked bool) {
 		worked = l.pollWithoutRole(&l.lender, w)
 	}
 	w.served = !l.ready.Empty()
-	if w.expects = w.served || l.served; w.expects && alone {
+	w.expects = w.served || l.served
+	if w.expects && alone {
 		w.burst = idle.MinRounds // The condition is likely to wait for the links, and not for mapped stores.
 	}
 	if w.served {
@@ -158,7 +163,8 @@ func sleepUntil(ctx context.Context, loops []*Loop, unrung bool, met func() bool
 			l.Unlock()
 		}
 		enlist(b, false)
-		if b.timer.Stop(); len(b.c) > 0 {
+		b.timer.Stop()
+		if len(b.c) > 0 {
 			<-b.c
 		}
 		bells.Put(b)

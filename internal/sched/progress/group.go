@@ -69,7 +69,8 @@ func (g *Group) offload(f func()) {
 		defer func() {
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			if g.offloaded--; g.offloaded == 0 {
+			g.offloaded--
+			if g.offloaded == 0 {
 				g.drained.Broadcast()
 			}
 		}()

@@ -187,7 +187,8 @@ func (l *Loop) Moved(n int) {
 
 // countWork notes a piece of work of unknown length.
 func (l *Loop) countWork() {
-	if l.untimed--; l.untimed < 0 {
+	l.untimed--
+	if l.untimed < 0 {
 		l.readClock()
 	}
 }
@@ -230,10 +231,12 @@ func (l *Loop) runPending() (worked bool) {
 		if t.Step(l.Budget()) {
 			l.Schedule(n, t)
 		}
-		if worked = true; t == last {
+		worked = true
+		if t == last {
 			break
 		}
-		if l.countWork(); l.sliceOver {
+		l.countWork()
+		if l.sliceOver {
 			break
 		}
 	}
@@ -245,7 +248,8 @@ func (l *Loop) runPending() (worked bool) {
 }
 
 func (l *Loop) runPendingAndLeave() {
-	if l.runPending(); l.hasPending {
+	l.runPending()
+	if l.hasPending {
 		l.StartWatchdog()
 	}
 }
@@ -317,7 +321,8 @@ func (l *Loop) StartWatchdog() {
 
 // arm leaves the loop to the watchdog, unless it meets work.
 func (l *Loop) arm() bool {
-	if l.Uncork(); l.Set.Paused {
+	l.Uncork()
+	if l.Set.Paused {
 		return false
 	}
 	l.halt = false

@@ -167,7 +167,8 @@ func (q *Queue) Take(n int, put func(i int, c *Completion)) int {
 		put(i, &taken[i])
 		taken[i].From, taken[i].Err = nil, nil
 	}
-	if q.first += len(taken); q.first < len(q.ended) {
+	q.first += len(taken)
+	if q.first < len(q.ended) {
 		q.wakeOne()
 	} else {
 		q.ended, q.first = q.ended[:0], 0

@@ -139,7 +139,8 @@ func (r Request) Await(ctx context.Context) (st Status, ended bool, err error) {
 	if r.pending() && !o.waited {
 		o.waited, o.batching = true, o.style&AwaitsAnswer == 0
 		err = l.Wait(ctx, o)
-		if o.waited, o.batching = false, false; err != nil {
+		o.waited, o.batching = false, false
+		if err != nil {
 			l.Unlock()
 			return Status{}, false, err
 		}
@@ -225,7 +226,8 @@ func (r Request) Done() <-chan struct{} {
 	l.Lock()
 	done, made := closedChan, false
 	if r.pending() {
-		if made = o.doneChan == nil; made {
+		made = o.doneChan == nil
+		if made {
 			o.doneChan, o.observed = make(chan struct{}), true
 			l.depend(1)
 		}

@@ -91,7 +91,8 @@ func (l *Loop) waitAtHub(ctx context.Context, o *Op) error {
 	reqs := []Request{o.Request()}
 	l.UnlockOnly()
 	firstReady(ctx, l.group.Loops(), reqs)
-	if l.Lock(); o.done {
+	l.Lock()
+	if o.done {
 		return nil
 	}
 	return ctx.Err()

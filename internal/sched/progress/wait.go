@@ -88,7 +88,8 @@ func (l *Loop) sleepUntilDone(ctx context.Context, o *Op, end spinEnd) error {
 			return err
 		}
 		l.sleep(ctx, o, end == displaced && turns < maxStandbyTurns)
-		if end = displaced; !o.done && l.poller == 0 && ctx.Err() == nil {
+		end = displaced
+		if !o.done && l.poller == 0 && ctx.Err() == nil {
 			end = l.spin(ctx, o)
 		} else if l.waking == 0 {
 			l.afterLastResumed()
@@ -156,7 +157,8 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		if o.done || l.stopped || ctx.Err() != nil {
 			break
 		}
-		if o.observed = o.doneChan != nil || len(o.bells) > 0; l.waking == 0 {
+		o.observed = o.doneChan != nil || len(o.bells) > 0
+		if l.waking == 0 {
 			l.Uncork()
 		}
 		if leavesToReceiver {
@@ -198,9 +200,11 @@ func (l *Loop) stepBeside(o *Op) (worked bool) {
 func (l *Loop) yieldFor(o *Op, w *waiter, worked bool) (shouldPark bool) {
 	o.observed, o.yielding = true, true
 	shouldPark = l.yield(w, worked)
-	if o.yielding = false; o.resuming {
+	o.yielding = false
+	if o.resuming {
 		o.resuming = false
-		if l.waking--; l.waking == 0 {
+		l.waking--
+		if l.waking == 0 {
 			l.afterLastResumed()
 		}
 	}
@@ -223,7 +227,8 @@ func (l *Loop) spareSpin(w *waiter) (end spinEnd, over bool) {
 	case l.policy.Spins(w.kind()):
 		return left, false
 	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
-		if l.Uncork(); l.Set.Armed() {
+		l.Uncork()
+		if l.Set.Armed() {
 			l.handedTurn = l.turn
 			l.policy.Park(w.kind(), l.Now())
 			return left, true
@@ -262,7 +267,8 @@ func (l *Loop) handOver() {
 // sleep returns when o is done, ctx ends or, for a standby poller, the role is free.
 func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 	if l.needsPoller() {
-		if l.handToWatchdog(); o.done {
+		l.handToWatchdog()
+		if o.done {
 			return
 		}
 	}
@@ -293,7 +299,8 @@ func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 		<-o.wake
 	}
 	l.policy.Awake(l.Now())
-	if l.waking--; l.waking == 0 && l.yielders == 0 {
+	l.waking--
+	if l.waking == 0 && l.yielders == 0 {
 		l.woke = false
 	}
 }

@@ -86,7 +86,8 @@ func (l *Loop) takeOver() (armed bool) {
 			} else if l.served {
 				l.policy.Park(idle.Arrival, now)
 			}
-			if l.served = false; l.starting && spins || l.waking >= crowd {
+			l.served = false
+			if l.starting && spins || l.waking >= crowd {
 				return false
 			}
 			if l.arm() {

@@ -55,13 +55,15 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 	switch {
 	case worked:
 		w.rounds, w.idleSince, w.idleFor, w.parkAtOnce = 0, 0, 0, w.parkAtOnce && !l.policy.Heavy
-		if l.countWork(); l.sliceOver || l.woke || l.unexpected || w.parkAtOnce {
+		l.countWork()
+		if l.sliceOver || l.woke || l.unexpected || w.parkAtOnce {
 			w.rounds = maxSpinRounds
 		}
 	case l.woke, w.yieldsNow():
 		w.rounds = maxSpinRounds
 	case l.Set.Costly():
-		if w.rounds += idle.MinRounds; w.idleSince == 0 {
+		w.rounds += idle.MinRounds
+		if w.idleSince == 0 {
 			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
 		}
 	default:
@@ -99,7 +101,8 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	s.Runnable = !s.Wanted && l.scheduler.othersRunnable()
 	plan := l.policy.Plan(start, s)
 
-	if l.woke, l.unexpected = false, false; plan.Gosched {
+	l.woke, l.unexpected = false, false
+	if plan.Gosched {
 		l.yielders++
 	}
 	l.UnlockOnly()
@@ -147,7 +150,8 @@ func (l *Loop) giveWay(n int) {
 		return
 	}
 	l.Moved(n)
-	if l.finishedBytes += n; l.finishedBytes < min(giveWayAfter, l.Budget()) {
+	l.finishedBytes += n
+	if l.finishedBytes < min(giveWayAfter, l.Budget()) {
 		return
 	}
 	l.finishedBytes = 0

@@ -189,7 +189,8 @@ func (s simulator) check(first, last int) error {
 	if slow.took > 0 {
 		fmt.Printf("; those with timeouts ran at %d times real time", slow.simulated/slow.took)
 	}
-	if fmt.Println(); s.cover {
+	fmt.Println()
+	if s.cover {
 		return checkCoverage(s.dir, *cover)
 	}
 	return nil

@@ -81,7 +81,8 @@ func newLinks(name string, a, b *Node, shared bool, rail int) (*link, *link) {
 	for i, l := range ends {
 		l.name, l.peer, l.caps, l.latency, l.rail = name, ends[1-i], caps, latency, rail
 		l.capacity, l.perPoll = world.Pick(20<<10, 256<<10, 1<<20), world.Pick(1, 8, 64)
-		if l.fd = world.NewDescriptor(l.ready); shared {
+		l.fd = world.NewDescriptor(l.ready)
+		if shared {
 			l.memory = newPeerMemory(l)
 		}
 		l.node.links = append(l.node.links, l)
@@ -186,7 +187,8 @@ func (l *link) push(h transport.Header, payload []byte) {
 	f := frame{Header: h, payload: payload}
 	l.trace("sends", f)
 	l.unread += len(payload) + frameCost
-	if l.held = append(l.held, f); !l.caps.Batches {
+	l.held = append(l.held, f)
+	if !l.caps.Batches {
 		l.Flush()
 	}
 }
@@ -207,7 +209,8 @@ func (l *link) Flush() {
 		f.due = world.Elapsed() + delay
 		l.peer.coming = append(l.peer.coming, f)
 	}
-	if l.held = l.held[:0]; delay == 0 {
+	l.held = l.held[:0]
+	if delay == 0 {
 		l.peer.arrive()
 	} else {
 		world.At(delay, l.peer.arrive)
@@ -218,7 +221,8 @@ func (l *link) Flush() {
 func (l *link) arrive() {
 	for len(l.coming) > 0 && l.coming[0].due <= world.Elapsed() && !l.stalled() {
 		f := l.coming[0]
-		switch l.coming = l.coming[1:]; {
+		l.coming = l.coming[1:]
+		switch {
 		case l.err != nil:
 		case f.end:
 			l.err = io.EOF
@@ -257,7 +261,8 @@ func (l *link) Notify() { l.bell = false }
 
 // Poll implements [poll.Source].
 func (l *link) Poll() (worked bool) {
-	if world.Preempt(); l.reported || l.closed {
+	world.Preempt()
+	if l.reported || l.closed {
 		return false
 	}
 	if l.writable() && l.err == nil {
@@ -290,7 +295,8 @@ func (l *link) deliver() (more bool) {
 		}
 	}
 	n := len(f.payload)
-	if l.peer.unread -= n; n < len(rest.payload) {
+	l.peer.unread -= n
+	if n < len(rest.payload) {
 		rest.payload, rest.B = rest.payload[n:], rest.B+uint64(n)
 	} else {
 		l.arrived, l.peer.unread = l.arrived[1:], l.peer.unread-frameCost
@@ -336,7 +342,8 @@ func (l *link) Close() {
 // reset breaks the connection at both ends, and loses what is on its way.
 func (l *link) reset() {
 	for _, end := range []*link{l, l.peer} {
-		if end.coming = nil; end.err == nil {
+		end.coming = nil
+		if end.err == nil {
 			end.err = errReset
 		}
 	}

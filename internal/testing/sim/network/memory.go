@@ -76,7 +76,8 @@ func (m *peerMemory) Read(t transport.Ticket, addr uint64, dst []byte) (touched 
 		return false, err
 	}
 	m.link.event("reads the peer's memory")
-	if world.Gosched(); !m.Valid(t) {
+	world.Gosched()
+	if !m.Valid(t) {
 		clear(dst) // The peer is using that memory for something else.
 		return true, transport.ErrRevoked
 	}

@@ -39,7 +39,8 @@ func (l *link) trickle() {
 	for _, f := range l.held {
 		for more := true; more; {
 			piece := f
-			if more = f.Op&transport.Bulk != 0 && len(f.payload) > packet; more {
+			more = f.Op&transport.Bulk != 0 && len(f.payload) > packet
+			if more {
 				piece.payload, f.payload, f.B = f.payload[:packet], f.payload[packet:], f.B+packet
 				l.unread += frameCost
 			}

@@ -74,7 +74,8 @@ func (m *Mutex) Lock() {
 
 // TryLock is as in package sync.
 func (m *Mutex) TryLock() bool {
-	if Preempt(); m.locked || m.readers > 0 {
+	Preempt()
+	if m.locked || m.readers > 0 {
 		return false
 	}
 	m.locked = true
@@ -92,7 +93,8 @@ func (m *Mutex) Unlock() {
 
 // RLock is as in package sync.
 func (m *Mutex) RLock() {
-	if Preempt(); m.locked {
+	Preempt()
+	if m.locked {
 		Block(func() bool { return !m.locked })
 	}
 	m.readers++

@@ -224,7 +224,8 @@ func ContextAfterFunc(ctx context.Context, f func()) (stop func() bool) {
 	Here().Go(func() {
 		w.current.optional = true
 		Block(func() bool { return stopped || ended() })
-		if w.current.optional = false; !stopped {
+		w.current.optional = false
+		if !stopped {
 			f()
 		}
 	})

@@ -192,13 +192,15 @@ func Gosched() {
 // Preempt marks a place where another goroutine could get in.
 func Preempt() {
 	w.now += w.stepTime
-	if w.untilPreempted--; w.untilPreempted <= 0 && w.current != nil {
+	w.untilPreempted--
+	if w.untilPreempted <= 0 && w.current != nil {
 		preempt()
 	}
 }
 
 func preempt() {
-	if w.steps += w.meanRun; w.steps > maxSteps {
+	w.steps += w.meanRun
+	if w.steps > maxSteps {
 		Fail("something spins for ever")
 	}
 	// Now and then the system takes the thread away for longer.
