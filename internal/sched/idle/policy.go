@@ -91,16 +91,20 @@ func (p *Policy) Forbidden() bool { return p.setting < 0 }
 type payoff struct {
 	within time.Duration
 	misses uint8 // has a bit for each of the last waits, the newest lowest
+	trial  int   // waits that spin whatever has been, and for long enough that a peer can wake
 	dry    uint  // waits without spinning, since it last paid without fail
 }
 
-func (p *payoff) pays() bool { return p.misses&3 == 0 || bits.OnesCount8(p.misses) < maxMisses }
+func (p *payoff) pays() bool {
+	return p.trial > 0 || p.misses&3 == 0 || bits.OnesCount8(p.misses) < maxMisses
+}
 
 func (p *payoff) note(missed bool) {
 	p.misses <<= 1
 	if missed {
 		p.misses |= 1
 	}
+	p.trial = max(p.trial-1, 0)
 	if p.misses == 0 {
 		p.dry = 0
 	}
@@ -109,7 +113,7 @@ func (p *payoff) note(missed bool) {
 	}
 	p.dry++
 	if p.dry >= seldom && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
-		p.misses = 1 << 2 // This is a trial, which a single hit does not yet make a success.
+		p.trial = maxMisses + 1
 	}
 }
 
@@ -191,6 +195,9 @@ func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].within}
 	if p.Heavy {
 		r.SpinFor = heavySpin
+	}
+	if p.payoffs[s.Kind].trial > 0 {
+		r.SpinFor = max(r.SpinFor, answerSpin)
 	}
 	hog := now < p.threadHog
 	if hog {

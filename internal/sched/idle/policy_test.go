@@ -141,3 +141,29 @@ func TestMovesOffASharedProcessorEverMoreRarely(t *testing.T) {
 		t.Errorf("it moved %d times where no processor is free", n)
 	}
 }
+
+// Each end's wait lasts as long as the other works and, if that one slept, wakes.
+// A sleeper hears of the answer only once it has woken itself.
+func TestTwoEndsThatBothSleepFindBackToSpinning(t *testing.T) {
+	const wake, work = 40 * time.Microsecond, 15 * time.Microsecond
+	ends := [2]*waiterModel{newModel(0), newModel(0)}
+	ends[0].waits(5000, Arrival, late)
+	ends[1].waits(5300, Arrival, late)
+	slept, sleeps := true, 0
+	for i := range 4 * maxTrialEvery {
+		m, gap := ends[i%2], work/2
+		if slept {
+			gap = wake + work
+		}
+		if !m.Spins(Arrival) {
+			gap += wake
+		}
+		slept = m.wait(Arrival, gap, 0) < gap
+		if slept && i >= 3*maxTrialEvery {
+			sleeps++
+		}
+	}
+	if sleeps > 0 {
+		t.Errorf("%d of the last %d waits slept", sleeps, maxTrialEvery)
+	}
+}
