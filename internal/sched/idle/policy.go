@@ -113,7 +113,7 @@ func (p *payoff) note(missed bool) {
 	}
 	p.dry++
 	if p.dry >= seldom && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
-		p.trial = maxMisses + 1
+		p.trial = 2 * maxMisses
 	}
 }
 

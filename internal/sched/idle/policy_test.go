@@ -49,7 +49,7 @@ func TestSpinsOnlyWhileItPays(t *testing.T) {
 	if spun := m.waits(1000, 0, soon); spun != 1000*soon {
 		t.Errorf("at heavy load it spun for %v of %v", spun, 1000*soon)
 	}
-	if spun := m.waits(10_000, 0, late); spun > 10_000*late/1000 {
+	if spun := m.waits(10_000, 0, late); spun > 10_000*late/500 {
 		t.Errorf("at light load it spun for %v of %v", spun, 10_000*late)
 	}
 	if !m.Spins(Answer) {
