@@ -206,7 +206,7 @@ func (a *exchangeArea) awaitMembers(first, end int, step uint64) (err error) {
 		}
 		return true
 	}
-	if pe := a.team.pe; !pe.waiter.oversubscribed || pe.waiter.spin < 0 || !a.takeTurns(arrived) {
+	if pe := a.team.pe; !pe.waiter.oversubscribed || !pe.waiter.spins || !a.takeTurns(arrived) {
 		err = pe.await(&a.seats[a.me].bell, arrived)
 	}
 	cpu.RaceAcquire()

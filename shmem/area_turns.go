@@ -31,7 +31,8 @@ func (a *exchangeArea) takeTurns(arrived func() bool) bool {
 		if !a.coreWanted() {
 			return a.spinOnCore(arrived)
 		}
-		if poll.YieldThread(); arrived() {
+		poll.YieldThread()
+		if arrived() {
 			return true
 		}
 	}
@@ -74,7 +75,8 @@ func (a *exchangeArea) coreWanted() bool {
 }
 
 func (a *exchangeArea) spinOnCore(arrived func() bool) bool {
-	for start := time.Since(epoch); time.Since(epoch)-start < yieldTime; cpu.Pause() {
+	const patience = 10 * time.Microsecond
+	for start := time.Since(epoch); time.Since(epoch)-start < patience; cpu.Pause() {
 		if arrived() {
 			return true
 		}

@@ -24,7 +24,8 @@
 // [PE.World] include [Alloc], [Array.Free], [NewLock], [Lock.Free], [PE.Barrier]
 // and [PE.Close]. If the members make different calls, or one passes a bad
 // argument, all of them get an error that says so and the job can go on. A
-// repeated [Broadcast] may put that error off until a later call.
+// repeated [Broadcast] may put that error off until a later call, and between
+// hosts it then ends the job.
 //
 // # Failure
 //

@@ -52,7 +52,7 @@ func UseSystem(t *testing.T, root fs.FS) {
 }
 
 // Spins reports whether the PE spins before it sleeps.
-func Spins(pe *PE) bool { return pe.waiter.spin > 0 }
+func Spins(pe *PE) bool { return pe.waiter.spins }
 
 // RunOnHosts is Run for PEs that believe themselves to be on the given hosts.
 func RunOnHosts(ctx context.Context, hosts []int, f func(*PE) error) error {

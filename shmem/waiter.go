@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 )
 
@@ -18,35 +19,25 @@ import (
 // If whoever makes the change rings the bell, the PE can sleep on it, at no cost.
 // Otherwise it serves the transports, and looks each millisecond once they are idle.
 type waiter struct {
-	region *weft.Region  // only for its Wait
-	spin   time.Duration // before sleeping; negative for not at all
+	region *weft.Region // only for its Wait
+	spins  bool         // before it sleeps
 
 	allMapped      bool // every PE shares memory with this one, so no transport needs polling
 	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
 	inProcess      bool // the other PEs are goroutines
 	perCore        int  // the most PEs on a core of this machine, if they are evenly spread
 
-	looks      atomic.Uint32 // see PE.looked
-	slow       atomic.Bool   // the last wait in the transports was long, so the next may park early
-	yieldAfter atomic.Int64  // until this time, a yield would only feed some other program
+	looks atomic.Uint32 // see PE.looked
+	slow  atomic.Bool   // the last wait in the transports was long, so the next may park early
 
 	mu       sync.Mutex
+	policy   idle.Policy
 	sleeping []*bell
 }
 
 const (
-	// defaultSpin is longer than it takes to wake a thread. Otherwise two PEs could
-	// each fall asleep while the other wakes up, at every step.
-	defaultSpin = 200 * time.Microsecond
-
-	// A spin begins to yield after yieldTime. A yield that takes slowYield shows a
-	// busy program on this core, and there are no more for noYieldTime.
-	yieldTime   = 10 * time.Microsecond
-	slowYield   = time.Millisecond
-	noYieldTime = 100 * time.Millisecond
-
 	// firstSleep makes up for a ring that was missed; see bell.
-	firstSleep = time.Millisecond
+	firstSleep = idle.Tick
 
 	// Region.Wait does not park in a wait shorter than this, as a rule.
 	shortWait = 50 * time.Microsecond
@@ -63,7 +54,7 @@ var longSleep = time.Second
 var epoch = time.Now()
 
 func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Duration) (err error) {
-	w.spin = cmp.Or(spin, defaultSpin)
+	w.policy, w.spins = idle.New(spin), spin >= 0
 	worker.Handle(activeWake, func(*weft.Message) {})
 	worker.Handle(activeRecheck, func(*weft.Message) { w.wakeAll() })
 	context.AfterFunc(ctx, w.wakeAll)
@@ -122,10 +113,13 @@ func (pe *PE) awaitBriefly(ok func() bool) bool {
 		if ok() {
 			return true
 		}
-		if !pe.waiter.oversubscribed {
+		switch {
+		case !pe.waiter.oversubscribed:
 			cpu.Pause()
-		} else if poll.YieldThread(); pe.ctx.Err() != nil || pe.waiter.spin < 0 {
-			break
+		case pe.ctx.Err() != nil || !pe.waiter.spins:
+			return false
+		default:
+			poll.YieldThread()
 		}
 	}
 	return false
@@ -133,30 +127,39 @@ func (pe *PE) awaitBriefly(ok func() bool) bool {
 
 // spinUntil reports whether ok became true before it was time to sleep.
 func (w *waiter) spinUntil(ok func() bool) bool {
-	const triesPerClock = 32
-	start := time.Since(epoch)
-	for now := start; now-start < w.spin; now = time.Since(epoch) {
-		for range triesPerClock {
+	// Goroutines that wait at once each learn for themselves, and the last to finish is remembered.
+	w.mu.Lock()
+	policy := w.policy
+	w.mu.Unlock()
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.policy = policy
+	}()
+	for start := time.Since(epoch); w.spins; {
+		rounds := policy.Rounds()
+		if w.oversubscribed {
+			rounds = 1
+		}
+		for range rounds {
 			if ok() {
 				return true
 			}
-			if w.oversubscribed {
-				break
-			}
 			cpu.Pause()
 		}
-		switch {
-		case w.inProcess:
+		before := time.Since(epoch)
+		plan := policy.Plan(before, idle.Situation{Kind: idle.Answer, Wanted: w.inProcess})
+		if plan.Gosched {
 			runtime.Gosched()
-		case w.oversubscribed:
+		} else if plan.YieldThread {
 			poll.YieldThread()
-		case now-start < yieldTime:
-		case now < time.Duration(w.yieldAfter.Load()):
-			return false // The other PE may be waiting for a core, too.
-		default:
-			if poll.YieldThread(); time.Since(epoch)-now > slowYield {
-				w.yieldAfter.Store(int64(now + noYieldTime))
-			}
+		}
+		now := time.Since(epoch)
+		if policy.Learn(plan, now-before, now) && !w.oversubscribed {
+			poll.MoveThread()
+		}
+		if now-start > plan.SpinFor {
+			break
 		}
 	}
 	return false
