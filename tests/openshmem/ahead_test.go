@@ -12,6 +12,11 @@ func TestRootOfABroadcastWaitsForNobody(t *testing.T) {
 
 func TestCompareAndSwapThatDoesNotWait(t *testing.T) { tcp.pass(t, compile(t, "ahead.c"), "swap") }
 
+func TestFlagAfterABurstLeavesAtOnce(t *testing.T) {
+	tcp.pass(t, compile(t, "ahead.c"), "flag")
+	tcp.pass(t, compile(t, "ahead.c"), "signal")
+}
+
 func TestMismatchesThatNobodyWaitedToSee(t *testing.T) {
 	for _, l := range []layout{shm, tcp} {
 		for _, how := range []string{"two-roots", "no-root", "short-and-long", "long-and-barrier"} {

@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <signal.h>
+#include <stdbool.h>
 
 static long turn, word, source[20000], dest[20000];
 
@@ -48,13 +49,35 @@ static void swap_beside_a_stopped_pe(void) {
 	}
 }
 
+// PE 0 stops right after a burst, so PE 1 gets only what has left by then.
+static void burst_and_stop(bool by_signal) {
+	static uint64_t signal;
+	word = getpid();
+	shmem_barrier_all();
+	long pid = shmem_long_g(&word, 0);
+	shmem_long_g(&word, right), shmem_long_g((long *)&signal, right);
+	shmem_barrier_all();
+	if (me == 0) {
+		for (int i = 0; i < 8; i++) shmem_long_p(&dest[i], 1, 1);
+		if (by_signal) shmem_long_put_signal(&dest[8], source, 1, &signal, 1, SHMEM_SIGNAL_SET, 1);
+		else shmem_fence(), shmem_uint64_p(&signal, 1, 1);
+		raise(SIGSTOP);
+		shmem_long_atomic_set(&word, 0, 1);
+	} else if (me == 1) {
+		shmem_signal_wait_until(&signal, SHMEM_CMP_EQ, 1);
+		for (; !shmem_long_test(&word, SHMEM_CMP_EQ, 0); usleep(1000)) CHECK(kill(pid, SIGCONT) == 0);
+	}
+}
+
 int main(int argc, char **argv) {
 	CHECK(argc == 2);
-	alarm(100);
+	alarm(60);
 	shmem_init();
 	find_neighbours();
 #define CASE(name, deed) if (strcmp(argv[1], name) == 0) deed
 	CASE("broadcasts", (one_after_another(1, 50), one_after_another(64, 20), bursts()));
+	CASE("flag", burst_and_stop(false));
+	CASE("signal", burst_and_stop(true));
 	CASE("swap", swap_beside_a_stopped_pe());
 	CASE("two-roots", shmem_long_broadcast(SHMEM_TEAM_WORLD, dest, source, 1, me));
 	CASE("no-root", shmem_long_broadcast(SHMEM_TEAM_WORLD, dest, source, 1, right));
