@@ -58,10 +58,13 @@ func (e *Endpoint) Close() error {
 		if e.awaitEnding(); lost {
 			return l.Describe("close", l.Err)
 		}
-		return nil
+		return e.OneSided.Unreported()
 	}
 	e.sayBye()
-	return e.awaitByeFor(closeTimeout)
+	if err := e.awaitByeFor(closeTimeout); err != nil {
+		return err
+	}
+	return e.OneSided.Unreported()
 }
 
 // Abort ends the endpoint without a word to the peer.

@@ -97,7 +97,7 @@ func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 		e.onBye(h)
 	case h.Op == wire.ByeAck:
 		e.onByeAck()
-	case l.Err != nil, h.Op == wire.Keepalive:
+	case l.Err != nil && h.Op != wire.Fault, h.Op == wire.Keepalive: // A Close still has to hear of refused puts.
 	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload):
 	case e.Stream.Dispatch(h, payload):
 		e.weigh()

@@ -41,6 +41,14 @@ func TestCloseReportsARefusalThatNoFlushHas(t *testing.T) {
 	})
 }
 
+func TestEndpointCloseReportsARefusalThatNoFlushHas(t *testing.T) {
+	testbed.ForEachAcross(t, func(t *testing.T, tr testbed.Transport) {
+		a, b := testbed.Pair(t, tr)
+		testbed.Check(t, a.Open(b.Register(readOnly(t, 8), weft.RemoteAll).Key()).Put(a.Ctx, 0, []byte{1}))
+		wantRegionFault(t, a.E.Close())
+	})
+}
+
 func TestRemotesCloseThoughTheirOwnerIsFrozen(t *testing.T) {
 	testbed.ForEach(t, []testbed.Transport{testbed.TCP}, func(t *testing.T, tr testbed.Transport) {
 		s, child := regionOwner.Start(t, tr)

@@ -53,7 +53,8 @@ func stallingRelay(t *testing.T, addr string, stall *sync.Mutex) string {
 			return
 		}
 		defer out.Close()
-		go func() { _, _ = io.Copy(in, out) }() // It ends with either connection.
+		// The wrappers keep package net from splicing, whose pipes would look like leaks.
+		go func() { _, _ = io.Copy(struct{ io.Writer }{in}, struct{ io.Reader }{out}) }()
 		for buf := make([]byte, 32<<10); err == nil; {
 			var n int
 			n, err = in.Read(buf)

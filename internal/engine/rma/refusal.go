@@ -146,6 +146,16 @@ func (e *OneSided) reportRefusal(closedSpoilt uint64) (err error) {
 	return err
 }
 
+// Unreported returns, for the endpoint's Close, the refusal of an open Remote that no Flush has reported.
+func (e *OneSided) Unreported() error {
+	for r := range e.spoilt.All {
+		if !r.reported {
+			return e.conn.Describe("close", r.refused)
+		}
+	}
+	return nil
+}
+
 // failWaiting fails the writes at the gate that began after at least so many fences.
 func (r *Remote) failWaiting(fences uint64, err error) {
 	for u := r.waiting.Last(); u != nil && u.fences >= fences; u = r.waiting.Last() {
