@@ -25,7 +25,7 @@ func compile(cmd *cobra.Command, args []string) error {
 }
 
 func isCPlusPlus(file string) bool {
-	return slices.Contains([]string{".cc", ".cpp", ".cxx", ".c++", ".C"}, filepath.Ext(file))
+	return slices.Contains([]string{".cc", ".cpp", ".cxx", ".c++", ".C", ".hpp", ".hh", ".hxx", ".h++"}, filepath.Ext(file))
 }
 
 func installLibrary(cmd *cobra.Command, prefix string) error {

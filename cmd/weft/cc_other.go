@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-var errNoLibrary = errors.New("the OpenSHMEM library for C needs Linux")
+var errNoLibrary = errors.New("the C libraries need Linux")
 
 func compile(*cobra.Command, []string) error { return errNoLibrary }
 

@@ -23,11 +23,11 @@ import (
 	_ "github.com/weft-hpc/weft/shmem"
 )
 
-//go:embed gohalf loader openshmem/bin openshmem/bridge openshmem/c
+//go:embed gohalf loader openshmem/bin openshmem/bridge openshmem/c weft
 var files embed.FS
 
 // interfaces are the headers on which the halves must agree.
-var interfaces = []string{"loader/gohalf.h", "openshmem/bridge/bridge.h"}
+var interfaces = []string{"loader/gohalf.h", "openshmem/bridge/bridge.h", "weft/bridge/bridge.h", "weft/include/weft.h"}
 
 // digest identifies the interfaces in a tree like this folder. A header that is missing counts as empty.
 func digest(tree fs.FS) string {
@@ -49,9 +49,19 @@ type builder struct {
 	log      io.Writer
 }
 
+// compiler returns the user's choice, unless that is a wrapper which would build the libraries first.
+func compiler() []string {
+	words := strings.Fields(os.Getenv("OSHMEM_CC"))
+	isWrapper := func(word string) bool { return slices.Contains([]string{"oshcc", "oshc++", "weft"}, filepath.Base(word)) }
+	if len(words) == 0 || slices.ContainsFunc(words, isWrapper) {
+		return []string{"cc"}
+	}
+	return words
+}
+
 // build writes the headers, the libraries, the compiler wrappers and the pkg-config files.
 func build(ctx context.Context, prefix, version string, log io.Writer) error {
-	b := builder{prefix: prefix, log: log, compiler: strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("OSHMEM_CC")), "cc"))}
+	b := builder{prefix: prefix, log: log, compiler: compiler()}
 	if _, err := exec.LookPath(b.compiler[0]); err != nil {
 		return fmt.Errorf("the C libraries need a C compiler; install one, or name it in OSHMEM_CC: %w", err)
 	}
@@ -81,6 +91,10 @@ func (b builder) writeFiles() error {
 		return err
 	}
 	err = cmp.Or(os.CopyFS(b.scratch, files), write(filepath.Join(b.scratch, "openshmem/c/routines.c"), routines, 0o644))
+	for name, from := range map[string]string{"include/weft.h": "weft/include/weft.h", "lib/pkgconfig/weft.pc": "weft/weft.pc"} {
+		text, _ := files.ReadFile(from)
+		installed[name] = string(text)
+	}
 	for name, text := range installed {
 		mode := fs.FileMode(0o644)
 		if strings.HasPrefix(name, "bin/") {
@@ -92,7 +106,9 @@ func (b builder) writeFiles() error {
 }
 
 func (b builder) buildC(ctx context.Context) error {
-	return b.library(ctx, "libweftshmem.so", "openshmem", openshmem.Flags)
+	return errors.Join(
+		b.library(ctx, "libweft.so", "weft", []string{"-fvisibility=hidden"}),
+		b.library(ctx, "libweftshmem.so", "openshmem", openshmem.Flags))
 }
 
 // library compiles the C half that is in a folder.
@@ -108,9 +124,9 @@ func (b builder) library(ctx context.Context, name, folder string, flags []strin
 
 func (b builder) buildGo(ctx context.Context, source string) error {
 	const name = "libweft-go.so"
-	tags := "gohalf,rdma"
+	tags := "rdma"
 	if b.cc(ctx, "-fsyntax-only", "-include", "infiniband/verbs.h", "-include", "infiniband/mlx5dv.h", "-x", "c", os.DevNull) != nil {
-		tags = "gohalf"
+		tags = ""
 		fmt.Fprintln(b.log, "weft: they will lack RDMA; for that, install the headers of libibverbs and delete that folder")
 	}
 	// Go writes a header beside the library, which nobody needs.

@@ -1,4 +1,4 @@
-//go:build cgo && linux && gohalf
+//go:build cgo && linux
 
 // Gohalf is built as libweft-go.so, the one Go runtime behind both C libraries.
 package main
@@ -7,10 +7,10 @@ package main
 import "C"
 
 import (
-	"runtime"
-
 	"github.com/weft-hpc/weft/internal/base/sockets"
-	_ "github.com/weft-hpc/weft/internal/clib/openshmem/bridge" // exports the functions of its bridge.h
+	"github.com/weft-hpc/weft/internal/clib/gohalf/stack"
+	_ "github.com/weft-hpc/weft/internal/clib/openshmem/bridge" // Each exports the functions of its bridge.h.
+	_ "github.com/weft-hpc/weft/internal/clib/weft/bridge"
 )
 
 func main() {}
@@ -29,12 +29,4 @@ var _ = [1]int{}[sockets.Signal-61]
 // the garbage collector from shrinking it. Its pages stay untouched.
 //
 //export weft_go_grow_stack
-func weft_go_grow_stack() { reserveStack(false) }
-
-//go:noinline
-func reserveStack(touch bool) {
-	if touch {
-		var frame [6 << 20]byte
-		runtime.KeepAlive(&frame)
-	}
-}
+func weft_go_grow_stack() { stack.Grow() }

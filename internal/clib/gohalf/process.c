@@ -1,4 +1,4 @@
-//go:build cgo && linux && gohalf
+//go:build cgo && linux
 
 // What keeps the Go runtime from disturbing the program that has loaded it.
 #define _GNU_SOURCE

@@ -1,0 +1,3 @@
+// The assembler's prologue does the work, on every architecture.
+TEXT ·Grow(SB), 0, $6291456-0
+	RET
