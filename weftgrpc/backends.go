@@ -54,6 +54,9 @@ func (s *backends) watch(ctx context.Context, w *weft.Worker, b *backend, o obse
 	defer func() { ended() }()
 	for {
 		ep, err := w.Peer(ctx, b.addr)
+		if ctx.Err() != nil {
+			ep, err = nil, ctx.Err()
+		}
 		if ep != last {
 			ended()
 			last, ended = ep, func() {}
@@ -67,7 +70,7 @@ func (s *backends) watch(ctx context.Context, w *weft.Worker, b *backend, o obse
 		close(s.changed)
 		s.changed = make(chan struct{})
 		s.mu.Unlock()
-		if ctx.Err() != nil || errors.Is(err, weft.ErrClosed) {
+		if isFinal(err) {
 			return
 		}
 		var lost <-chan struct{}
@@ -86,6 +89,11 @@ func (s *backends) watch(ctx context.Context, w *weft.Worker, b *backend, o obse
 		case <-ctx.Done():
 		}
 	}
+}
+
+// isFinal reports whether an error of Peer means that the client or its worker is closed.
+func isFinal(err error) bool {
+	return errors.Is(err, weft.ErrClosed) || errors.Is(err, context.Canceled)
 }
 
 // An attempt is an endpoint, and the backend that had it.
@@ -179,7 +187,7 @@ func (s *backends) verdict(looks []int, r *refusals, waitForReady bool) error {
 	var failures []error
 	for i, b := range s.all {
 		switch {
-		case errors.Is(b.err, weft.ErrClosed), errors.Is(b.err, context.Canceled):
+		case isFinal(b.err):
 			return errClientClosed
 		case b.looks == looks[i]:
 		case b.err != nil:

@@ -10,7 +10,7 @@ import (
 	"github.com/weft-hpc/weft"
 )
 
-var errClientClosed = status.Error(codes.Canceled, "weftgrpc: the client is closed")
+var errClientClosed = status.Error(codes.Canceled, "weftgrpc: the client or its worker is closed")
 
 func errTooLong(size, limit int) error {
 	return status.Errorf(codes.ResourceExhausted, "weftgrpc: received message larger than max (%d vs. %d)", size, limit)
