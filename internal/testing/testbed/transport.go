@@ -37,7 +37,7 @@ type Transport struct {
 var (
 	Shm    = Transport{Name: "shm", Link: "shm"}
 	TCP    = Transport{Name: "tcp", Link: "tcp"}
-	TLS    = Transport{Name: "tls", Link: "tcp"}   // the portable link
+	TLS    = Transport{Name: "tls", Link: "tcp"}   // tcp under TLS
 	SimNIC = Transport{Name: "simnic", Link: "rc"} // a model of a device, within one process
 	RC     = Transport{Name: "rc", Link: "rc"}     // a real device; needs -tags rdma
 )
