@@ -281,6 +281,7 @@ func TestAdapterWithoutDMABuf(t *testing.T) {
 	}
 
 	needStandIn(t)
+	opt.Rand = testbed.Rand(1)
 	opt.PeerMemory = func(addr uint64, n int) []byte { return unsafe.Slice(driver().bytes(addr), n) }
 	testbed.SimulateDevices(t, opt)
 	p := connect(t, testbed.SimNIC)

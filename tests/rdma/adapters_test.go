@@ -24,6 +24,13 @@ func unforgiving() simnic.Options {
 	return simnic.Options{Mode: simnic.Delayed, Rand: testbed.Rand(0), Reorders: true, RelaxedOnly: true}
 }
 
+func needSimulation(t *testing.T) {
+	rig.NeedLinux(t)
+	if testbed.Selected(testbed.SimNIC) == nil {
+		t.Skip("runs only on the simulated device")
+	}
+}
+
 // An adapters is a simulated host's ports, and what has been asked of each.
 type adapters struct {
 	*simnic.Network
@@ -41,7 +48,7 @@ type countedPair struct {
 }
 
 func simulateAdapters(t *testing.T, ports int) *adapters {
-	rig.NeedLinux(t)
+	needSimulation(t)
 	a := &adapters{Network: testbed.SimulatePorts(t, ports, unforgiving())}
 	t.Cleanup(wireup.ReplacePorts(ports, func(port int, s rc.Sizes) (rc.Device, error) {
 		dev, err := a.OpenPort(port, s)
@@ -185,7 +192,7 @@ func putsAtOnce(t *testing.T, ports, size, atLeast int) (n int) {
 }
 
 func TestTwoPortsCarryTwiceThePuts(t *testing.T) {
-	rig.NeedLinux(t)
+	needSimulation(t)
 	for size, onePort := range map[int]int{32 << 10: 64, 64 << 10: 32} {
 		one := putsAtOnce(t, 1, size, onePort)
 		two := putsAtOnce(t, 2, size, one*18/10)
@@ -197,7 +204,7 @@ func TestTwoPortsCarryTwiceThePuts(t *testing.T) {
 }
 
 func TestPortsLeaveLockedMemoryForRegions(t *testing.T) {
-	rig.NeedLinux(t)
+	needSimulation(t)
 	opt := unforgiving()
 	opt.LockedMemory = 16 << 20 // for two workers
 	testbed.SimulatePorts(t, 4, opt)
@@ -211,6 +218,7 @@ func TestPortsLeaveLockedMemoryForRegions(t *testing.T) {
 
 // On an adapter, destroying a queue pair is a command to its firmware.
 func TestSlowTeardownStallsNoOtherPeer(t *testing.T) {
+	needSimulation(t)
 	network := testbed.SimulateDevices(t, unforgiving())
 	server := testbed.Listen(t, testbed.SimNIC)
 	bystander, serving := server.Connect()

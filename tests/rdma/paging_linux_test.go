@@ -12,11 +12,11 @@ import (
 )
 
 func TestPagingIsOffUnlessAskedFor(t *testing.T) {
-	opt := unforgiving()
-	opt.Paging = true
 	for setting, want := range map[string]uint64{"": 0, "paging=1": 1} {
 		for ports := 1; ports <= 2; ports++ {
 			t.Setenv("WEFT_RDMA", setting)
+			opt := unforgiving()
+			opt.Paging = true
 			testbed.SimulatePorts(t, ports, opt)
 			a, b := testbed.Pair(t, testbed.SimNIC)
 			const size = 128 << 10 // which is not worth pinning

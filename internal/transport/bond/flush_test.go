@@ -75,7 +75,12 @@ func TestTwoPortsCarryTwiceThePutsOfOne(t *testing.T) {
 		for i := range hosts {
 			hosts[i] = newHostWith(t, network, transporttest.NewSet(t), 2, rc.Defaults())
 		}
-		bonds := [2]*Bond{New(hosts[0].options()), New(hosts[1].options())}
+		var bonds [2]*Bond
+		for i, h := range hosts {
+			opt := h.options()
+			opt.Clock = new(manualClock) // It stands still, so that a busy machine makes no lane seem slow.
+			bonds[i] = New(opt)
+		}
 		must(t, joinPort(hosts, bonds, 1, 1))
 		must(t, joinPort(hosts, bonds, 2, 1))
 		two := start(transporttest.End{Link: bonds[0], Set: hosts[0].set}, transporttest.End{Link: bonds[1], Set: hosts[1].set})
