@@ -42,6 +42,7 @@ type piece struct {
 	pipe     *file.Pipe
 	window   layout.Buffer // of data
 	guessed  bool
+	cached   bool // it was read at once, so the next need not be read ahead
 }
 
 // offerFile starts to read while the offer is on its way, and returns its flags.
@@ -118,7 +119,7 @@ func (t *Transfer) sendPiece(pc *piece, n int) int {
 // readFile starts to read the next piece, if there is room for it.
 func (t *Transfer) readFile() {
 	p, f, size := t.path, t.file, t.Buf.Buffer().Len()
-	if f.reading || f.waiting.Listed() || len(f.ahead) == piecesAhead {
+	if f.reading || f.waiting.Listed() || len(f.ahead) == piecesAhead || len(f.ahead) > 0 && f.ahead[0].cached {
 		return
 	}
 	pc := &piece{off: f.next, end: min(f.next+filePiece, f.asked)}
@@ -144,8 +145,9 @@ func (t *Transfer) readFile() {
 func (t *Transfer) readPiece(pc *piece) {
 	p, f, n := t.path, t.file, pc.end-pc.off
 	splices := f.splicer != nil && n >= minGather
-	if !splices && n <= maxCachedRead {
-		if pc.data = t.readCached(pc.off, n); pc.data != nil {
+	if !splices {
+		if pc.data = t.readCached(pc.off, min(n, maxCachedRead)); pc.data != nil {
+			pc.end, pc.cached = pc.off+len(pc.data), true
 			t.pieceRead(pc)
 			return
 		}
