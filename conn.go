@@ -101,7 +101,7 @@ type conn struct {
 	e             *Endpoint
 	local, remote net.TCPAddr // of the connection that carried the handshake
 	publishing    sync.Once
-	closing       sync.Once
+	closing       atomic.Pointer[chan struct{}] // is closed when the first Close returns
 	abortOnClose  atomic.Bool
 }
 
@@ -137,9 +137,18 @@ func (c *conn) Write(b []byte) (int, error) {
 
 // Close returns, also to a caller that comes second, only once the first has done its waiting.
 func (c *conn) Close() error {
-	err := ErrClosed
-	c.closing.Do(func() { err = c.close() })
-	return c.wrap("close", err)
+	done := make(chan struct{})
+	if c.closing.CompareAndSwap(nil, &done) {
+		defer close(done)
+		return c.wrap("close", c.close())
+	}
+	// The first ends sooner than this, unless the second is an inline handler that it is running.
+	const patience = 6 * time.Second
+	select {
+	case <-*c.closing.Load():
+	case <-time.After(patience):
+	}
+	return c.wrap("close", ErrClosed)
 }
 
 func (c *conn) close() error {

@@ -290,31 +290,33 @@ func (r *Remote) leave() {
 // Close lets go of the region, and returns a refusal that no Flush has reported. Operations
 // that have started run on. A Close that comes second waits as long as the first.
 func (r *Remote) Close() error {
-	err := transport.ErrClosed
+	first := false
 	r.closing.Do(func() {
-		var unused *memory.View
-		if unused, err = r.lockAndClose(); unused != nil {
+		first = true
+		if unused := r.lockAndClose(); unused != nil {
 			unused.Release() // here, so that stores through Bytes have no effect once Close has returned
 		}
 	})
-	if err != nil {
-		return r.e.conn.Describe("close remote", err)
+	r.e.loop.Lock()
+	defer r.e.loop.Unlock()
+	r.awaitVerdict() // outside the Once, since it may run an inline handler that calls Close too
+	switch {
+	case !first:
+		return r.e.conn.Describe("close remote", transport.ErrClosed)
+	case r.refused != nil && !r.reported:
+		return r.e.conn.Describe("close remote", r.refused)
 	}
 	return nil
 }
 
-func (r *Remote) lockAndClose() (unused *memory.View, err error) {
+func (r *Remote) lockAndClose() (unused *memory.View) {
 	r.e.loop.Lock()
 	defer r.e.loop.Unlock()
 	if of := r.of; r.users == 0 && of.remotes == 1 {
 		unused, of.view = of.view, nil
 	}
 	r.close()
-	r.awaitVerdict()
-	if !r.reported {
-		err = r.refused
-	}
-	return unused, err
+	return unused
 }
 
 func (r *Remote) close() {

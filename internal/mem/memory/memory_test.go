@@ -95,11 +95,11 @@ func TestIndex(t *testing.T) {
 		spans, entries := map[int][2]int{}, map[int]*Entry[int]{}
 		for range 20000 {
 			id := r.IntN(cells)
-			if s, ok := spans[id]; ok {
+			if _, ok := spans[id]; ok {
 				index.Remove(entries[id])
 				delete(spans, id)
 			} else {
-				s = [2]int{id*cell + r.IntN(4), (id+1)*cell - r.IntN(4)}
+				s := [2]int{id*cell + r.IntN(4), (id+1)*cell - r.IntN(4)}
 				if overlap {
 					s[0] = r.IntN(id+1) * cell
 				}
