@@ -66,9 +66,9 @@ func (e *Endpoint) weigh() {
 	}
 	var weight int64
 	switch {
-	case e.conn.Err == nil:
+	case e.conn.Err() == nil:
 		weight = int64(e.Stream.Promised())
-	case !e.conn.ClosedHere:
+	case !e.conn.ClosedHere():
 		weight = e.Held() + int64(e.Stream.Unread())
 	}
 	if !p.ready && (!b.streams || e.Stream.PeerUses()) {
@@ -83,7 +83,7 @@ func (e *Endpoint) weigh() {
 		weight += entryWeight
 	}
 	b.weight.Add(weight - p.weight)
-	if p.weight = weight; weight == 0 && !p.ready && e.conn.Err != nil {
+	if p.weight = weight; weight == 0 && !p.ready && e.conn.Err() != nil {
 		e.leaveBacklog()
 	}
 }
@@ -148,7 +148,7 @@ func (b *backlog) prune() {
 	kept := len(all)
 	for i, e := range all {
 		e.conn.Loop.Lock()
-		if e.weigh(); i < len(all)-keepEmpty && e.conn.Err != nil && e.unaccepted.weight == 0 {
+		if e.weigh(); i < len(all)-keepEmpty && e.conn.Err() != nil && e.unaccepted.weight == 0 {
 			e.leaveBacklog()
 			kept--
 		}
@@ -198,14 +198,14 @@ func (e *Endpoint) orphan(streams, spareCallers bool) {
 	l := &e.conn
 	l.Loop.Lock()
 	e.leaveBacklog()
-	messages := l.Arrivals > e.Stream.Received() || e.Offered || e.Arriving() || e.OneSided.Opened
+	messages := l.Arrivals() > e.Stream.Received() || e.Offered || e.Arriving() || e.OneSided.Opened
 	unread, reset := e.Stream.Unread() > 0, false
 	switch {
-	case spareCallers && !e.Stream.PeerUses(), e.Stream.EverRead(), messages && (!streams || !unread || l.Err != nil):
+	case spareCallers && !e.Stream.PeerUses(), e.Stream.EverRead(), messages && (!streams || !unread || l.Err() != nil):
 		e.Stream.Accepted()
 	case streams && e.Stream.PeerUses() || unread:
 		reset = true
-	case l.Err == nil:
+	case l.Err() == nil:
 		e.sayBye()
 	}
 	if l.Loop.Unlock(); reset {

@@ -46,17 +46,17 @@ func (e *Endpoint) Close() error {
 	l.Loop.Lock()
 	defer l.Loop.Unlock()
 	switch {
-	case l.ClosedHere:
+	case l.ClosedHere():
 		e.awaitEnding()
 		if e.saidBye {
 			_ = e.awaitByeFor(closeTimeout) // The first Close reports the outcome.
 		}
 		return l.Describe("close", transport.ErrClosed)
-	case l.Err != nil || l.Link == nil:
-		lost := l.Err != nil && !l.PeerClosed && l.Arrived < l.Issued
+	case l.Err() != nil || l.Link == nil:
+		lost := l.Err() != nil && !l.PeerClosed() && l.Arrived() < l.Issued()
 		e.endHere()
 		if e.awaitEnding(); lost {
-			return l.Describe("close", l.Err)
+			return l.Describe("close", l.Err())
 		}
 		return e.OneSided.Unreported()
 	}
@@ -72,7 +72,7 @@ func (e *Endpoint) Abort() {
 	e.conn.Loop.Lock()
 	defer e.conn.Loop.Unlock()
 	// A peer that has closed is still owed the acknowledgement that its Close waits for.
-	if e.endHere(); !e.conn.PeerClosed {
+	if e.endHere(); !e.conn.PeerClosed() {
 		e.Fail(transport.ErrClosed)
 	}
 	e.awaitEnding()
@@ -88,14 +88,14 @@ func (e *Endpoint) awaitEnding() {
 }
 
 func (e *Endpoint) endHere() {
-	e.conn.ClosedHere = true
+	e.conn.NoteClosedHere()
 	e.end(transport.ErrClosed)
 	e.Stream.Drop()
 	e.conn.Loop.Schedule(&e.ending, e)
 }
 
 func (e *Endpoint) sayBye() {
-	bye := transport.Header{Op: wire.Bye, A: e.conn.Arrivals}
+	bye := transport.Header{Op: wire.Bye, A: e.conn.Arrivals()}
 	if e.NoneRunning() {
 		bye.Aux = wire.ByeDrained
 	}
@@ -107,13 +107,13 @@ func (e *Endpoint) sayBye() {
 
 // linger bounds the wait for the peer to finish closing.
 func (e *Endpoint) linger() {
-	e.lingerTimer.Fire = func() { e.giveUp("finish closing", closeTimeout+conn.AckTimeout) }
+	e.lingerTimer.Init(func() { e.giveUp("finish closing", closeTimeout+conn.AckTimeout) })
 	e.conn.Loop.After(&e.lingerTimer, closeTimeout+conn.AckTimeout)
 }
 
 func (e *Endpoint) awaitBye(ctx context.Context) error {
 	e.AwaitLinkClosed(ctx, "confirm", closeTimeout)
-	if e.confirmed || e.conn.PeerClosed {
+	if e.confirmed || e.conn.PeerClosed() {
 		return nil
 	}
 	return e.conn.Describe("close", e.linkErr)
@@ -140,17 +140,14 @@ func (e *Endpoint) giveUp(task string, limit time.Duration) {
 
 func (e *Endpoint) onBye(bye transport.Header) {
 	l := &e.conn
-	if l.PeerClosed {
+	if l.PeerClosed() {
 		return
 	}
-	l.PeerClosed = true
+	l.NotePeerClosed(bye.A)
 	if bye.Aux == wire.ByeDrained {
 		e.NoteDrained()
 	}
-	if bye.A == l.Issued {
-		l.Arrived = l.Issued
-	}
-	if l.Err == nil {
+	if l.Err() == nil {
 		e.end(io.EOF)
 		e.linger()
 	}
@@ -160,14 +157,14 @@ func (e *Endpoint) onBye(bye transport.Header) {
 // byeAfterWrites lets what the peer has sent reach the GPUs before either side learns of the close.
 func (e *Endpoint) byeAfterWrites(bye transport.Header) {
 	e.path.AfterWrites(func() {
-		if !e.conn.LinkFailed {
+		if !e.conn.LinkFailed() {
 			e.onBye(bye)
 		}
 	})
 }
 
 func (e *Endpoint) onByeAck() {
-	if e.conn.Err == nil {
+	if e.conn.Err() == nil {
 		e.conn.Broke("it acknowledged a close that was not sent")
 		return
 	}
@@ -178,18 +175,19 @@ func (e *Endpoint) onByeAck() {
 // Fail implements [transport.Receiver] and [conn.Owner].
 func (e *Endpoint) Fail(err error) {
 	l := &e.conn
-	if l.LinkFailed {
+	if l.LinkFailed() {
 		return
 	}
 	if errors.Is(err, io.EOF) { // which to callers would mean an orderly close
 		err = fmt.Errorf("%w: its connection ended without a close", transport.ErrPeerLost)
 	}
-	if !errors.Is(err, transport.ErrPeerLost) && !l.ClosedHere {
+	if !errors.Is(err, transport.ErrPeerLost) && !l.ClosedHere() {
 		err = fmt.Errorf("%w: %w", transport.ErrPeerLost, err)
 	}
-	l.LinkFailed, e.linkErr = true, err
-	if l.Err == nil {
-		l.Counts[count.PeersLost]++
+	l.NoteLinkFailed()
+	e.linkErr = err
+	if l.Err() == nil {
+		l.Count(count.PeersLost, 1)
 		e.worker.lines.Print(e.worker.log, slog.LevelWarn, "lost", "peer lost", "peer", e.peer.Remote, "reason", err)
 	}
 	e.end(err)
@@ -198,7 +196,7 @@ func (e *Endpoint) Fail(err error) {
 
 // end stops everything that is unfinished. What has arrived stays receivable.
 func (e *Endpoint) end(cause error) {
-	if e.conn.Err != nil {
+	if e.conn.Err() != nil {
 		return
 	}
 	e.conn.End(cause)
@@ -221,7 +219,7 @@ func (e *Endpoint) Step(budget int) (more bool) {
 		l.Loop.Moved(budget)
 		return true
 	}
-	if l.LinkFailed && l.Link != nil {
+	if l.LinkFailed() && l.Link != nil {
 		e.teardown()
 	}
 	return false
@@ -240,7 +238,7 @@ func (e *Endpoint) teardown() {
 	e.LinkClosed()
 	e.member.Remove()
 	e.shard.load.Add(-1)
-	l.Counts[count.EndpointsClosed]++
+	l.Count(count.EndpointsClosed, 1)
 	e.addToTotals()
 	for !e.awaiting.Empty() {
 		e.awaiting.Pop().Complete(nil)

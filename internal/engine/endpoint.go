@@ -42,15 +42,13 @@ type Endpoint struct {
 func (w *Worker) newEndpoint(peer wireup.Peer) *Endpoint {
 	s := w.place(&peer)
 	e := &Endpoint{worker: w, shard: s, peer: peer}
-	e.conn.Init(&s.Env, e)
-	e.conn.Peer.Addr = peer.Remote
-	e.path.Conn, e.path.Shard = &e.conn, &s.transfers
+	e.conn.Init(&s.Env, e, peer.Remote)
+	e.path.Init(&e.conn, &s.transfers, &e.OneSided)
 	e.Init(&s.messages, &e.path)
-	e.OneSided.Init(&s.oneSided, &e.path)
-	e.OneSided.Notifier = &e.Messages
+	e.OneSided.Init(&s.oneSided, &e.path, &e.Messages)
 	e.Stream.Init(&s.streams, &e.conn)
 	e.done = make(chan struct{})
-	e.conn.Peer.Public = w.hooks.Wrap(e)
+	e.conn.Publish(w.hooks.Wrap(e))
 	return e
 }
 
@@ -66,22 +64,22 @@ func (e *Endpoint) start(link transport.Link) error {
 		e.end(transport.ErrClosed)
 	case link == nil:
 		e.end(fmt.Errorf("%w: the handshake did not finish", transport.ErrPeerLost))
-	case l.Err == nil:
+	case l.Err() == nil:
 		if err := link.Start(&s.Loop.Set, e); err != nil {
 			e.end(fmt.Errorf("%w: %w", transport.ErrPeerLost, err))
 		}
 	}
-	if l.Err != nil {
+	if l.Err() != nil {
 		if s.load.Add(-1); link != nil {
 			l.Discard(link)
 		}
-		return l.Err
+		return l.Err()
 	}
 	l.Start(link, e.worker.routeFor(s, link.Caps()), e.peer.Timeout)
 	e.path.Start()
 	e.Start(e.peer.RoundTrip)
 	s.endpoints.Push(&e.member, e)
-	l.Counts[count.EndpointsOpened]++
+	l.Count(count.EndpointsOpened, 1)
 	s.Loop.StartWatchdog()
 	return nil
 }
@@ -90,14 +88,14 @@ func (e *Endpoint) start(link transport.Link) error {
 func (e *Endpoint) Dispatch(h transport.Header, payload []byte) {
 	l := &e.conn
 	switch l.Loop.Moved(len(payload)); {
-	case l.LinkFailed:
-	case h.Op == wire.Bye && l.Err == nil && e.path.Writing():
+	case l.LinkFailed():
+	case h.Op == wire.Bye && l.Err() == nil && e.path.Writing():
 		e.byeAfterWrites(h)
 	case h.Op == wire.Bye:
 		e.onBye(h)
 	case h.Op == wire.ByeAck:
 		e.onByeAck()
-	case l.Err != nil && h.Op != wire.Fault, h.Op == wire.Keepalive: // A Close still has to hear of refused puts.
+	case l.Err() != nil && h.Op != wire.Fault, h.Op == wire.Keepalive: // A Close still has to hear of refused puts.
 	case e.Messages.Dispatch(h, payload), e.OneSided.Dispatch(h, payload):
 	case e.Stream.Dispatch(h, payload):
 		e.weigh()
@@ -117,7 +115,7 @@ func (e *Endpoint) ToGPU(h transport.Header, data []byte) bool {
 
 // Place implements [transport.Receiver].
 func (e *Endpoint) Place(h transport.Header, n int) []byte {
-	if e.conn.Err != nil {
+	if e.conn.Err() != nil {
 		return nil
 	}
 	cpu.RaceAcquire()
@@ -176,8 +174,8 @@ func (e *Endpoint) Err() error {
 	l := &e.conn
 	l.Loop.Lock()
 	defer l.Loop.Unlock()
-	if l.Err == nil || progress.IsEOF(l.Err) {
-		return l.Err
+	if l.Err() == nil || progress.IsEOF(l.Err()) {
+		return l.Err()
 	}
-	return l.Describe("endpoint", l.Err)
+	return l.Describe("endpoint", l.Err())
 }

@@ -41,16 +41,17 @@ type Shard struct {
 // addShard needs w.mu. It returns nil if the worker takes no more shards.
 func (w *Worker) addShard() (*Shard, error) {
 	s := &Shard{routes: make(map[transport.Caps]*choose.Route), totals: make(map[string]*count.Set)}
-	s.Log, s.PeerTimeout, s.transfers.Regions = w.log, w.settings.PeerTimeout, w.Regions
-	s.oneSided.Prove = wireup.Prove
-	s.oneSided.AtomicFabric = func() (transport.Fabric, error) {
+	s.Init(w.log, w.settings.PeerTimeout)
+	s.transfers.Init(w.Regions)
+	s.oneSided.Init(rma.Devices{Prove: wireup.Prove, AtomicFabric: func() (transport.Fabric, error) {
 		best, err := w.node.Fabric()
 		if err == nil {
 			best, err = w.node.FabricOn(best.Port().Name, &s.Loop.Set)
 		}
 		return withAtomics(best, err)
-	}
-	s.trimTimer.Fire, s.streams.Pool = s.trim, w.Messages.Pool()
+	}})
+	s.streams.Init(w.Messages.Pool())
+	s.trimTimer.Init(s.trim)
 	added, err := w.Messages.Grow(&s.messages, &s.Env, func() error { return w.group.Add(&s.Loop) })
 	if !added {
 		return nil, err

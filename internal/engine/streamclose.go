@@ -20,7 +20,7 @@ const (
 func (e *Endpoint) CloseStream() error {
 	l := &e.conn
 	l.Loop.Lock()
-	if l.Err != nil || l.Link == nil {
+	if l.Err() != nil || l.Link == nil {
 		l.Loop.Unlock()
 		return e.Close()
 	}

@@ -178,7 +178,7 @@ func (w *Worker) closeEndpoints(ctx context.Context) (first error) {
 		s.closed = true
 		s.messages.Close()
 		for e := range s.endpoints.All {
-			if all = append(all, e); e.conn.Err == nil {
+			if all = append(all, e); e.conn.Err() == nil {
 				closing = append(closing, e)
 				e.sayBye()
 			} else {

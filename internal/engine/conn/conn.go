@@ -5,10 +5,9 @@ package conn
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
+	"net"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/count"
@@ -23,22 +22,23 @@ import (
 // after its context has ended.
 const AckTimeout = time.Second
 
-// ErrPeerClosed is why nothing can start once the peer has closed.
-var ErrPeerClosed = fmt.Errorf("the peer closed the endpoint: %w", io.EOF)
-
-var (
-	errAdmitting  = errors.New("the endpoint cannot be used until Admit has returned")
-	errPeerGaveUp = fmt.Errorf("%w: %w", transport.ErrCanceled, ErrPeerClosed)
-)
-
 // An Env is what the conns of one shard share.
 type Env struct {
 	Loop        progress.Loop
 	Buffers     memory.Buffers
-	Scratch     []byte // for encoding one payload
 	Log         *slog.Logger
 	PeerTimeout time.Duration
+
+	scratch []byte
 }
+
+// Init needs no lock.
+func (e *Env) Init(log *slog.Logger, peerTimeout time.Duration) {
+	e.Log, e.PeerTimeout, e.scratch = log, peerTimeout, make([]byte, 0, transport.MinFrame)
+}
+
+// Scratch returns an empty slice to append one payload to. It lasts until the next call.
+func (e *Env) Scratch() []byte { return e.scratch }
 
 // An Owner is the endpoint that a conn belongs to.
 type Owner interface {
@@ -62,18 +62,15 @@ type Conn struct {
 	ShortSendLimit  int  // the longest message that may go straight to the link, or -1
 	CanBypassQueues bool // a one-sided operation or a stream's write may too
 	Batches         bool
-	Heard           bool // a frame has arrived since liveness was last checked
-	Ledger
+	heard           bool // a frame has arrived since liveness was last checked
+	ledger
 
 	Route   *choose.Route
 	Counts  count.Set
 	Peer    progress.Peer
 	Instant progress.Instant
 
-	Err        error // why the endpoint has ended
-	ClosedHere bool  // by Close or Abort
-	PeerClosed bool  // Bye has arrived
-	LinkFailed bool  // the link is to be closed
+	ending
 
 	Env   *Env
 	Owner Owner
@@ -86,52 +83,23 @@ type Conn struct {
 }
 
 // Init readies a conn that has no link yet. It needs no lock.
-func (c *Conn) Init(env *Env, owner Owner) {
+func (c *Conn) Init(env *Env, owner Owner, addr net.Addr) {
+	c.Peer = progress.Peer{Addr: addr}
 	c.Env, c.Loop, c.Owner, c.ShortSendLimit = env, &env.Loop, owner, -1
 	c.Instant.Init(&c.Peer)
 }
+
+// Publish gives the conn the endpoint's public face, whose type this package cannot name.
+func (c *Conn) Publish(public any) { c.Peer = progress.Peer{Addr: c.Peer.Addr, Public: public} }
+
+// Count adds n to a counter.
+func (c *Conn) Count(counter count.Counter, n int) { c.Counts[counter] += uint64(n) }
 
 // Start begins to use a link that has been started.
 func (c *Conn) Start(link transport.Link, route *choose.Route, peerTimeout time.Duration) {
 	c.Link, c.Route, c.Batches = link, route, route.Caps.Batches
 	c.watchLiveness(peerTimeout)
 	c.refresh()
-}
-
-// End stops the queues. Control frames may still be sent.
-func (c *Conn) End(cause error) {
-	c.Err = cause
-	c.refresh()
-}
-
-// Close frees the link. It must not be called during a poll.
-func (c *Conn) Close() {
-	link := c.Link
-	c.Link, c.LinkFailed, c.control = nil, true, controlQueue{}
-	c.corked.Remove()
-	c.Loop.StopTimer(&c.timer)
-	link.Close()
-}
-
-// Usable says why no operation can start.
-func (c *Conn) Usable() error {
-	switch {
-	case c.ClosedHere:
-		return transport.ErrClosed
-	case c.PeerClosed:
-		return ErrPeerClosed
-	case c.Err == nil && c.Link == nil:
-		return errAdmitting
-	}
-	return c.Err
-}
-
-// Cause is why the operations of an endpoint that has ended fail.
-func (c *Conn) Cause() error {
-	if progress.IsEOF(c.Err) {
-		return errPeerGaveUp
-	}
-	return c.Err
 }
 
 // Describe names an operation and the peer. It needs no lock.
@@ -156,7 +124,7 @@ func (c *Conn) Schedule() { c.Loop.Schedule(&c.task, c) }
 
 // Step implements [progress.Task].
 func (c *Conn) Step(budget int) bool {
-	if !c.LinkFailed && c.Link != nil {
+	if !c.linkFailed && c.Link != nil {
 		c.pump(budget)
 		c.FlushNow()
 	}

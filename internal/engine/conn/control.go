@@ -58,7 +58,7 @@ func (c *Conn) SendMessage(h transport.Header, header, data []byte, flags choose
 	} else if !c.sendJoined(h, header, data) {
 		return false
 	}
-	c.Issued++
+	c.issued++
 	c.Counts.SentOneFrame(c.Route.OneFrame(len(data)), len(data))
 	if c.Batches {
 		c.Release(flags)
@@ -78,7 +78,7 @@ func (c *Conn) sendJoined(h transport.Header, header, data []byte) bool {
 
 // Post sends a control frame now or as soon as it can, unless the endpoint has ended.
 func (c *Conn) Post(h transport.Header, payload []byte) {
-	if c.Err == nil {
+	if c.err == nil {
 		c.PostAlways(h, payload)
 	}
 }
@@ -87,7 +87,7 @@ func (c *Conn) Post(h transport.Header, payload []byte) {
 func (c *Conn) PostAlways(h transport.Header, payload []byte) {
 	q := &c.control
 	switch {
-	case c.LinkFailed:
+	case c.linkFailed:
 	case c.Send(h, payload):
 		c.FlushSoon()
 	case len(q.frames)-q.head >= maxControl:

@@ -2,33 +2,48 @@ package conn
 
 import "sync/atomic"
 
-// A Ledger counts the wire's arrivals, by which Fence, Flush and Close know what
+// A ledger counts the wire's arrivals, by which Fence, Flush and Close know what
 // has reached the peer.
-type Ledger struct {
-	Issued, Arrived uint64 // sent, and known to have got there
-	Arrivals        uint64 // from the peer
-	lastWrite       uint64 // Issued, after the last put or atomic in a frame
+type ledger struct {
+	issued, arrived uint64 // sent, and known to have got there
+	arrivals        uint64 // from the peer
+	lastWrite       uint64 // issued, after the last put or atomic in a frame
 	fenced          uint64 // lastWrite at the last fence
 
-	// Held says that mapped operations must take the lock, since they could
+	// held says that mapped operations must take the lock, since they could
 	// overtake a fence or the endpoint has ended. It is stored under the lock and loaded without.
-	Held atomic.Bool
+	held atomic.Bool
 }
 
+// Issued returns how many arrivals this side has sent.
+func (c *ledger) Issued() uint64 { return c.issued }
+
+// Arrived returns how many of those are known to have got there.
+func (c *ledger) Arrived() uint64 { return c.arrived }
+
+// Arrivals returns how many have come from the peer.
+func (c *ledger) Arrivals() uint64 { return c.arrivals }
+
+// Held reports whether mapped operations must take the lock. It needs none itself.
+func (c *ledger) Held() bool { return c.held.Load() }
+
+// HeldFlag returns what Held loads, for a path that cannot afford to find it each time.
+func (c *ledger) HeldFlag() *atomic.Bool { return &c.held }
+
 // NoteIssued counts what has left towards the peer's arrivals.
-func (c *Ledger) NoteIssued(n int) { c.Issued += uint64(n) }
+func (c *ledger) NoteIssued(n int) { c.issued += uint64(n) }
 
 // NoteArrived counts what has come from the peer.
-func (c *Ledger) NoteArrived(n int) { c.Arrivals += uint64(n) }
+func (c *ledger) NoteArrived(n int) { c.arrivals += uint64(n) }
 
 // Wrote records a put or atomic that has left in a frame.
-func (c *Ledger) Wrote(arrivals int) {
-	c.Issued += uint64(arrivals)
-	c.lastWrite = c.Issued
+func (c *ledger) Wrote(arrivals int) {
+	c.issued += uint64(arrivals)
+	c.lastWrite = c.issued
 }
 
 // FencedArrived reports whether the frames before the last fence are known to have taken effect.
-func (c *Ledger) FencedArrived() bool { return c.Arrived >= c.fenced }
+func (c *ledger) FencedArrived() bool { return c.arrived >= c.fenced }
 
 // MarkFence records a fence behind the frames that have left.
 func (c *Conn) MarkFence() {
@@ -38,13 +53,13 @@ func (c *Conn) MarkFence() {
 
 // Confirm records that the peer has had everything up to issued.
 func (c *Conn) Confirm(issued uint64) {
-	c.Arrived = max(c.Arrived, issued)
+	c.arrived = max(c.arrived, issued)
 	c.refreshHeld()
 	c.RetryGate()
 }
 
 func (c *Conn) refreshHeld() {
-	if held := c.Err != nil || !c.gate.Empty() || !c.FencedArrived(); held != c.Held.Load() {
-		c.Held.Store(held)
+	if held := c.err != nil || !c.gate.Empty() || !c.FencedArrived(); held != c.held.Load() {
+		c.held.Store(held)
 	}
 }

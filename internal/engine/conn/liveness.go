@@ -38,20 +38,23 @@ func periodFor(timeout time.Duration) time.Duration {
 
 func (c *Conn) watchLiveness(peerTimeout time.Duration) {
 	now := c.Loop.Now()
-	c.Heard, c.peerTimeout, c.checkedAt, c.spokeAt, c.trimmedAt = true, peerTimeout, now, now, now
+	c.heard, c.peerTimeout, c.checkedAt, c.spokeAt, c.trimmedAt = true, peerTimeout, now, now, now
 	c.period = min(periodFor(peerTimeout), periodFor(c.Env.PeerTimeout))
-	c.timer.Fire = c.check
+	c.timer.Init(c.check)
 	c.Loop.AtNext(&c.timer, c.period)
 }
+
+// NoteHeard follows each frame that arrives.
+func (c *Conn) NoteHeard() { c.heard = true }
 
 func (c *Conn) check() {
 	now := c.Loop.Now()
 	c.Loop.AtNext(&c.timer, c.period)
-	if c.silent += min(now-c.checkedAt, 2*c.period); c.Heard {
-		c.Heard, c.silent = false, 0
+	if c.silent += min(now-c.checkedAt, 2*c.period); c.heard {
+		c.heard, c.silent = false, 0
 	}
 	c.checkedAt = now
-	if timeout := c.Env.PeerTimeout; timeout > 0 && c.silent >= timeout && c.Err == nil {
+	if timeout := c.Env.PeerTimeout; timeout > 0 && c.silent >= timeout && c.err == nil {
 		c.Owner.Fail(transport.WithTrouble(fmt.Errorf("%w: silent for %v", transport.ErrPeerLost, timeout), c.Link))
 		return
 	}

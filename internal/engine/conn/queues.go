@@ -47,11 +47,28 @@ type Guard interface {
 
 // Work is a place in a queue.
 type Work struct {
-	Mover Mover // nil for work that has only to pass the gate
-	Guard Guard // may be nil
-	Queue Queue
+	mover Mover // nil for work that has only to pass the gate
+	guard Guard // may be nil
+	queue Queue
 	node  list.Node[*Work]
 }
+
+// NewWork returns work for a queue. Either of mover and guard may be nil.
+func NewWork(mover Mover, guard Guard, q Queue) Work {
+	return Work{mover: mover, guard: guard, queue: q}
+}
+
+// Aim chooses the queue of work that is in none.
+func (w *Work) Aim(q Queue) { w.queue = q }
+
+// GuardBy gives work that is in no queue a guard.
+func (w *Work) GuardBy(g Guard) { w.guard = g }
+
+// Queue returns the queue that w is in, or was last aimed at.
+func (w *Work) Queue() Queue { return w.queue }
+
+// OnlyGuards reports whether w has nothing to do but pass the gate.
+func (w *Work) OnlyGuards() bool { return w.mover == nil }
 
 // Queued reports whether w is in a queue or at the gate.
 func (w *Work) Queued() bool { return w.node.Listed() }
@@ -102,7 +119,7 @@ func (c *Conn) Retry(q Queue) {
 
 // refresh recomputes which operations may skip the queues.
 func (c *Conn) refresh() {
-	free := c.Err == nil && c.control.empty() && c.gate.Empty()
+	free := c.err == nil && c.control.empty() && c.gate.Empty()
 	c.ShortSendLimit, c.CanBypassQueues = -1, free && c.Empty(Accesses)
 	if free && c.Empty(Messages) {
 		c.ShortSendLimit = c.Route.Unchosen
@@ -113,11 +130,11 @@ func (c *Conn) refresh() {
 // Submit queues a caller's work behind any fence, and takes its first steps if it is next.
 func (c *Conn) Submit(w *Work, flags choose.Flags) {
 	switch {
-	case !c.gate.Empty() || w.Guard != nil && !w.Guard.Pass():
+	case !c.gate.Empty() || w.guard != nil && !w.guard.Pass():
 		c.gate.Push(&w.node, w)
-	case w.Mover == nil:
-	case !c.Empty(w.Queue):
-		c.all[w.Queue].work.Push(&w.node, w)
+	case w.mover == nil:
+	case !c.Empty(w.queue):
+		c.all[w.queue].work.Push(&w.node, w)
 		return
 	default:
 		c.drain(c.push(w), c.Loop.Budget())
@@ -130,7 +147,7 @@ func (c *Conn) Submit(w *Work, flags choose.Flags) {
 
 // Enqueue queues work that no fence concerns.
 func (c *Conn) Enqueue(w *Work, q Queue) {
-	w.Queue = q
+	w.queue = q
 	c.push(w)
 	c.Schedule()
 }
@@ -153,7 +170,7 @@ func (c *Conn) Withdraw(w *Work) {
 }
 
 func (c *Conn) push(w *Work) *queue {
-	q := &c.all[w.Queue]
+	q := &c.all[w.queue]
 	q.work.Push(&w.node, w)
 	if !q.turn.Listed() {
 		c.turns.PushFront(&q.turn, q)
@@ -163,7 +180,7 @@ func (c *Conn) push(w *Work) *queue {
 
 // pump gives each queue a turn of at most budget bytes.
 func (c *Conn) pump(budget int) {
-	if c.pumpControl(); c.Err == nil {
+	if c.pumpControl(); c.err == nil {
 		c.openGate()
 		var order [queueCount]*queue
 		n := 0
@@ -174,7 +191,7 @@ func (c *Conn) pump(budget int) {
 		for _, q := range order[:n] {
 			c.drain(q, budget)
 		}
-		if c.Err == nil && c.openGate() {
+		if c.err == nil && c.openGate() {
 			c.Schedule()
 		}
 	}
@@ -186,10 +203,10 @@ func (c *Conn) openGate() (opened bool) {
 	const maxOpened = 1024
 	for n := 0; !c.gate.Empty(); n++ {
 		w := c.gate.First()
-		if n == maxOpened || w.Guard != nil && !w.Guard.Pass() {
+		if n == maxOpened || w.guard != nil && !w.guard.Pass() {
 			break
 		}
-		if w.node.Remove(); w.Mover != nil {
+		if w.node.Remove(); w.mover != nil {
 			c.push(w)
 		}
 		opened = true
@@ -199,12 +216,12 @@ func (c *Conn) openGate() (opened bool) {
 
 func (c *Conn) drain(q *queue, budget int) {
 	left := budget
-	for !q.work.Empty() && c.Err == nil {
+	for !q.work.Empty() && c.err == nil {
 		if left <= 0 {
 			c.Schedule()
 			break
 		}
-		n := q.work.First().Mover.Move(budget)
+		n := q.work.First().mover.Move(budget)
 		if n == Blocked {
 			break
 		}

@@ -74,7 +74,7 @@ func (s *Side) Writable() { s.main.Schedule() }
 
 // Fail implements [transport.Receiver]. It leaves it to the peer to notice that its own link has broken.
 func (s *Side) Fail(err error) {
-	if s.role == OwnAtomics && s.main.Err == nil {
+	if s.role == OwnAtomics && s.main.err == nil {
 		s.main.Owner.Fail(err)
 	}
 }

@@ -16,6 +16,12 @@ type Entry[T any] struct {
 	Value  T
 }
 
+// Init readies an entry that is in no queue.
+func (e *Entry[T]) Init(value T, tag uint64) { e.Value, e.Tag = value, tag }
+
+// SetTag changes the tag of an entry that is in no queue.
+func (e *Entry[T]) SetTag(tag uint64) { e.Tag = tag }
+
 // Queued reports whether the entry is in a queue.
 func (e *Entry[T]) Queued() bool { return e.seq != 0 }
 

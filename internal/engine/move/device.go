@@ -108,7 +108,7 @@ func (t *Transfer) pinned(fabric transport.Fabric, fresh bool) {
 	t.pin, t.registered = nil, true
 	l.Schedule()
 	if p.err != nil {
-		l.Counts[count.RegistrationFailures]++
+		l.Count(count.RegistrationFailures, 1)
 		l.Debug("memory is copied instead of registered", p.err)
 		return
 	}

@@ -77,8 +77,7 @@ func (t *Transfer) continueFetch() {
 func (t *Transfer) pull(r wire.Range) {
 	l := t.path.Conn
 	t.owed = Span{int(r.Offset), int(r.Offset + r.Length)}
-	l.Env.Scratch = r.Append(l.Env.Scratch[:0])
-	l.Post(transport.Header{Op: wire.Pull, Aux: t.Destination(), A: t.offer}, l.Env.Scratch)
+	l.Post(transport.Header{Op: wire.Pull, Aux: t.Destination(), A: t.offer}, r.Append(l.Env.Scratch()))
 }
 
 // Data handles a frame of what was pulled. The transfer may be nil.

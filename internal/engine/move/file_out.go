@@ -195,7 +195,7 @@ func (t *Transfer) pieceRead(pc *piece) {
 	f := t.file
 	if f.ahead, f.next = append(f.ahead, pc), pc.end; f.parked {
 		f.parked = false
-		t.path.Conn.Enqueue(&t.Work, t.Work.Queue)
+		t.path.Conn.Enqueue(&t.Work, t.Work.Queue())
 	}
 }
 

@@ -271,6 +271,6 @@ func (t *Transfer) wake() {
 	if g := t.gpu; g.parked {
 		g.parked = false
 		g.waiting.Remove()
-		t.path.Conn.Enqueue(&t.Work, t.Work.Queue)
+		t.path.Conn.Enqueue(&t.Work, t.Work.Queue())
 	}
 }

@@ -122,11 +122,11 @@ func (p *Path) Write(r *region.Region, c *layout.Cursor, off int, data []byte, c
 	q := &g.writes
 	isNew = q.begin(job{region: r, copier: copier, lender: g.lending})
 	if g.lending != nil {
-		p.Conn.Counts[count.GPUPeerBytes] += uint64(len(data))
+		p.Conn.Count(count.GPUPeerBytes, len(data))
 		q.add(c, off, data, true)
 		return isNew // onLent starts the batch when it has all the pieces
 	}
-	p.Conn.Counts[count.GPUStagedBytes] += uint64(len(data))
+	p.Conn.Count(count.GPUStagedBytes, len(data))
 	for len(data) > 0 {
 		n := min(len(data), len(g.makeRoom()))
 		if &g.room[0] != &data[0] {

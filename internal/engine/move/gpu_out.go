@@ -173,7 +173,7 @@ func (t *Transfer) readAhead() {
 		out.reads.add(&t.Buf, off, r.data, false)
 		out.reads.start()
 		g.ahead, g.jobs, off = append(g.ahead, r), g.jobs+1, off+n
-		t.path.Conn.Counts[count.GPUStagedBytes] += uint64(n)
+		t.path.Conn.Count(count.GPUStagedBytes, n)
 	}
 }
 

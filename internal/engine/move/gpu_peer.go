@@ -43,7 +43,7 @@ type export struct {
 // export returns nil if the transfer's bytes must travel in frames.
 func (t *Transfer) export() *export {
 	p, r := t.path, t.gpu.region
-	if r == nil || t.gpu.to == 0 || p.Shared == nil || len(t.gpu.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite, p.Grants.Granted(r)) {
+	if r == nil || t.gpu.to == 0 || p.Shared == nil || len(t.gpu.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite, p.grants.Granted(r)) {
 		return nil
 	}
 	g, id := p.gpu, r.ID<<8|uint64(uint8(t.gpu.to))
@@ -60,8 +60,8 @@ func (t *Transfer) export() *export {
 	r.Exported()
 	g.exported.Set(id, x)
 	env := p.Conn.Env
-	env.Scratch = wire.AppendHandle(env.Scratch[:0], r.GPU.Handle)
-	p.Conn.Post(transport.Header{Op: wire.Export, Aux: uint16(t.gpu.to), A: id, B: uint64(g.ticket)}, env.Scratch)
+	handle := wire.AppendHandle(env.Scratch(), r.GPU.Handle)
+	p.Conn.Post(transport.Header{Op: wire.Export, Aux: uint16(t.gpu.to), A: id, B: uint64(g.ticket)}, handle)
 	return x
 }
 
@@ -143,13 +143,14 @@ func (t *Transfer) lend(x *export) int {
 		pieces = append(pieces, layout.Span{Off: int(memory.Address(piece) - base), Len: len(piece)})
 		n += len(piece)
 	}
-	g.pieces, env.Scratch = pieces, wire.Lending{ID: g.lent.Next(), Export: x.id, Pieces: pieces}.Append(env.Scratch[:0])
-	if !p.Conn.Send(wire.Wrap(wire.Lent, h), env.Scratch) {
+	g.pieces = pieces
+	lending := wire.Lending{ID: g.lent.Next(), Export: x.id, Pieces: pieces}.Append(env.Scratch())
+	if !p.Conn.Send(wire.Wrap(wire.Lent, h), lending) {
 		return conn.Blocked
 	}
 	g.lent.Add(t)
 	t.gpu.lendings++
-	p.Conn.Counts[count.GPUPeerBytes] += uint64(n)
+	p.Conn.Count(count.GPUPeerBytes, n)
 	t.sentFrame(n)
 	return len(pieces) * pieceCost
 }

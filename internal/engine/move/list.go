@@ -46,9 +46,8 @@ func (t *Transfer) aim(window int) (h transport.Header, n int) {
 	p, l := t.path, t.path.Conn
 	// The peer keeps one window, so a put that gets its turn back must send its own again.
 	if p.aiming != t || t.off >= t.window.End {
-		var end int
-		l.Env.Scratch, end = wire.AppendWindow(l.Env.Scratch[:0], t.far, &t.farHint, t.off, window)
-		if !l.Send(transport.Header{Op: wire.PutSpans, A: t.frame.A, B: t.name}, l.Env.Scratch) {
+		spans, end := wire.AppendWindow(l.Env.Scratch(), t.far, &t.farHint, t.off, window)
+		if !l.Send(transport.Header{Op: wire.PutSpans, A: t.frame.A, B: t.name}, spans) {
 			return h, conn.Blocked
 		}
 		p.aiming, t.window = t, Span{t.off, end}

@@ -72,7 +72,7 @@ type takenSegment struct{ view *memory.View }
 // mayShow reports whether the peer can read all of r anyway: with its key, or because
 // the system lets it at this whole process.
 func (p *Path) mayShow(r *region.Region) bool {
-	return p.Conn.Route.Caps.PeerWrite || p.given.Get(r.ID) != nil || p.Grants.Granted(r)
+	return p.Conn.Route.Caps.PeerWrite || p.given.Get(r.ID) != nil || p.grants.Granted(r)
 }
 
 // shareSegment reports whether the peer has, or has now been given, a mapping of r, which may

@@ -40,6 +40,9 @@ func (s *Shard) Trim(env *conn.Env) {
 	s.fragments.trim(&env.Loop)
 }
 
+// Init needs no lock.
+func (s *Shard) Init(regions *region.Table) { s.Regions = regions }
+
 // Grants knows which of this side's regions the peer has opened.
 type Grants interface{ Granted(*region.Region) bool }
 
@@ -49,7 +52,7 @@ type Path struct {
 	Shard  *Shard
 	Shared transport.PeerMemory // nil unless the peer is on this host
 	RDMA   transport.RDMA       // nil without a device
-	Grants Grants
+	grants Grants
 
 	// DeviceWrites counts the puts that the device has been given.
 	DeviceWrites uint64
@@ -66,6 +69,11 @@ type Path struct {
 	segments
 	files filePath
 	gpu   *gpuPath // nil until either side uses a GPU
+}
+
+// Init needs no lock.
+func (p *Path) Init(c *conn.Conn, shard *Shard, grants Grants) {
+	p.Conn, p.Shard, p.grants = c, shard, grants
 }
 
 // Start follows the start of the conn.

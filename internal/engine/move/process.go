@@ -114,8 +114,8 @@ func (t *Transfer) share(limit int) bool {
 		copies = append(copies, wire.Copy{Offset: offset, Length: uint64(len(local)), Addr: memory.Address(local)})
 	})
 	env := p.Conn.Env
-	p.Shard.copies, env.Scratch = copies, wire.AppendCopies(env.Scratch[:0], t.ticket, copies)
-	if !t.helper.Share(env.Scratch) {
+	p.Shard.copies = copies
+	if !t.helper.Share(wire.AppendCopies(env.Scratch(), t.ticket, copies)) {
 		return false
 	}
 	t.shares++

@@ -74,7 +74,7 @@ type Transfer struct {
 // New returns a transfer of buf that is doing nothing yet.
 func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
 	t := p.Shard.transfers.Get()
-	t.path, t.sink, t.Work.Mover, t.end = p, sink, t, buf.Len()
+	t.path, t.sink, t.Work, t.end = p, sink, conn.NewWork(t, nil, conn.Messages), buf.Len()
 	if t.Buf.Reset(buf); buf.OnGPU() {
 		t.gpus().region = region.OfGPU(buf)
 	} else if buf.InFile() {
@@ -127,7 +127,7 @@ func (t *Transfer) advance(n int) (done bool) {
 		t.Work.Leave()
 		return true
 	}
-	if t.Work.Queue != conn.Accesses {
+	if t.Work.Queue() != conn.Accesses {
 		t.Work.Advanced(t.off, n)
 	}
 	return false
@@ -197,8 +197,8 @@ func (t *Transfer) awaitDevice() {
 }
 
 func (t *Transfer) settleAfter(d time.Duration) {
-	if t.timer.Fire == nil {
-		t.timer.Fire = t.settle
+	if !t.timer.Ready() {
+		t.timer.Init(t.settle)
 	}
 	if !t.releasing.Listed() && !t.path.linkClosed {
 		t.path.releasing.Push(&t.releasing, t)

@@ -165,7 +165,8 @@ func (c *servedCall) answer(outcome wire.Outcome, header []byte, buf layout.Buff
 func (c *servedCall) queueAnswer(aux uint16, header []byte, buf layout.Buffer, flags choose.Flags) *send {
 	e := c.e
 	s := e.newSend(wire.Answer, c.id, len(header), buf, flags)
-	s.answers, s.aux, c.reply, s.work.Queue = c, aux, s, conn.Answers
+	s.answers, s.aux, c.reply = c, aux, s
+	s.work.Aim(conn.Answers)
 	s.copyHeader(0, header)
 	e.unsentAnswers++
 	e.unsentBytes += s.Len
@@ -179,7 +180,7 @@ func (c *servedCall) queueAnswer(aux uint16, header []byte, buf layout.Buffer, f
 		s.goEagerly()
 	}
 	if s.protocol.Eager() && s.Len > e.conn.Route.Fragment {
-		s.work.Queue = conn.Bulk
+		s.work.Aim(conn.Bulk)
 	}
 	e.conn.Submit(&s.work, flags)
 	return s
@@ -191,7 +192,7 @@ func (c *servedCall) answerEnded(s *send) {
 	e.unsentAnswers--
 	e.unsentBytes -= s.Len
 	s.answers = nil
-	if (c.abandoned || c.late()) && e.conn.Err == nil {
+	if (c.abandoned || c.late()) && e.conn.Err() == nil {
 		s.outcome = nil // A late answer is dropped, and that is no error.
 	}
 	c.end()

@@ -159,7 +159,8 @@ func (r *receive) win() bool {
 func (r *receive) completeAnywhere(err error) {
 	a, hub := r.any, &r.shard.domain.group.Hub
 	hub.Lock()
-	a.Status, a.winner = r.Status, nil
+	a.SetStatus(r.Tag, r.Len, r.From)
+	a.winner = nil
 	a.state.Store(r.ticket + nextTicket)
 	a.complete(err)
 	hub.UnlockOnly()
@@ -209,7 +210,7 @@ func (a *anyReceive) Cancel(err error) {
 		state := a.state.Load()
 		if state%nextTicket == 0 {
 			if a.state.CompareAndSwap(state, state+nextTicket) {
-				a.Status = progress.Status{}
+				a.SetStatus(0, 0, nil)
 				a.complete(err)
 			}
 			continue

@@ -169,7 +169,8 @@ func (e *Messages) newCall(id uint16, reply layout.Buffer) *call {
 		c = new(call)
 		c.Init(e.loop, &e.shard.calls, c, progress.AwaitsAnswer|progress.BatchesReceives)
 	}
-	c.e, c.Status = e, progress.Status{Tag: uint64(id), From: &e.conn.Peer}
+	c.e = e
+	c.SetStatus(uint64(id), 0, &e.conn.Peer)
 	c.deadline, c.left, c.reach, c.grows, c.answered, c.decided = time.Time{}, move.Span{}, unsent, false, false, false
 	c.reply.Reset(reply)
 	return c
@@ -177,7 +178,7 @@ func (e *Messages) newCall(id uint16, reply layout.Buffer) *call {
 
 func (c *call) start(id uint16, header []byte, data layout.Buffer, flags choose.Flags) {
 	e := c.e
-	e.conn.Counts[count.CallsStarted]++
+	e.conn.Count(count.CallsStarted, 1)
 	if e.PeerLeaving() {
 		c.finish(errPeerLeaving)
 		return
@@ -264,7 +265,7 @@ type freedIDs Messages
 
 // Step implements [progress.Task].
 func (e *freedIDs) Step(budget int) (more bool) {
-	for !e.idless.Empty() && e.callIDs.Len() < wire.MaxCalls && e.conn.Err == nil {
+	for !e.idless.Empty() && e.callIDs.Len() < wire.MaxCalls && e.conn.Err() == nil {
 		if budget <= 0 {
 			return true
 		}
@@ -277,7 +278,7 @@ func (e *freedIDs) Step(budget int) (more bool) {
 // sendEnded goes on waiting if the peer has refused the data, since its handler will say why.
 func (c *call) sendEnded(err error) {
 	c.request = nil
-	if ended := c.e.conn.Err != nil; err != nil && !c.decided && (ended || !errors.Is(err, transport.ErrCanceled)) {
+	if ended := c.e.conn.Err() != nil; err != nil && !c.decided && (ended || !errors.Is(err, transport.ErrCanceled)) {
 		c.abort(c.explain(err, ended))
 	} else {
 		c.settle()
@@ -328,7 +329,8 @@ func (c *call) failedThere(err error) {
 
 // beginAnswer finds the memory for an eager answer.
 func (c *call) beginAnswer(header []byte, size int) {
-	c.answered, c.Len, c.left = true, size, move.Span{End: size}
+	c.answered, c.left = true, move.Span{End: size}
+	c.SetLen(size)
 	switch {
 	case c.into != nil:
 		m := c.e.newMessage(c.Tag, size)
@@ -392,9 +394,11 @@ func (e *Messages) onOfferedAnswer(m *message) {
 		m.discard()
 		return
 	}
-	c.answered, c.Len = true, m.size
+	c.answered = true
+	c.SetLen(m.size)
 	if c.into != nil {
-		c.unread, m.entry.Tag = m, c.Tag
+		c.unread = m
+		m.entry.SetTag(c.Tag)
 		c.finish(nil)
 		return
 	}
@@ -470,7 +474,7 @@ func (c *call) abort(err error) {
 			h.Aux = wire.CallExpired
 		}
 		l.Post(h, nil)
-		l.Counts[count.CallsAbandoned]++
+		l.Count(count.CallsAbandoned, 1)
 	}
 	c.releaseID()
 	c.settle()

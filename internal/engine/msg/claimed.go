@@ -63,7 +63,7 @@ func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
 	var err error
 	switch m := c.m; {
 	// The end of an endpoint ends its handlers' contexts, but what has arrived stays receivable.
-	case ctx.Err() != nil && (c.e.conn.Err == nil || c.call != nil):
+	case ctx.Err() != nil && (c.e.conn.Err() == nil || c.call != nil):
 		err = ctx.Err()
 	case m.gen == c.gen && m.inline && m.handling && !m.kept && m.size > MaxInlineRead:
 		err = errWouldWait
@@ -109,7 +109,7 @@ func (c *Claimed) start(buf layout.Buffer) *receive {
 		r.fail(errCallerGone)
 	case m.gen != c.gen:
 		r.fail(errConsumed)
-	case c.e.conn.ClosedHere:
+	case c.e.conn.ClosedHere():
 		m.release()
 		r.fail(transport.ErrClosed)
 	default:

@@ -23,7 +23,7 @@ func (c *Claimed) Context() context.Context {
 	e.loop.Lock()
 	defer e.loop.Unlock()
 	switch call := c.call; {
-	case call == nil && e.conn.Err == nil:
+	case call == nil && e.conn.Err() == nil:
 		if e.ctx == nil {
 			e.ctx, e.endCtx = context.WithCancel(context.Background())
 		}

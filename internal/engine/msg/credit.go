@@ -60,7 +60,7 @@ func (e *Messages) hasCreditFor(n int) bool { return int64(n+flow.Overhead) <= e
 // pollForCredit polls once if that might bring the credit that a message lacks.
 func (e *Messages) pollForCredit(header, size int) {
 	l := e.conn
-	if !e.hasCreditFor(header+size) && l.Link != nil && l.Err == nil && size <= l.Route.Eager && !e.denied && l.Empty(conn.Messages) {
+	if !e.hasCreditFor(header+size) && l.Link != nil && l.Err() == nil && size <= l.Route.Eager && !e.denied && l.Empty(conn.Messages) {
 		e.loop.PollAside()
 	}
 }
@@ -304,7 +304,8 @@ func (e *Messages) noteSenderStopped() {
 		return
 	}
 	e.stopped = true
-	if e.conn.Counts[count.SendersStopped]++; !e.everStopped {
+	e.conn.Count(count.SendersStopped, 1)
+	if !e.everStopped {
 		e.everStopped = true
 		e.conn.Env.Log.Warn("a peer's sends wait, because its tagged messages are not being received and MaxBuffered is used up",
 			"peer", e.conn.Peer.Addr, "messages", e.holding)
@@ -334,10 +335,11 @@ func (e *Messages) recall() {
 }
 
 func (e *Messages) recallIdleCredit() {
-	if e.conn.Arrivals == e.quietAt {
+	if e.conn.Arrivals() == e.quietAt {
 		e.recall()
 	}
-	if e.quietAt = e.conn.Arrivals; e.starving.Listed() {
+	e.quietAt = e.conn.Arrivals()
+	if e.starving.Listed() {
 		e.scheduleRelief()
 	}
 }

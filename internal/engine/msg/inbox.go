@@ -225,7 +225,7 @@ func (m *message) wanted() bool {
 }
 
 func (m *message) dropUnwanted() {
-	if m.call != nil && !m.call.abandoned && m.e.conn.Err == nil {
+	if m.call != nil && !m.call.abandoned && m.e.conn.Err() == nil {
 		m.refuse("its deadline had passed")
 	} else {
 		m.drop()
@@ -265,7 +265,7 @@ func (e *Messages) checkStall() {
 		}
 	}
 	e.handledSeen = e.handled
-	if !e.behindHandler.Empty() && e.conn.Err == nil {
+	if !e.behindHandler.Empty() && e.conn.Err() == nil {
 		e.loop.After(&e.stallTimer, stallAfter)
 	}
 }

@@ -17,7 +17,7 @@ import (
 func (e *Messages) Receive(h transport.Header, payload []byte) (more bool) {
 	cpu.RaceAcquire()
 	s, n := e.shard, len(payload)
-	e.conn.Heard = true
+	e.conn.NoteHeard()
 	if h.Op == wire.Active && h.A <= min(wire.MaxHeader, uint64(n)) && h.B == uint64(n)-h.A &&
 		!e.partial.arriving() && e.account.Spend(int64(n+flow.Overhead)) {
 		return e.deliver(h.Aux, int(h.A), payload, nil)
@@ -229,7 +229,7 @@ func (e *Messages) onMore(off uint64, data []byte) {
 		if dst := m.body()[p.left.Off:]; len(data) > 0 && &dst[0] != &data[0] {
 			cpu.CopyShared(dst, data)
 		}
-		p.left.Off += len(data)
+		p.left = move.Span{Off: p.left.Off + len(data), End: p.left.End}
 	}
 	if p.left.Len() > 0 {
 		return

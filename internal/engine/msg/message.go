@@ -67,7 +67,8 @@ func (m *message) heldIfFetched() int64 {
 
 func (e *Messages) newMessage(tag uint64, size int) *message {
 	m := e.shard.messages.Get()
-	m.e, m.entry.Value, m.entry.Tag, m.size = e, m, tag, size
+	m.e, m.size = e, size
+	m.entry.Init(m, tag)
 	return m
 }
 
@@ -118,12 +119,12 @@ func (m *message) whole() bool { return m.offer == nil || m.offer.whole }
 // gone reports whether the message only waits to be dropped, after its endpoint's end.
 func (m *message) gone() bool {
 	l := m.e.conn
-	return l.Err != nil && (l.ClosedHere || m.offer != nil && !m.offer.fetched)
+	return l.Err() != nil && (l.ClosedHere() || m.offer != nil && !m.offer.fetched)
 }
 
 // stands reports whether the sender is known not to have withdrawn the message.
 func (m *message) stands() bool {
-	return m.offer == nil || m.e.conn.Err != nil || m.e.path.Stands(&m.offer.Offer)
+	return m.offer == nil || m.e.conn.Err() != nil || m.e.path.Stands(&m.offer.Offer)
 }
 
 // readInto moves a message that is in no queue to its destination.
@@ -145,10 +146,10 @@ func (m *message) readInto(to destination) {
 // countRead counts a message that has been read. An active one is counted when
 // its handler starts, and so are its bytes unless they had to be fetched.
 func (m *message) countRead() {
-	if counts := &m.e.conn.Counts; !m.active {
-		counts.Received(m.size)
+	if !m.active {
+		m.e.conn.Counts.Received(m.size)
 	} else if m.offer != nil {
-		counts[count.ReceivedBytes] += uint64(m.size)
+		m.e.conn.Count(count.ReceivedBytes, m.size)
 	}
 }
 

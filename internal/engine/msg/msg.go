@@ -210,7 +210,7 @@ type Messages struct {
 func (e *Messages) Init(shard *Shard, path *move.Path) {
 	e.conn, e.loop, e.shard, e.path = path.Conn, path.Conn.Loop, shard, path
 	e.seat.init(shard.domain)
-	e.stallTimer.Fire = e.checkStall
+	e.stallTimer.Init(e.checkStall)
 	e.asPosted, e.asUnexpected = match.NewSource[*receive](), match.NewSource[*message]()
 }
 
@@ -331,10 +331,10 @@ func (e *Messages) cancelOne(cause error) bool {
 		e.abandonLastCall()
 	default:
 		if found := s.posted.Naming(&e.asPosted); found != nil {
-			found.Value.Cancel(e.conn.Err)
+			found.Value.Cancel(e.conn.Err())
 			return true
 		}
-		return (e.conn.ClosedHere || s.closed) && e.dropOne()
+		return (e.conn.ClosedHere() || s.closed) && e.dropOne()
 	}
 	return true
 }

@@ -124,7 +124,8 @@ func (f *offer) fetchForHandler() {
 func (f *offer) fetchIntoHeld() {
 	m := f.message
 	m.e.holding++
-	f.held, f.early, f.Flags, m.data = true, true, f.Flags&^wire.OfferSplit, m.e.conn.Env.Buffers.Get(m.size)
+	f.held, f.early, m.data = true, true, m.e.conn.Env.Buffers.Get(m.size)
+	f.Offer = move.Offer{ID: f.ID, Source: f.Source, Flags: f.Flags &^ wire.OfferSplit}
 	f.fetch(layout.Bytes(m.data))
 }
 
@@ -135,7 +136,7 @@ func (f *offer) fetchInto(to destination) {
 	case f.transfer != nil:
 	case f.lost != nil:
 		f.Released(false)
-	case l.Err != nil:
+	case l.Err() != nil:
 		f.lose(l.Cause())
 	default:
 		f.fetch(to.buffer().Buffer())
@@ -203,7 +204,7 @@ func (f *offer) answer(result wire.Result) {
 	f.answered = true
 	f.waiting.Remove()
 	e.incomingWeight -= int(f.weight)
-	if f.transfer.Reading() && e.conn.Err == nil {
+	if f.transfer.Reading() && e.conn.Err() == nil {
 		e.path.RDMA.Fence() // the sender deregisters on hearing this
 	}
 	e.conn.Post(transport.Header{Op: wire.Finish, Aux: uint16(result), A: f.ID, B: uint64(f.weight)}, nil)

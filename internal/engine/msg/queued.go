@@ -72,9 +72,10 @@ func (e *Messages) newSend(frame transport.Op, tag uint64, headerSize int, buf l
 	if s == nil {
 		s = new(send)
 		s.Init(e.loop, &e.shard.sends, s, progress.AwaitsAnswer)
-		s.work.Mover = s
+		s.work = conn.NewWork(s, nil, conn.Messages)
 	}
-	s.Status, s.frame = progress.Status{Tag: tag, From: &e.conn.Peer}, frame
+	s.frame = frame
+	s.SetStatus(tag, 0, &e.conn.Peer)
 	err := checkMessage(headerSize, buf)
 	if err == nil {
 		err = e.conn.Usable()
@@ -83,7 +84,9 @@ func (e *Messages) newSend(frame transport.Op, tag uint64, headerSize int, buf l
 		s.Complete(err)
 		return s
 	}
-	s.e, s.Len, s.flags, s.work.Queue = e, buf.Len(), flags, conn.Messages
+	s.e, s.flags = e, flags
+	s.SetLen(buf.Len())
+	s.work.Aim(conn.Messages)
 	s.off, s.began, s.offerID, s.aux, s.started, s.ending = 0, 0, 0, 0, false, false
 	s.buf.Reset(buf)
 	e.sends.Push(&s.member, s)
@@ -271,8 +274,8 @@ func (s *send) offer() int {
 		return conn.Blocked
 	}
 	flags |= s.offerFlags()
-	l.Env.Scratch = append(source.Append(l.Env.Scratch[:0]), s.header...)
-	if !l.Send(transport.Header{Op: wire.Offer, Aux: flags, A: s.Tag, B: e.outgoing.Next()}, l.Env.Scratch) {
+	payload := append(source.Append(l.Env.Scratch()), s.header...)
+	if !l.Send(transport.Header{Op: wire.Offer, Aux: flags, A: s.Tag, B: e.outgoing.Next()}, payload) {
 		return conn.Blocked
 	}
 	if s.frame == wire.Answer {

@@ -31,7 +31,7 @@ func (m Match) source() (from *match.Source[*receive], open bool) {
 	if m.From == nil {
 		return nil, true
 	}
-	return &m.From.asPosted, m.From.conn.Err == nil
+	return &m.From.asPosted, m.From.conn.Err() == nil
 }
 
 // A receive waits for a message, and then for its data.
@@ -232,7 +232,7 @@ func (s *Shard) newReceive(m Match, buf layout.Buffer) *receive {
 	r, _ := s.receives.Get().(*receive)
 	if r == nil {
 		r = &receive{shard: s}
-		r.entry.Value = r
+		r.entry.Init(r, 0)
 		r.Init(s.loop, &s.receives, r, 0)
 	}
 	r.match = m
@@ -273,10 +273,10 @@ func (r *receive) takeOrPost(found *message) {
 		s.unexpected.Remove(&found.entry)
 		s.loop.NoteTaken()
 		r.take(found)
-	case s.closed || e.conn.ClosedHere:
+	case s.closed || e.conn.ClosedHere():
 		r.fail(transport.ErrClosed)
 	default:
-		r.fail(e.conn.Err)
+		r.fail(e.conn.Err())
 	}
 }
 
@@ -288,7 +288,7 @@ func (s *Shard) unpost(r *receive) bool {
 
 // matched records the message that the receive has got.
 func (r *receive) matched(e *Messages, tag uint64, size int) {
-	r.Status = progress.Status{Tag: tag, Len: size, From: &e.conn.Peer}
+	r.SetStatus(tag, size, &e.conn.Peer)
 	e.latestPlace = max(e.latestPlace, r.place)
 }
 
@@ -319,7 +319,7 @@ func (r *receive) filled() {
 // waiting where that disturbs nothing, or if it takes any endpoint's messages
 // and this one has ended.
 func (r *receive) lost(cause error, touched bool) {
-	s, ended := r.shard, r.e.conn.Err
+	s, ended := r.shard, r.e.conn.Err()
 	switch {
 	case r.canceled != nil:
 		r.finish(r.canceled)
@@ -353,7 +353,7 @@ func (r *receive) retry(overtaken error) {
 // are left to later ones still.
 func (s *Shard) findInOrder(m Match, place uint64) *message {
 	found := s.findMessage(m)
-	for found != nil && m.From == nil && (found.gone() || found.e.conn.Err != nil && found.e.latestPlace > place) {
+	for found != nil && m.From == nil && (found.gone() || found.e.conn.Err() != nil && found.e.latestPlace > place) {
 		next := s.unexpected.Later(&found.entry, m.Tag, m.Ignore)
 		if found = nil; next != nil {
 			found = next.Value
@@ -380,9 +380,11 @@ func (r *receive) Cancel(err error) {
 
 // fail ends a receive that has no message.
 func (r *receive) fail(err error) {
-	if r.Status = (progress.Status{}); r.match.From != nil {
-		r.From = &r.match.From.conn.Peer
+	var from *progress.Peer
+	if r.match.From != nil {
+		from = &r.match.From.conn.Peer
 	}
+	r.SetStatus(0, 0, from)
 	r.finish(err)
 }
 

@@ -49,7 +49,8 @@ func (s *seat) init(d *Domain) {
 // borrow makes a frame the borrowed message, whose data the caller goes on to set.
 func (s *seat) borrow(e *Messages, id uint16, header int, payload []byte, call *servedCall) *message {
 	m := &s.borrowed
-	m.e, m.call, m.entry.Tag, m.header, m.size = e, call, uint64(id), uint16(header), len(payload)-header
+	m.e, m.call, m.header, m.size = e, call, uint16(header), len(payload)-header
+	m.entry.SetTag(uint64(id))
 	e.conn.NoteArrived(1)
 	return m
 }
@@ -105,7 +106,7 @@ func (s *seat) lend(m *message, h *handler) {
 	if m.offer == nil {
 		m.e.conn.Counts.Received(m.size)
 	} else {
-		m.e.conn.Counts[count.MessagesReceived]++
+		m.e.conn.Count(count.MessagesReceived, 1)
 	}
 }
 

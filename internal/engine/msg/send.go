@@ -69,13 +69,13 @@ func (e *Messages) sendWithoutRecord(tag uint64, buf layout.Buffer, flags choose
 // which the messages of all other goroutines would have to queue too.
 func (e *Messages) sendSoon(size int, try func() bool) bool {
 	l := e.conn
-	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued {
+	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued() {
 		return false
 	}
-	if e.loop.PollAsideBriefly(try, &l.Issued) {
+	if e.loop.PollAsideBriefly(try, l.Issued) {
 		return true
 	}
-	e.stuckAt = l.Issued
+	e.stuckAt = l.Issued()
 	return false
 }
 

@@ -103,7 +103,7 @@ func (c *servedCall) start(t *tally) {
 	c.tally, c.started = t, true
 	t.running++
 	c.e.runningCount++
-	c.e.conn.Counts[count.CallsServed]++
+	c.e.conn.Count(count.CallsServed, 1)
 	c.e.loop.StopTimer(&c.timer)
 }
 
@@ -123,8 +123,8 @@ func (c *servedCall) awaitPermit(takes time.Duration) {
 }
 
 func (c *servedCall) setTimer(d time.Duration) {
-	if c.timer.Fire == nil {
-		c.timer.Fire = c.onTimer
+	if !c.timer.Ready() {
+		c.timer.Init(c.onTimer)
 	}
 	c.e.loop.After(&c.timer, d)
 }

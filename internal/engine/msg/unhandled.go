@@ -43,7 +43,7 @@ func (e *Messages) keepForHandler(m *message) {
 	}
 	b.messages.Push(&m.queue, m)
 	m.call.awaitHandler()
-	if e.conn.Err != nil {
+	if e.conn.Err() != nil {
 		s.noteLeftovers()
 	}
 }
@@ -100,7 +100,7 @@ func (s *Shard) dropLeftovers(n int) (more bool) {
 func (e *Messages) DropUnhandled() { e.dropUnhandled(e.holding) }
 
 func (e *Messages) dropUnhandled(most int) (dropped int) {
-	if e.conn.Err == nil || e.backlogList.Empty() {
+	if e.conn.Err() == nil || e.backlogList.Empty() {
 		return 0
 	}
 	s, id := e.shard, e.backlogList.First().messages.First().id()

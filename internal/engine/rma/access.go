@@ -104,8 +104,8 @@ func (r *Remote) putNow(off int, src []byte, flags choose.Flags) bool {
 	l.Wrote(n)
 	r.wrote()
 	l.Counts.Prepared(choose.PutBuffered, n, false)
-	l.Counts[count.Puts]++
-	l.Counts[count.PutBytes] += uint64(n)
+	l.Count(count.Puts, 1)
+	l.Count(count.PutBytes, n)
 	if l.Batches {
 		l.Release(flags)
 	}
@@ -189,7 +189,8 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 		err = r.check(right, off, reached)
 	}
 	if err != nil {
-		a.Status, a.far = progress.Status{From: &e.conn.Peer}, nil
+		a.SetStatus(0, 0, &e.conn.Peer)
+		a.far = nil
 		if a.flagged {
 			r.putFailed(&a.Op, e.fences, err)
 		}
@@ -219,7 +220,7 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 		a.protocol = choose.GetServed
 	}
 	work := a.prepare()
-	work.Guard = a
+	work.GuardBy(a)
 	e.conn.Submit(work, flags)
 }
 
@@ -245,8 +246,9 @@ func (a *access) prepare() *conn.Work {
 	}
 	switch synced := a.flags&choose.Sync != 0; a.protocol {
 	case choose.GetServed:
-		if a.work = (conn.Work{Mover: a, Queue: conn.Accesses}); a.far != nil {
-			a.work.Queue = conn.LongAccesses
+		a.work = conn.NewWork(a, nil, conn.Accesses)
+		if a.far != nil {
+			a.work.Aim(conn.LongAccesses)
 		}
 		return &a.work
 	case choose.MappedAccess:
@@ -268,8 +270,9 @@ func (a *access) prepare() *conn.Work {
 		t.ToGPU(r.gpu)
 		t.Frames(h, a.at, a.protocol == choose.PutInPlace)
 	}
-	if t.Work.Queue = conn.Accesses; a.long() {
-		t.Work.Queue = conn.LongAccesses
+	t.Work.Aim(conn.Accesses)
+	if a.long() {
+		t.Work.Aim(conn.LongAccesses)
 	}
 	return &t.Work
 }
@@ -310,8 +313,8 @@ func (a *access) Move(int) int {
 	if a.far != nil {
 		return a.askWindow()
 	}
-	l.Env.Scratch = wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch[:0])
-	if a.ask(a, transport.Header{Op: wire.Get, Aux: a.transfer.Destination(), B: id}, l.Env.Scratch) == conn.Blocked {
+	payload := wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch())
+	if a.ask(a, transport.Header{Op: wire.Get, Aux: a.transfer.Destination(), B: id}, payload) == conn.Blocked {
 		return conn.Blocked
 	}
 	a.transfer.Expect()
@@ -333,7 +336,7 @@ func (a *access) Moved(err error) {
 		l.EnqueueFirst(a.prepare())
 	case a.writes && a.flags&choose.Sync != 0 && !a.protocol.Direct():
 		a.sent()
-		a.work = conn.Work{Mover: a}
+		a.work = conn.NewWork(a, nil, conn.Messages)
 		l.Enqueue(&a.work, conn.Accesses)
 	default:
 		a.finish(nil)

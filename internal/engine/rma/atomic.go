@@ -120,7 +120,7 @@ func (r *Remote) startAtomic(off, width int, args operands, into []byte) *atomic
 	if a == nil {
 		a = new(atomicOp)
 		a.Init(e.loop, &e.shard.atomics, a, progress.AwaitsAnswer)
-		a.work = conn.Work{Mover: a, Guard: a, Queue: conn.Accesses}
+		a.work = conn.NewWork(a, a, conn.Accesses)
 	}
 	a.old, a.protocol = 0, choose.NoProtocol
 	err := r.check(region.Atomic, off, width)
@@ -136,7 +136,7 @@ func (r *Remote) startAtomic(off, width int, args operands, into []byte) *atomic
 		a.protocol = choose.MappedAccess
 	}
 	if err != nil {
-		a.Status = progress.Status{From: &e.conn.Peer}
+		a.SetStatus(0, 0, &e.conn.Peer)
 		a.Complete(err)
 		return a
 	}
@@ -176,9 +176,9 @@ func (a *atomicOp) Move(int) int {
 		}
 		return 0
 	}
-	l.Env.Scratch = wire.Operands{Offset: a.at, Value: a.value, Compare: a.compare}.Append(l.Env.Scratch[:0])
+	operands := wire.Operands{Offset: a.at, Value: a.value, Compare: a.compare}.Append(l.Env.Scratch())
 	h := transport.Header{Op: wire.Atomic, Aux: uint16(a.op)<<8 | uint16(a.Len), B: r.info.Region}
-	if a.silent && !l.Send(h, l.Env.Scratch) || !a.silent && a.ask(a, h, l.Env.Scratch) == conn.Blocked {
+	if a.silent && !l.Send(h, operands) || !a.silent && a.ask(a, h, operands) == conn.Blocked {
 		return conn.Blocked
 	}
 	if l.Wrote(1); a.silent {
@@ -202,7 +202,7 @@ func (a *atomicOp) succeed(old uint64) {
 		err = fault.Err
 	}
 	if a.protocol != choose.MappedAccess {
-		a.e.conn.Counts[count.Atomics]++
+		a.e.conn.Count(count.Atomics, 1)
 	}
 	a.work.Leave()
 	a.finish(err)

@@ -35,14 +35,14 @@ func (e *OneSided) ToGPU(h transport.Header, data []byte) bool {
 		}
 		t.Store(off, data)
 	case wire.Put:
-		e.conn.Arrivals += n
+		e.conn.NoteArrived(int(n))
 		g, result := e.reach(h.A, region.Write, h.B, n)
 		if e.tally(result) == wire.OK {
 			return g.write(g.region.Buffer(), h.B, data, h.Aux&wire.PutQuiet != 0)
 		}
 		e.refusePut(h, result)
 	case wire.SpanData:
-		e.conn.Arrivals += n
+		e.conn.NoteArrived(int(n))
 		if a := &e.aim; a.grant != nil {
 			return wire.Within(h.B, n, a.window.Len()) && a.grant.write(a.window.Buffer(), h.B, data, true)
 		}

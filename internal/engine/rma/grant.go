@@ -107,11 +107,12 @@ func (g *grant) open(id uint64) {
 		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
 	}
 	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
-	env, onGPU := e.conn.Env, g.describeGPU(&info)
-	if env.Scratch = info.Append(env.Scratch[:0]); !info.Mapped {
-		env.Scratch = g.lend(env.Scratch)
+	onGPU := g.describeGPU(&info)
+	answer := info.Append(e.conn.Env.Scratch())
+	if !info.Mapped {
+		answer = g.lend(answer)
 	}
-	e.reply(id, wire.OK, onGPU, env.Scratch)
+	e.reply(id, wire.OK, onGPU, answer)
 }
 
 // bytesAt returns as many of n bytes at off as lie together.
@@ -137,7 +138,7 @@ func (g *grant) pinFor(id uint64) {
 	}
 	e.loop.Offload(func() {
 		if fabric == nil {
-			fabric, err = e.shard.AtomicFabric()
+			fabric, err = e.shard.devices.AtomicFabric()
 		}
 		if err == nil {
 			registration, err = g.region.Pin(fabric, region.WithRights)
@@ -148,7 +149,7 @@ func (g *grant) pinFor(id uint64) {
 		}
 		waiting, closed := g.waiting, g.hold.Region() == nil || errors.Is(err, transport.ErrClosed)
 		if g.waiting, e.pinning = nil, e.pinning-len(waiting); err != nil && !closed {
-			e.conn.Counts[count.RegistrationFailures]++
+			e.conn.Count(count.RegistrationFailures, 1)
 			e.conn.Debug("a region is served by messages instead of the device", err)
 		}
 		for _, id := range waiting {
@@ -195,9 +196,9 @@ func (g *grant) RegionClosed() region.Confirmation {
 		return nil
 	}
 	r := new(revocation)
-	if r.Init(e.loop, nil, r, progress.AwaitsAnswer); e.conn.Err != nil {
+	if r.Init(e.loop, nil, r, progress.AwaitsAnswer); e.conn.Err() != nil {
 		r.e = e
-		r.Complete(e.conn.Err)
+		r.Complete(e.conn.Err())
 		return r.await
 	}
 	r.begin(e, r, 0)

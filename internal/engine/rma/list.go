@@ -115,7 +115,7 @@ func (a *access) notify() {
 		}
 	}
 	a.inRegion.Remove()
-	a.notifying = a.e.Notifier.Notify(a.notice.ID, a.notice.Header, a.notified)
+	a.notifying = a.e.notifier.Notify(a.notice.ID, a.notice.Header, a.notified)
 }
 
 // A part is a query about some of an access: a window of a get, or a share of its copies.
@@ -148,9 +148,8 @@ func (a *access) askWindow() int {
 	if e.windowGets == wire.MaxWindowGets || !t.MayAsk() {
 		return conn.Blocked
 	}
-	var window move.Span
-	env.Scratch, window = t.Window(env.Scratch[:0])
-	p := a.askPart(transport.Header{Op: wire.GetSpans, Aux: t.Destination()}, env.Scratch)
+	spans, window := t.Window(env.Scratch())
+	p := a.askPart(transport.Header{Op: wire.GetSpans, Aux: t.Destination()}, spans)
 	if p == nil {
 		return conn.Blocked
 	}
@@ -162,7 +161,7 @@ func (a *access) askWindow() int {
 		a.work.Advanced(window.End, window.Len())
 	}
 	const encodingCost = 16 // of a byte, in a budget
-	return encodingCost * len(env.Scratch)
+	return encodingCost * len(spans)
 }
 
 // CanShare implements [move.Helper].

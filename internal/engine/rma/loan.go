@@ -74,15 +74,16 @@ func (r *Remote) borrow(answer []byte) {
 	if offered.Ticket == 0 || e.path.Shared == nil || offered.Runs > r.info.Size/minLentPiece {
 		return
 	}
-	loan := &move.Loan{Ticket: offered.Ticket, Addr: offered.Addr}
+	var lease *layout.List
 	if offered.Runs > 0 {
 		e.loop.Unlock()
-		loan.Lease = e.readLease(offered)
-		if e.loop.Lock(); loan.Lease == nil || loan.Lease.Len() != r.info.Size {
+		lease = e.readLease(offered)
+		e.loop.Lock()
+		if lease == nil || lease.Len() != r.info.Size {
 			return
 		}
 	}
-	r.loan = loan
+	r.loan = &move.Loan{Ticket: offered.Ticket, Addr: offered.Addr, Lease: lease}
 }
 
 // readLease runs without the lock, and returns nil if it fails.

@@ -42,11 +42,12 @@ func (e *OneSided) Fence() {
 	defer e.loop.Unlock()
 	e.fences++
 	last := e.conn.LastAtGate()
-	if e.conn.Usable() != nil || last == nil && e.tryFence() || last != nil && last.Mover == nil {
+	if e.conn.Usable() != nil || last == nil && e.tryFence() || last != nil && last.OnlyGuards() {
 		return
 	}
 	f := e.shard.fences.Get()
-	f.e, f.work.Guard = e, f
+	f.e = e
+	f.work.GuardBy(f)
 	e.conn.Submit(&f.work, 0)
 }
 
@@ -95,7 +96,7 @@ func (e *OneSided) probe() {
 
 // nothingUnflushed reports whether all that a Flush would wait for has happened.
 func (e *OneSided) nothingUnflushed() bool {
-	return e.unfinishedWrites == 0 && e.conn.Arrived == e.conn.Issued && !e.deviceUnsettled() && e.deviceAtomics == 0
+	return e.unfinishedWrites == 0 && e.conn.Arrived() == e.conn.Issued() && !e.deviceUnsettled() && e.deviceAtomics == 0
 }
 
 // Flush waits until earlier puts and atomics have taken effect and completed sends have arrived.
@@ -109,7 +110,7 @@ func (e *OneSided) Flush(ctx context.Context) error {
 		_, err = e.loop.RunAndUnlock(ctx, &e.startFlush().Op)
 		return err
 	}
-	if err == nil || e.flushedBeforeBye && !e.conn.ClosedHere {
+	if err == nil || e.flushedBeforeBye && !e.conn.ClosedHere() {
 		err = e.reportRefusal(e.closedSpoilt)
 	}
 	e.loop.Unlock()
@@ -146,7 +147,7 @@ func (e *OneSided) newFlush(p purpose) *flush {
 		f.Init(e.loop, &e.shard.flushes, f, progress.AwaitsAnswer)
 	}
 	f.begin(e, f, 0)
-	f.work = conn.Work{Mover: f, Guard: f, Queue: conn.Accesses}
+	f.work = conn.NewWork(f, f, conn.Accesses)
 	f.purpose, f.after, f.closedSpoilt = p, 0, e.closedSpoilt
 	return f
 }
@@ -170,16 +171,16 @@ func (f *flush) Pass() bool {
 func (f *flush) Move(int) int {
 	e, l := f.e, f.e.conn
 	if put := e.longPuts.First(); put != nil && put.serial <= f.after {
-		if f.work.Queue == conn.Flushes {
+		if f.work.Queue() == conn.Flushes {
 			return conn.Blocked
 		}
 		f.work.Leave()
 		l.Enqueue(&f.work, conn.Flushes)
 		return 0
 	}
-	f.issued, f.deviceWrites = l.Issued, e.path.DeviceWrites
+	f.issued, f.deviceWrites = l.Issued(), e.path.DeviceWrites
 	switch {
-	case l.Arrived < l.Issued:
+	case l.Arrived() < l.Issued():
 		if e.deviceUnsettled() {
 			e.path.RDMA.Fence()
 		}

@@ -29,7 +29,8 @@ type operation struct {
 
 // begin makes the operation one that the endpoint's end cancels.
 func (o *operation) begin(e *OneSided, self progress.Owner, size int) {
-	o.e, o.Status = e, progress.Status{Len: size, From: &e.conn.Peer}
+	o.e = e
+	o.SetStatus(0, size, &e.conn.Peer)
 	e.live.Push(&o.member, self)
 }
 
@@ -100,7 +101,7 @@ func (e *OneSided) startQuery(frame transport.Op, payload []byte) *query {
 	q := &query{frame: frame, payload: bytes.Clone(payload)}
 	q.Init(e.loop, nil, q, progress.AwaitsAnswer)
 	q.begin(e, q, 0)
-	q.work = conn.Work{Mover: q, Queue: conn.Accesses}
+	q.work = conn.NewWork(q, nil, conn.Accesses)
 	e.conn.Submit(&q.work, 0)
 	return q
 }
@@ -113,7 +114,7 @@ func (q *query) replied(h transport.Header, payload []byte) {
 	err := refusal(wire.Result(h.Aux))
 	if err == nil && q.frame == wire.Open {
 		if q.opened = q.e.opened(h.A, payload); q.opened == nil {
-			err = q.e.conn.Err
+			err = q.e.conn.Err()
 		} else {
 			q.opened.gpu = wire.GPU(h.B)
 		}

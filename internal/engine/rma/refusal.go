@@ -68,13 +68,13 @@ type failedPut struct {
 
 // wrote follows a write that has no reply.
 func (r *Remote) wrote() {
-	r.wroteAt = r.e.conn.Issued
+	r.wroteAt = r.e.conn.Issued()
 	if !r.inUnconfirmed.Listed() {
 		r.e.unconfirmed.Push(&r.inUnconfirmed, r)
 	}
 }
 
-func (r *Remote) mayBeRefused() bool { return r.sending > 0 || r.wroteAt > r.e.conn.Arrived }
+func (r *Remote) mayBeRefused() bool { return r.sending > 0 || r.wroteAt > r.e.conn.Arrived() }
 
 // forgetConfirmed follows the answer to a probe.
 func (e *OneSided) forgetConfirmed() {
@@ -166,7 +166,7 @@ func (r *Remote) failWaiting(fences uint64, err error) {
 
 // putFailed follows the failure of a put that has a request, and began after so many fences.
 func (r *Remote) putFailed(op *progress.Op, fences uint64, err error) {
-	if r.e.conn.Err != nil || r.refused != nil || errors.Is(err, errBehindFailure) {
+	if r.e.conn.Err() != nil || r.refused != nil || errors.Is(err, errBehindFailure) {
 		return
 	}
 	r.failWaiting(fences+1, behind(err))
@@ -203,7 +203,7 @@ func (r *Remote) writesBarred() error {
 // afterwards another goroutine's Flush could take that news. It gives a silent owner one second.
 func (r *Remote) awaitVerdict() {
 	e := r.e
-	if r.wroteAt <= e.conn.Arrived || r.refused != nil || e.conn.Usable() != nil || e.awaitingOwner || e.loop.Delivering() {
+	if r.wroteAt <= e.conn.Arrived() || r.refused != nil || e.conn.Usable() != nil || e.awaitingOwner || e.loop.Delivering() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), conn.AckTimeout)

@@ -102,7 +102,7 @@ func (e *OneSided) opened(id uint64, payload []byte) *Remote {
 		e.regions.Set(info.Region, of)
 	}
 	of.remotes++
-	r := &Remote{e: e, of: of, info: info, held: &e.conn.Held, instant: &e.conn.Instant}
+	r := &Remote{e: e, of: of, info: info, held: e.conn.HeldFlag(), instant: &e.conn.Instant}
 	r.live.Store(&notLive)
 	if info.Mapped {
 		of.mapOnce(id, r.allows(region.Write) || r.allows(region.Atomic))
@@ -144,7 +144,7 @@ func (r *Remote) useView() {
 		return
 	}
 	l := r.e.conn
-	l.Counts[count.RemotesMapped]++
+	l.Count(count.RemotesMapped, 1)
 	r.live.Store(r.view.LiveWord())
 	if r.allows(region.Write) && l.Route.Prefer != choose.PutBuffered {
 		r.writable = r.view.Data
@@ -332,7 +332,7 @@ func (r *Remote) close() {
 
 func (r *Remote) forget() {
 	e, of := r.e, r.of
-	if of.revoked.Load() || e.conn.Err != nil {
+	if of.revoked.Load() || e.conn.Err() != nil {
 		return
 	}
 	if of.remotes--; of.remotes == 0 {

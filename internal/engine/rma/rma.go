@@ -20,12 +20,19 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
+// Devices leads to the worker's device for atomics. Its functions are called without the lock.
+type Devices struct {
+	AtomicFabric func() (transport.Fabric, error)
+	// Prove shows that a link of that device reaches its peer.
+	Prove func(context.Context, transport.Link) error
+}
+
+// Init needs no lock.
+func (s *Shard) Init(d Devices) { s.devices = d }
+
 // A Shard is what the endpoints of one shard share.
 type Shard struct {
-	// AtomicFabric returns the worker's device for atomics. It is called without the lock.
-	AtomicFabric func() (transport.Fabric, error)
-	// Prove shows that a link of that device reaches its peer, likewise.
-	Prove func(context.Context, transport.Link) error
+	devices Devices
 
 	accesses, atomics, flushes progress.Pool
 	fences                     list.Spares[fence]
@@ -42,12 +49,11 @@ type Shard struct {
 
 // OneSided is an endpoint's one-sided access in both directions.
 type OneSided struct {
-	Notifier Notifier
-
-	conn  *conn.Conn
-	loop  *progress.Loop
-	path  *move.Path
-	shard *Shard
+	notifier Notifier
+	conn     *conn.Conn
+	loop     *progress.Loop
+	path     *move.Path
+	shard    *Shard
 
 	live    list.List[progress.Owner] // what End must cancel
 	queries ids.Table[asker]
@@ -60,9 +66,8 @@ type OneSided struct {
 }
 
 // Init needs no lock.
-func (e *OneSided) Init(shard *Shard, path *move.Path) {
-	e.conn, e.loop, e.path, e.shard = path.Conn, path.Conn.Loop, path, shard
-	path.Grants = e
+func (e *OneSided) Init(shard *Shard, path *move.Path, notifier Notifier) {
+	e.conn, e.loop, e.path, e.shard, e.notifier = path.Conn, path.Conn.Loop, path, shard, notifier
 }
 
 // Dispatch handles a frame, and reports whether it is one of this package's.
@@ -122,7 +127,7 @@ func (e *OneSided) Place(h transport.Header, n int) []byte {
 }
 
 // Ended follows the end of the conn at once.
-func (e *OneSided) Ended() { e.flushedBeforeBye = e.conn.PeerClosed && e.nothingUnflushed() }
+func (e *OneSided) Ended() { e.flushedBeforeBye = e.conn.PeerClosed() && e.nothingUnflushed() }
 
 // CancelSome fails up to n of what is unfinished after the end, and returns how many.
 func (e *OneSided) CancelSome(n int, cause error) (canceled int) {

@@ -45,10 +45,10 @@ func (e *OneSided) reach(id uint64, right region.Access, off, n uint64) (*grant,
 // tally counts an access and passes its result on.
 func (e *OneSided) tally(result wire.Result) wire.Result {
 	if result != wire.OK {
-		e.conn.Counts[count.AccessesRefused]++
+		e.conn.Count(count.AccessesRefused, 1)
 		return result
 	}
-	e.conn.Counts[count.AccessesServed]++
+	e.conn.Count(count.AccessesServed, 1)
 	e.loop.NoteServed()
 	return result
 }
@@ -66,7 +66,7 @@ func (e *OneSided) placePut(h transport.Header, n int) []byte {
 }
 
 func (e *OneSided) onPut(h transport.Header, data []byte) {
-	e.conn.Arrivals += uint64(len(data))
+	e.conn.NoteArrived(len(data))
 	g, result := e.reach(h.A, region.Write, h.B, uint64(len(data)))
 	switch {
 	case result != wire.OK:
@@ -194,7 +194,7 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 		e.conn.Broke("an atomic is malformed")
 		return
 	}
-	e.conn.Arrivals++
+	e.conn.NoteArrived(1)
 	var old uint64
 	g, result := e.reach(h.B, region.Atomic, args.Offset, width)
 	switch {

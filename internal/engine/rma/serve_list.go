@@ -60,7 +60,7 @@ func (e *OneSided) placeSpanData(off uint64, n int) []byte {
 }
 
 func (e *OneSided) onSpanData(off uint64, data []byte) {
-	e.conn.Arrivals += uint64(len(data))
+	e.conn.NoteArrived(len(data))
 	switch a := &e.aim; {
 	case a.grant == nil:
 	case !wire.Within(off, uint64(len(data)), a.window.Len()):

@@ -41,7 +41,7 @@ func (e *OneSided) noDevice() error {
 
 // connectSide takes the lock. Without a device it succeeds, and atomics fail.
 func (e *OneSided) connectSide(ctx context.Context) error {
-	fabric, noFabric := e.shard.AtomicFabric()
+	fabric, noFabric := e.shard.devices.AtomicFabric()
 	e.loop.Lock()
 	defer e.loop.Unlock()
 	for e.connecting != nil {
@@ -89,7 +89,7 @@ func (e *OneSided) dialSide(ctx context.Context, fabric transport.Fabric) (trans
 		return nil, err
 	}
 	// Without a path between the devices, the first atomic would end the endpoint.
-	if err := e.shard.Prove(ctx, link); err != nil {
+	if err := e.shard.devices.Prove(ctx, link); err != nil {
 		e.loop.Lock()
 		defer e.loop.Unlock()
 		e.conn.Discard(link)

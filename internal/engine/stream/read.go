@@ -52,7 +52,7 @@ func (s *Stream) Read(b []byte) (int, error) {
 			return 0, fault.Err
 		}
 		s.unread.discard(n)
-		if s.consumed(n); s.conn.Err != nil {
+		if s.consumed(n); s.conn.Err() != nil {
 			s.settle()
 		}
 		return n, nil
@@ -73,7 +73,7 @@ func touch(b []byte, f func()) bool {
 func (s *Stream) Peek(b []byte, wait bool) (int, error) {
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	if s.unread.len == 0 && s.conn.Err == nil {
+	if s.unread.len == 0 && s.conn.Err() == nil {
 		s.loop.PollOnce()
 	}
 	for {
@@ -94,7 +94,7 @@ func (s *Stream) Peek(b []byte, wait bool) (int, error) {
 // readError says why not even bytes that have arrived can be read.
 func (s *Stream) readError() error {
 	switch {
-	case s.conn.ClosedHere:
+	case s.conn.ClosedHere():
 		return transport.ErrClosed
 	case s.readDeadline.expired:
 		return os.ErrDeadlineExceeded
@@ -107,7 +107,7 @@ func (s *Stream) end() error {
 	if s.eof || s.readShut {
 		return io.EOF
 	}
-	return s.conn.Err
+	return s.conn.Err()
 }
 
 func (s *Stream) await(b []byte) (int, error) {
@@ -119,7 +119,8 @@ func (s *Stream) await(b []byte) (int, error) {
 		r = new(read)
 		r.Init(s.loop, &s.shard.reads, r, progress.YieldsFirst)
 	}
-	r.into, r.Len = b, 0
+	r.into = b
+	r.SetLen(0)
 	s.readers.Push(&r.node, r)
 	s.loop.Await(context.Background(), &r.Op)
 	n, err := r.Len, r.Err()
@@ -133,7 +134,7 @@ func (s *Stream) await(b []byte) (int, error) {
 func (s *Stream) CloseRead() error {
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	if s.conn.ClosedHere {
+	if s.conn.ClosedHere() {
 		return transport.ErrClosed
 	}
 	s.readShut = true
@@ -153,15 +154,16 @@ func (s *Stream) Place(h transport.Header, n int) []byte {
 }
 
 // Received returns how many bytes have arrived.
-func (s *Stream) Received() uint64 { return s.conn.Counts[count.StreamReceivedBytes] }
+func (s *Stream) Received() uint64 { return s.receivedBytes }
 
 func (s *Stream) onData(data []byte, moreFollows bool) {
 	if s.eof || s.unread.len+s.in.unreported+len(data) > s.in.span() {
 		s.conn.Broke("it wrote past its stream's window or end")
 		return
 	}
-	s.conn.Arrivals += uint64(len(data))
-	s.conn.Counts[count.StreamReceivedBytes] += uint64(len(data))
+	s.conn.NoteArrived(len(data))
+	s.receivedBytes += uint64(len(data))
+	s.conn.Count(count.StreamReceivedBytes, len(data))
 	for r := s.readers.First(); r != nil && len(data) > 0; r = s.readers.First() {
 		if len(r.into) > 0 {
 			var n int
@@ -169,7 +171,8 @@ func (s *Stream) onData(data []byte, moreFollows bool) {
 				r.Cancel(fault.Err) // and the bytes stay for the next
 				continue
 			}
-			data, r.Len = data[n:], r.Len+n
+			data = data[n:]
+			r.SetLen(r.Len + n)
 			s.consumed(n)
 		}
 		switch {

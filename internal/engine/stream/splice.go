@@ -79,7 +79,7 @@ func (s *Stream) awaitReceipt() error {
 		w.receipt = s.lastReceipt
 		_, err = s.run(w)
 	}
-	if s.conn.PeerClosed { // It has read all that it ever will.
+	if s.conn.PeerClosed() { // It has read all that it ever will.
 		return nil
 	}
 	return err

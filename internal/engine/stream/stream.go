@@ -21,16 +21,21 @@ var errShutdown = os.NewSyscallError("write", syscall.EPIPE)
 
 // A Shard is what the streams of one shard share.
 type Shard struct {
-	Pool          flow.Pool // lends to windows
+	pool          flow.Pool // lends to windows
 	reads, writes progress.Pool
 	parts         [1][]byte // for one Gather
 }
+
+// Init gives the shard the pool that lends to its windows.
+func (s *Shard) Init(pool flow.Pool) { s.pool = pool }
 
 // A Stream is both directions of a byte stream.
 type Stream struct {
 	conn  *conn.Conn
 	loop  *progress.Loop
 	shard *Shard
+
+	sentBytes, receivedBytes uint64 // They are the offsets on the wire.
 
 	readers   list.List[*read] // only while unread is empty
 	unread    queue
@@ -53,7 +58,8 @@ type Stream struct {
 // Init needs no lock.
 func (s *Stream) Init(shard *Shard, l *conn.Conn) {
 	s.conn, s.loop, s.shard = l, l.Loop, shard
-	s.unread.buffers, s.out.span, s.gathering.Fire = &l.Env.Buffers, wire.StreamSpan, s.stopGathering
+	s.unread.buffers, s.out.span = &l.Env.Buffers, wire.StreamSpan
+	s.gathering.Init(s.stopGathering)
 }
 
 // Unread returns how many bytes wait for a read.
@@ -88,7 +94,7 @@ func (s *Stream) Dispatch(h transport.Header, payload []byte) bool {
 
 // Cancel fails the calls that wait on an endpoint that has ended.
 func (s *Stream) Cancel(cause error) {
-	s.failReads(s.conn.Err)
+	s.failReads(s.conn.Err())
 	s.failWrites(cause)
 	s.settle()
 }
@@ -129,7 +135,7 @@ type deadline struct {
 func (s *Stream) SetDeadline(t time.Time, read, write bool) error {
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	if s.conn.ClosedHere {
+	if s.conn.ClosedHere() {
 		return transport.ErrClosed
 	}
 	if read {
@@ -156,7 +162,7 @@ func (d *deadline) stop() {
 // checkDeadline fails the calls that d covers if it has passed, and otherwise
 // comes back when it will have.
 func (s *Stream) checkDeadline(d *deadline) {
-	if d.at.IsZero() || d.expired || s.conn.ClosedHere {
+	if d.at.IsZero() || d.expired || s.conn.ClosedHere() {
 		return
 	}
 	switch left := time.Until(d.at); {

@@ -83,7 +83,7 @@ func (s *Stream) onBlocked(theirs, wanted uint64) {
 	if theirs != uint64(span) || s.unread.len > span/laggingShare {
 		return
 	}
-	if n := int(s.shard.Pool.Widen(int64(s.in.loan), int64(min(span, wire.MaxStreamSpan-span)))); n > 0 {
+	if n := int(s.shard.pool.Widen(int64(s.in.loan), int64(min(span, wire.MaxStreamSpan-span)))); n > 0 {
 		s.in.loan += n
 		s.report(n)
 	}
@@ -114,6 +114,6 @@ func (s *Stream) settle() { s.repay(min(s.in.loan, s.in.span()-s.unread.len)) }
 func (s *Stream) repay(n int) {
 	if n > 0 {
 		s.in.loan -= n
-		s.shard.Pool.Repay(int64(n))
+		s.shard.pool.Repay(int64(n))
 	}
 }

@@ -55,7 +55,7 @@ func (s *Stream) Write(b []byte) (int, error) {
 
 // readyToWrite says why n bytes cannot be written.
 func (s *Stream) readyToWrite(n int) error {
-	if n > s.out.room() && s.conn.Err == nil {
+	if n > s.out.room() && s.conn.Err() == nil {
 		s.loop.PollOnce() // a window that only seems used up would be widened
 	}
 	switch err := s.conn.Usable(); {
@@ -74,9 +74,10 @@ func (s *Stream) newWrite() *write {
 	if w == nil {
 		w = new(write)
 		w.Init(s.loop, &s.shard.writes, w, progress.AwaitsAnswer)
-		w.work = conn.Work{Mover: w, Queue: conn.Stream}
+		w.work = conn.NewWork(w, nil, conn.Stream)
 	}
-	w.s, w.Len = s, 0
+	w.s = s
+	w.SetLen(0)
 	return w
 }
 
@@ -93,7 +94,7 @@ func (s *Stream) run(w *write) (int, error) {
 
 // dataHeader is that of the first frame of n bytes which follow each other at once.
 func (s *Stream) dataHeader(n int) transport.Header {
-	at := s.conn.Counts[count.StreamSentBytes]
+	at := s.sentBytes
 	return transport.Header{Op: wire.StreamData, A: at + uint64(n), B: at}
 }
 
@@ -136,8 +137,9 @@ func (s *Stream) sendSome(b []byte, budget int) (int, error) {
 func (s *Stream) sent(n int) bool {
 	s.out.unacked += n
 	s.out.peak = max(s.out.peak, s.out.unacked)
-	s.conn.Issued += uint64(n)
-	s.conn.Counts[count.StreamSentBytes] += uint64(n)
+	s.conn.NoteIssued(n)
+	s.sentBytes += uint64(n)
+	s.conn.Count(count.StreamSentBytes, n)
 	return true
 }
 
@@ -155,7 +157,8 @@ func (w *write) Move(budget int) int {
 	if n == conn.Blocked {
 		return n
 	}
-	if w.Len += n; w.unsent() == 0 || err != nil {
+	w.SetLen(w.Len + n)
+	if w.unsent() == 0 || err != nil {
 		w.work.Leave()
 		w.finish(err)
 	}
@@ -200,13 +203,13 @@ type shutdown struct {
 func (s *Stream) CloseWrite() error {
 	s.loop.Lock()
 	defer s.loop.Unlock()
-	if s.conn.PeerClosed && !s.conn.ClosedHere {
+	if s.conn.PeerClosed() && !s.conn.ClosedHere() {
 		return nil
 	}
 	if err := s.conn.Usable(); err != nil || s.shut {
 		return err
 	}
-	s.shut, s.shutdown = true, shutdown{s.conn, conn.Work{Mover: &s.shutdown, Queue: conn.Stream}}
+	s.shut, s.shutdown = true, shutdown{s.conn, conn.NewWork(&s.shutdown, nil, conn.Stream)}
 	s.conn.Submit(&s.shutdown.work, 0)
 	s.conn.FlushNow()
 	return nil

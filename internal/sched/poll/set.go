@@ -112,6 +112,9 @@ func (s *Set) Open() error {
 	return nil
 }
 
+// Pause sets Paused.
+func (s *Set) Pause(on bool) { s.Paused = on }
+
 // LockBetweenPolls takes Mu at a time when no poll is paused.
 func (s *Set) LockBetweenPolls() {
 	for s.Mu.Lock(); s.Paused; s.Mu.Lock() {

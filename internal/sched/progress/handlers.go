@@ -83,7 +83,7 @@ func (l *Loop) PollAside() {
 }
 
 // PollAsideBriefly is to PollBriefly what PollAside is to PollOnce.
-func (l *Loop) PollAsideBriefly(try func() bool, counter *uint64) bool {
+func (l *Loop) PollAsideBriefly(try func() bool, counter func() uint64) bool {
 	l.aside = true
 	ok := l.PollBriefly(try, counter)
 	l.aside = false
@@ -160,14 +160,15 @@ func (l *Loop) pollBetweenHandlers() {
 // EnterInline unlocks in the middle of a poll, for a handler that never blocks.
 // Until LeaveInline others may start operations, but not poll or run tasks.
 func (l *Loop) EnterInline() {
-	l.Set.Paused = true
+	l.Set.Pause(true)
 	l.UnlockOnly()
 }
 
 // LeaveInline takes the lock again.
 func (l *Loop) LeaveInline() {
 	l.Lock()
-	l.Set.Paused, l.served = false, true
+	l.Set.Pause(false)
+	l.served = true
 	if l.wakeWatchers() || l.pollerRunsHandlers() && l.lentTurn == l.turn {
 		l.Halt() // an Until should look at its condition
 	}
@@ -181,7 +182,8 @@ func (l *Loop) LeaveInline() {
 func (l *Loop) AbandonPoll() {
 	l.Lock()
 	o := l.awaited
-	l.Set.Paused, l.poller, l.awaited = false, 0, nil
+	l.Set.Pause(false)
+	l.poller, l.awaited = 0, nil
 	if o != nil && o.owner != nil && !o.done {
 		o.owner.Cancel(context.Canceled) // Nobody is left to take its result.
 	}

@@ -287,16 +287,16 @@ func (l *Loop) afterPassingPoll() {
 
 // PollBriefly polls until try succeeds, for at most two slices, and only while
 // the counter keeps moving. It may let go of the lock meanwhile.
-func (l *Loop) PollBriefly(try func() bool, counter *uint64) bool {
+func (l *Loop) PollBriefly(try func() bool, counter func() uint64) bool {
 	if l.Set.Paused || l.policy.Forbidden() {
 		return false
 	}
 	start := l.Now()
 	l.PollOnce()
-	for seen, movedAt := *counter, start; !try(); l.poll(1) {
+	for seen, movedAt := counter(), start; !try(); l.poll(1) {
 		now := l.Now()
-		if *counter != seen {
-			seen, movedAt = *counter, now
+		if counter() != seen {
+			seen, movedAt = counter(), now
 		}
 		if now-movedAt > briefWait || now-start > 2*slice {
 			return false

@@ -141,6 +141,12 @@ func (o *Op) Init(l *Loop, pool *Pool, owner Owner, style Style) {
 	o.loop, o.pool, o.owner, o.style = l, pool, owner, style
 }
 
+// SetStatus says what the op is about.
+func (o *Op) SetStatus(tag uint64, size int, from *Peer) { o.Status = Status{tag, size, from} }
+
+// SetLen says how many bytes it is about.
+func (o *Op) SetLen(n int) { o.Len = n }
+
 // Done reports whether the op has completed.
 func (o *Op) Done() bool { return o.done }
 

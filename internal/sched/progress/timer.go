@@ -8,10 +8,16 @@ import (
 
 // A Timer calls a function under its loop's lock, and never during a poll.
 type Timer struct {
-	Fire  func()
+	fire  func()
 	at    time.Duration
 	place int // in the heap, plus one; zero while it is not set
 }
+
+// Init gives the timer its function.
+func (t *Timer) Init(fire func()) { t.fire = fire }
+
+// Ready reports whether Init has been called.
+func (t *Timer) Ready() bool { return t.fire != nil }
 
 // Set reports whether the timer will fire.
 func (t *Timer) Set() bool { return t.place != 0 }
@@ -48,7 +54,7 @@ func (l *Loop) fireTimers(now time.Duration) {
 	l.checkCold()
 	l.poll(1)
 	for n := 1; l.timers.next() <= now; n++ {
-		heap.Pop(&l.timers).(*Timer).Fire()
+		heap.Pop(&l.timers).(*Timer).fire()
 		if n%maxUntimed == 0 && l.Now()-now > slice {
 			break
 		}

@@ -9,7 +9,7 @@ const (
 var faults = []fault{
 	{"a Start call runs an inline handler", progress + "handlers.go", "return !l.aside", "return !l.aside || FAULT"},
 	{"an inline handler runs before its data is there", engine + "msg/inbox.go", "case h.inline && !m.whole()", "case !FAULT && h.inline && !m.whole()"},
-	{"handlers cannot read what came before a Close", engine + "msg/claimed.go", "(c.e.conn.Err == nil || c.call != nil):", "(FAULT || c.e.conn.Err == nil || c.call != nil):"},
+	{"handlers cannot read what came before a Close", engine + "msg/claimed.go", "(c.e.conn.Err() == nil || c.call != nil):", "(FAULT || c.e.conn.Err() == nil || c.call != nil):"},
 	{"a handler's panic ends the process", engine + "msg/seat.go", "if s.calledOut {", "if s.calledOut && !FAULT {"},
 	{"discarding a kept call leaves its caller waiting", engine + "msg/claimed.go", "(c.kept || unread", "(c.kept && !FAULT || unread"},
 	{"a call waits for ever for a handler", engine + "msg/unhandled.go", "m.call.awaitHandler()", "if !FAULT { m.call.awaitHandler() }"},
