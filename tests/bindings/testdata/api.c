@@ -183,6 +183,15 @@ static void second_worker(void) {
 	GIVES(WEFT_E_INVALID, weft_send(near, 0, weft_spans(region, NULL, 0), NULL, NULL));
 	SAYS("another worker");
 
+	weft_queue q;
+	OK(weft_queue_create(server, &q));
+	GIVES(WEFT_PENDING, weft_send(near, 5, TEXT("claimed, and then dropped"), WEFT_OPTIONS(.flags = WEFT_START | WEFT_SYNC), &st));
+	OK(weft_send(near, 6, NOTHING, NULL, NULL));
+	OK(weft_recv(far, 6, NOTHING, NULL, NULL));
+	GIVES(WEFT_PENDING, weft_claim(server, (weft_match){.tag = 5, .from = far}, WEFT_OPTIONS(.queue = q), NULL));
+	OK(weft_queue_close(q));
+	OK(weft_wait(st.request, 10 * WEFT_SECOND, &st));
+
 	OK(weft_endpoint_close(near));
 	GIVES(WEFT_E_EOF, weft_endpoint_watch(far, NULL, NULL));
 	GIVES(WEFT_E_EOF, weft_endpoint_check(far));

@@ -172,6 +172,18 @@ func closeQueue(id uint64) error {
 	}
 	w.handling.Unlock()
 	err = q.value.inner.Close()
+	// The sender of a message that was claimed would wait for good if nobody read or discarded it.
+	var last progress.Completion
+	for q.value.inner.Take(1, func(_ int, c *progress.Completion) { last = *c }) > 0 {
+		if r, missing := requests.take(last.Token); missing == nil {
+			r.value.forget()
+			if r.value.done == nil && last.Err == nil {
+				if m, ok := r.value.product.(*claimed); ok {
+					m.value.Discard()
+				}
+			}
+		}
+	}
 	for _, r := range requests.takeAll(w, func(r *request) bool { return r.queue == q }) {
 		r.value.forget()
 	}

@@ -156,9 +156,7 @@ func (c *call) await(inner weft.Request, p product) C.int {
 		l.free()
 		return c.end(outcome{st, err, p})
 	case c.starts():
-		l := newLimit(time.Duration(c.args.options.poll), false)
-		st, ended, err := innerRequest(&inner).Await(l)
-		if l.free(); ended {
+		if st, ended, err := c.poll(innerRequest(&inner)); ended {
 			return c.end(outcome{publicStatus(st), err, p})
 		}
 	}
@@ -174,6 +172,21 @@ func (c *call) await(inner weft.Request, p product) C.int {
 		c.queue.value.inner.Add(*innerRequest(&inner), r.id)
 	}
 	return code
+}
+
+// poll waits for as long as the options allow without sleeping.
+func (c *call) poll(r *progress.Request) (st progress.Status, ended bool, err error) {
+	length := time.Duration(c.args.options.poll)
+	// A send has usually ended by now, and then a limit would be much of its cost.
+	if length <= 0 || c.args.verb == C.verb_send {
+		if st, ended, err = r.Await(expired); ended || length <= 0 {
+			return st, ended, err
+		}
+	}
+	l := newLimit(length, false)
+	st, ended, err = r.Await(l)
+	l.free()
+	return st, ended, err
 }
 
 // run is await for what the engine offers only as a blocking call.
