@@ -9,10 +9,12 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -95,7 +97,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	case o.pairs < 1 || o.duration <= 0 || o.within < 0:
 		err = errors.New("-pairs, -duration and -within must be above zero")
 	case sweeps[o.sweep] == nil:
-		err = fmt.Errorf("-sweep: %q is not a sweep; want sizes, protocols or openshmem", o.sweep)
+		err = fmt.Errorf("-sweep: %q is not a sweep; want one of %s", o.sweep, strings.Join(slices.Sorted(maps.Keys(sweeps))[1:], ", "))
 	default:
 		return o, nil
 	}
@@ -104,6 +106,9 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 }
 
 func parseSizes(text string) ([]int, error) {
+	if err := config.CheckSizes(text); err != nil {
+		return nil, err
+	}
 	var sizes []int
 	for _, item := range config.ParseList(text) {
 		size, err := config.ParseSize(item)

@@ -263,7 +263,11 @@ type member struct {
 	closing sync.Once
 }
 
-func (m *member) Finalize(ctx context.Context) error {
+// Finalize has nothing left to do.
+func (m *member) Finalize(context.Context) error { return nil }
+
+// StandAside ends the meeting, whose connections would only time out while a rank rests in a debugger.
+func (m *member) StandAside(ctx context.Context) error {
 	defer m.Close()
 	if err := m.Client.Finalize(ctx); err != nil {
 		return err

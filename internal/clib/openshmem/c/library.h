@@ -67,9 +67,11 @@ extern _Thread_local struct thread {
 	bool masked;            // signals are blocked for this call into Go, and mask has the former set
 	volatile bool exit_due; // a handler has called shmem_global_exit with this status
 	int exit_status;
-	unsigned looks;     // see attend
 	sigjmp_buf *escape; // from the handler that has interrupted Go
 	sigset_t *mask;
+
+	unsigned looks, stride, attendances; // see attend
+	uint64_t attended;
 } self __attribute__((tls_model("initial-exec")));
 
 void prepare_for_go(void);
@@ -296,7 +298,10 @@ void await(struct segment *s, condition *ok, void *state, bool spin, const char 
 
 // attend is for a program that may be reading its own memory in a loop, which must neither
 // starve the transports nor, if it is surely waiting, keep a core from the PE that it waits for.
-void attend(bool waiting);
+void attend_slowly(bool waiting);
+static inline void attend(bool waiting) {
+	if (unlikely(++self.looks > self.stride)) attend_slowly(waiting);
+}
 
 // The routines for one variable have the usual case inline. The comparison is valid, and the variable symmetric.
 static inline bool testable(const void *variable, size_t size, int comparison) {

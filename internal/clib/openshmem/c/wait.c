@@ -2,6 +2,7 @@
 #include "library.h"
 
 #include <sched.h>
+#include <time.h>
 
 static inline void relax(void) {
 #if defined(__x86_64__)
@@ -90,11 +91,23 @@ static bool wait_for(struct search *s, condition *ok) {
 	return s->segment;
 }
 
-void attend(bool waiting) {
-	enum { between_polls = 16, between_yields = 64, rarely = 4096 };
-	if (++self.looks % between_polls != 0) return;
-	if (waiting && self.looks % (job.crowded ? between_yields : rarely) == 0) sched_yield();
+static uint64_t nanoseconds(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+// A tight loop reads the clock ever less often, and a loop that works between its looks each time.
+void attend_slowly(bool waiting) {
+	enum { if_waiting = 2000, otherwise = 20000, longest_stride = 64, seldom = 32 };
+	self.looks = 0;
+	if (nanoseconds() - self.attended < (waiting ? if_waiting : otherwise)) {
+		if (self.stride < longest_stride) self.stride = 2 * self.stride + 1;
+		return;
+	}
+	if (waiting && (job.crowded || ++self.attendances % seldom == 0)) sched_yield();
 	if (!job.all_mapped) GO(poll());
+	self.stride = 0, self.attended = nanoseconds();
 }
 
 static bool look(struct search *s, condition *ok) {
