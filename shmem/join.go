@@ -63,7 +63,11 @@ const (
 	keyPlace   = "weft-place-"
 	keyPlan    = "weft-plan"
 	keyAddress = "weft-address-"
-	keyFailure = "weft-failure"
+	keyProblem = "weft-problem-"
+	keyVerdict = "weft-verdict"
+
+	// nothing stands for no address and no problem, since a launcher may wait for a value that is missing.
+	nothing = "-"
 )
 
 // A situation is what each PE tells rank 0 of itself.
@@ -102,19 +106,9 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 	pe := &PE{rank: rank, size: size, launcher: launcher, exit: exit, peers: make([]peer, size)}
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
 	useDevice, badSetting := deviceAtomicsAllowed()
-	mine, _ := json.Marshal(situation{place, pidNamespace(), debugged(), cores})
-	for _, step := range []func() error{
-		func() error {
-			return cmp.Or(badSetting, launcher.Put(ctx, keyPlace+strconv.Itoa(pe.rank), mine))
-		},
-		pe.publishPlan,
-		func() error { return pe.listen(cfg) },
-		pe.greetParent,
-	} {
-		if err := pe.together(step()); err != nil {
-			pe.release()
-			return nil, err
-		}
+	if err := pe.meet(cfg, situation{place, pidNamespace(), debugged(), cores}, badSetting); err != nil {
+		pe.release()
+		return nil, err
 	}
 	err := launcher.StandAside(ctx)
 	if err == nil {
@@ -142,26 +136,67 @@ func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place str
 	return pe, nil
 }
 
-// together ends a step of joining, and fails on every PE if it failed on any.
-// A PE that simply left would leave the others waiting under some launchers.
-func (pe *PE) together(err error) error {
-	if err != nil {
-		// Several PEs may write this key, so the value must fit one of the launcher's.
-		const maxText = 360
-		text := fmt.Appendf(nil, "rank %d: %v", pe.rank, err)
-		_ = pe.launcher.Put(pe.ctx, keyFailure, text[:min(len(text), maxText)])
+// meet is the part of joining that needs the launcher, and ends with the tree connected. Only rank 0
+// reads what every PE has published. A PE that has a problem goes through all the steps, and then
+// all fail: one that simply left would leave the others waiting under some launchers.
+func (pe *PE) meet(cfg weft.Config, mine situation, problem error) error {
+	own := func(key string, value []byte) error {
+		return pe.launcher.Put(pe.ctx, key+strconv.Itoa(pe.rank), value)
 	}
-	if err := cmp.Or(err, pe.launcher.Barrier(pe.ctx)); err != nil {
-		return cmp.Or(pe.err(), err)
-	}
-	if text, err := pe.launcher.Get(pe.ctx, pmi.AnyRank, keyFailure); err == nil {
-		var rank int
-		if _, err := fmt.Sscanf(string(text), "rank %d:", &rank); err == nil {
-			pe.tellLauncher(pe.ctx, rank)
+	for _, step := range []func() error{
+		func() error {
+			text, _ := json.Marshal(mine)
+			return own(keyPlace, text)
+		},
+		pe.publishPlan,
+		func() error {
+			if problem == nil {
+				problem = pe.listen(cfg)
+			}
+			return own(keyAddress, []byte(cmp.Or(pe.peers[pe.rank].contact.Address, nothing)))
+		},
+		func() error {
+			if problem == nil {
+				problem = pe.greetParent()
+			}
+			if problem == nil {
+				return own(keyProblem, []byte(nothing))
+			}
+			return own(keyProblem, fmt.Appendf(nil, "rank %d: %v", pe.rank, problem))
+		},
+		pe.publishVerdict,
+	} {
+		err := step()
+		if err == nil {
+			err = pe.launcher.Barrier(pe.ctx)
 		}
-		return errorOf(weft.ErrPeerLost, "%s", text)
+		if err != nil {
+			return cmp.Or(pe.err(), problem, err)
+		}
 	}
-	return nil
+	verdict, err := pe.launcher.Get(pe.ctx, 0, keyVerdict)
+	if problem != nil || err != nil || string(verdict) == nothing {
+		return cmp.Or(problem, err)
+	}
+	var rank int
+	if _, err := fmt.Sscanf(string(verdict), "rank %d:", &rank); err == nil {
+		pe.tellLauncher(pe.ctx, rank)
+	}
+	return errorOf(weft.ErrPeerLost, "%s", verdict)
+}
+
+// publishVerdict passes on the first PE's problem.
+func (pe *PE) publishVerdict() (err error) {
+	if pe.rank != 0 {
+		return nil
+	}
+	verdict := []byte(nothing)
+	for rank := 0; rank < pe.size && string(verdict) == nothing; rank++ {
+		if verdict, err = pe.launcher.Get(pe.ctx, rank, keyProblem+strconv.Itoa(rank)); err != nil {
+			return err
+		}
+	}
+	return pe.launcher.Put(pe.ctx, keyVerdict, verdict)
 }
 
 func (pe *PE) publishPlan() error {
@@ -177,7 +212,7 @@ func (pe *PE) publishPlan() error {
 		}
 		s := &situations[rank]
 		if json.Unmarshal(text, s) != nil {
-			return errOtherVersion
+			p.Version = 0 // No PE accepts that.
 		}
 		if _, ok := first[s.Place]; !ok {
 			first[s.Place] = rank
@@ -240,7 +275,7 @@ func (pe *PE) listen(cfg weft.Config) error {
 		}
 	})
 	pe.peers[pe.rank].contact = contact{pe.rank, listener.DialString(), os.Getpid()}
-	return pe.launcher.Put(pe.ctx, keyAddress+strconv.Itoa(pe.rank), []byte(listener.DialString()))
+	return nil
 }
 
 // shareContacts tells every PE how to reach all the others, so that none needs the launcher again.

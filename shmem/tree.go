@@ -61,8 +61,8 @@ func (pe *PE) greetParent() error {
 	}
 	parent := parentOf(pe.rank)
 	address, err := pe.launcher.Get(pe.ctx, parent, keyAddress+strconv.Itoa(parent))
-	if err != nil {
-		return err
+	if err != nil || string(address) == nothing {
+		return err // A parent without an address says why.
 	}
 	pe.peers[parent].contact.Address = string(address)
 	ep, err := pe.dial(parent)

@@ -72,11 +72,7 @@ func (l *launcher) Put(_ context.Context, key string, value []byte) error {
 }
 
 func (l *launcher) Get(_ context.Context, owner int, key string) ([]byte, error) {
-	rank := uint32(owner)
-	if owner == pmi.AnyRank {
-		rank = rankUndefined
-	}
-	return l.lib.getBytes(proc{l.self.namespace, rank}, key)
+	return l.lib.getBytes(proc{l.self.namespace, uint32(owner)}, key)
 }
 
 func (l *launcher) Barrier(ctx context.Context) error { return until(ctx, l.lib.publish) }

@@ -18,13 +18,11 @@ const (
 	typeUint32 = 14
 	typeBytes  = 27
 
-	scopeGlobal   = 3
-	rankWildcard  = 1<<32 - 2
-	rankUndefined = 1<<32 - 1
+	scopeGlobal  = 3
+	rankWildcard = 1<<32 - 2
 
 	keyJobSize     = "pmix.job.size"
 	keyCollectData = "pmix.collect"
-	keyOptional    = "pmix.optional"
 )
 
 type status int32
@@ -103,13 +101,6 @@ func load() (*library, error) {
 	return l, nil
 }
 
-// switchedOn returns an option that is true.
-func switchedOn(key string) *info {
-	option := &info{value: scalar{kind: typeBool, number: 1}}
-	copy(option.key[:], key)
-	return option
-}
-
 func (l *library) check(function string, s status) error {
 	if s == 0 {
 		return nil
@@ -120,13 +111,7 @@ func (l *library) check(function string, s status) error {
 // lookUp returns a value of the given kind, which the caller frees.
 func (l *library) lookUp(owner proc, key string, kind uint16) (unsafe.Pointer, error) {
 	var v unsafe.Pointer
-	var option *info
-	var options uint64
-	if owner.rank == rankUndefined {
-		// The server would wait for some rank to publish the value.
-		option, options = switchedOn(keyOptional), 1
-	}
-	if err := l.check("PMIx_Get of "+key, l.get(&owner, key, option, options, &v)); err != nil {
+	if err := l.check("PMIx_Get of "+key, l.get(&owner, key, nil, 0, &v)); err != nil {
 		return nil, err
 	}
 	if v == nil || (*scalar)(v).kind != kind {
@@ -164,5 +149,7 @@ func (l *library) publish() error {
 	if err := l.check("PMIx_Commit", l.commit()); err != nil {
 		return err
 	}
-	return l.check("PMIx_Fence", l.fence(nil, 0, switchedOn(keyCollectData), 1))
+	collect := &info{value: scalar{kind: typeBool, number: 1}}
+	copy(collect.key[:], keyCollectData)
+	return l.check("PMIx_Fence", l.fence(nil, 0, collect, 1))
 }

@@ -11,7 +11,7 @@ type Launcher interface {
 	// rank, can count on seeing it before the next Barrier.
 	Put(ctx context.Context, key string, value []byte) error
 
-	// Get returns what a rank, or AnyRank, Put before the last Barrier.
+	// Get returns what the owner Put before the last Barrier.
 	Get(ctx context.Context, owner int, key string) ([]byte, error)
 
 	// Barrier waits for every rank, and makes what they have Put visible.
@@ -34,9 +34,6 @@ type Launcher interface {
 	// Close hangs up, which counts as failure unless Finalize came first.
 	Close()
 }
-
-// AnyRank is the owner of a value that any rank may have published.
-const AnyRank = -1
 
 // JoinPMIx is set by package shmem/pmix, if the program imports it. It is not
 // called directly because that would make every program link the C library.

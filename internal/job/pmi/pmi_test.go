@@ -60,11 +60,11 @@ func TestValuesOfAnyBytesArriveAfterTheBarrier(t *testing.T) {
 		for rank, c := range clients {
 			must(t, c.Put(t.Context(), key(rank), value(rank)))
 		}
-		_, err := clients[0].Get(t.Context(), AnyRank, key(0))
+		_, err := clients[0].Get(t.Context(), 0, key(0))
 		wantError(t, err, "no such key")
 		must(t, barrier(t, clients))
 		for rank := range clients {
-			if got, err := clients[1].Get(t.Context(), AnyRank, key(rank)); err != nil || !bytes.Equal(got, value(rank)) {
+			if got, err := clients[1].Get(t.Context(), 0, key(rank)); err != nil || !bytes.Equal(got, value(rank)) {
 				t.Errorf("%d bytes from rank %d: got %d, %v", size, rank, len(got), err)
 			}
 		}
@@ -75,7 +75,7 @@ func TestKeysThatLaunchersWouldLoseAreRefused(t *testing.T) {
 	c := job(t, 1, nil)[0]
 	for _, key := range []string{"", "a b", "a=b", "a\nb", "é", strings.Repeat("k", 58)} {
 		wantError(t, c.Put(t.Context(), key, nil), "unusable key")
-		_, err := c.Get(t.Context(), AnyRank, key)
+		_, err := c.Get(t.Context(), 0, key)
 		wantError(t, err, "unusable key")
 	}
 	must(t, c.Put(t.Context(), strings.Repeat("k", 57), nil))
@@ -155,7 +155,7 @@ func TestRepliesOfOtherLaunchers(t *testing.T) {
 		var got []byte
 		client, err := script(t.Context(), c.replies)
 		if err == nil {
-			got, err = client.Get(t.Context(), AnyRank, "k")
+			got, err = client.Get(t.Context(), 0, "k")
 			client.Close()
 		}
 		if c.problem != "" {
@@ -254,7 +254,7 @@ func FuzzClient(f *testing.F) {
 		if c, err := script(ctx, replies); err == nil {
 			_ = c.Put(ctx, "k", []byte(replies))
 			_ = c.Barrier(ctx)
-			_, _ = c.Get(ctx, AnyRank, "k")
+			_, _ = c.Get(ctx, 0, "k")
 			_ = c.Finalize(ctx)
 		}
 		must(t, ctx.Err())
