@@ -184,10 +184,19 @@ func (n *node) count() {
 	if n.w == nil {
 		return
 	}
-	for _, name := range []string{"posted_receives", "regions", "buffered_bytes", "fragments"} {
-		if !rig.Eventually(testbed.Patience/4, func() bool { return n.w.Stats().Gauges[name] == 0 }) {
-			n.fault("node %d: %s is %d after the round", n.Index, name, n.w.Stats().Gauges[name])
+	var left string
+	nothingLeft := func() bool {
+		gauges := n.w.Stats().Gauges
+		for _, name := range []string{"posted_receives", "regions", "buffered_bytes", "fragments"} {
+			if gauges[name] != 0 {
+				left = fmt.Sprint(name, " is ", gauges[name])
+				return false
+			}
 		}
+		return true
+	}
+	if !rig.Eventually(testbed.Patience/4, nothingLeft) {
+		n.fault("node %d: %s after the round", n.Index, left)
 	}
 	if m, ok := n.w.TryClaim(weft.Match{Ignore: weft.AnyTag}); ok {
 		n.fault("node %d: message %#x of %d bytes is left over", n.Index, m.Tag, m.Len)

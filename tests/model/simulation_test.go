@@ -200,7 +200,9 @@ func (s *simulation) play(number int) {
 	s.each("play", func(ctx context.Context, n *node) error {
 		var watching sync.WaitGroup
 		defer watching.Wait()
-		watching.Go(n.checkMemory)
+		if world.OneIn(3) { // Stats costs as much as an operation.
+			watching.Go(n.checkMemory)
+		}
 		n.play(ctx)
 		return nil
 	})
