@@ -59,8 +59,20 @@ func await(ctx context.Context, loops []*Loop, r *runner, met func() bool, enlis
 		if next == len(loops) {
 			pass, next = pass+1, 0
 		}
-		// A cold loop costs a system call, which must not slow down the hot ones.
-		if len(loops) > 0 && !loops[next].visit(&w, r, len(loops) == 1, pass%idle.MinRounds == 0) {
+		shouldPark := len(loops) == 0
+		if !shouldPark {
+			l := loops[next]
+			l.Lock()
+			switch {
+			case len(loops) > 1 && pass%idle.MinRounds != 0 && l.isCold():
+				l.UnlockOnly() // It costs a system call, which must not slow down the hot ones.
+			case r != nil:
+				shouldPark = l.serveAndUnlock(&w, r, len(loops) == 1)
+			default:
+				shouldPark = l.visitAndUnlock(&w)
+			}
+		}
+		if !shouldPark {
 			continue
 		}
 		if sleepUntil(ctx, loops, r != nil, met, enlist) {
@@ -71,27 +83,14 @@ func await(ctx context.Context, loops []*Loop, r *runner, met func() bool, enlis
 	return true
 }
 
-// visit takes the lock, polls, and reports whether the waiter should sleep.
-func (l *Loop) visit(w *waiter, r *runner, alone, evenCold bool) (shouldPark bool) {
-	l.Lock()
-	if !alone && !evenCold && l.Set.Armed() && !l.hasPending && l.ready.Empty() {
-		l.UnlockOnly()
-		return false
+func (l *Loop) isCold() bool { return l.Set.Armed() && !l.hasPending && l.ready.Empty() }
+
+// visitAndUnlock polls, and reports whether the waiter should sleep.
+func (l *Loop) visitAndUnlock(w *waiter) (shouldPark bool) {
+	if w.learns && !l.policy.Spins(w.kind()) {
+		w.parkSoon()
 	}
-	var worked bool
-	if r == nil {
-		if w.learns && !l.policy.Spins(w.kind()) {
-			w.parkSoon()
-		}
-		worked = l.pollWithoutRole(nil, w)
-	} else {
-		worked = l.pollAndServe(w, r, alone)
-	}
-	if w.served && !l.woke && !l.hasPending {
-		l.UnlockOnly() // The condition comes before any yield.
-		w.rounds, w.idleSince = 0, 0
-		return false
-	}
+	worked := l.pollWithoutRole(nil, w)
 	if worked && w.learns {
 		w.learns, w.parkAtOnce = false, false
 		if l.policy.Doubtful() {
@@ -106,8 +105,9 @@ func (l *Loop) visit(w *waiter, r *runner, alone, evenCold bool) (shouldPark boo
 	return shouldPark
 }
 
-// pollAndServe polls, unless a handler is ready, and then runs one.
-func (l *Loop) pollAndServe(w *waiter, r *runner, alone bool) (worked bool) {
+// serveAndUnlock is visitAndUnlock for a waiter that also runs a handler, if one is ready.
+func (l *Loop) serveAndUnlock(w *waiter, r *runner, alone bool) (shouldPark bool) {
+	worked := false
 	if l.ready.Empty() {
 		if w.expects && l.poller == 0 && !l.hasPending {
 			l.Set.Expect()
@@ -115,15 +115,23 @@ func (l *Loop) pollAndServe(w *waiter, r *runner, alone bool) (worked bool) {
 		l.lentTurn, l.served = l.turn+1, false
 		worked = l.pollWithoutRole(&l.lender, w)
 	}
-	w.served = !l.ready.Empty()
-	w.expects = w.served || l.served
+	ready := !l.ready.Empty()
+	w.expects = ready || l.served
 	if w.expects && alone {
 		w.burst = idle.MinRounds // The condition is likely to wait for the links, and not for mapped stores.
 	}
-	if w.served {
+	if ready {
+		w.rounds, w.idleSince = 0, 0
 		l.runHandler(r)
+		if !l.woke && !l.hasPending {
+			l.UnlockOnly()
+			return false
+		}
 	}
-	return worked || w.expects
+	worked = worked || w.expects
+	shouldPark = !l.spinOn(w, worked) && l.yield(w, worked)
+	l.Unlock()
+	return shouldPark
 }
 
 // pollWithoutRole polls once, unless a goroutine that waits for an op is polling.
@@ -137,7 +145,12 @@ func (l *Loop) pollWithoutRole(lender *Op, w *waiter) (worked bool) {
 	if !l.corked.Empty() {
 		l.Uncork()
 	}
-	worked = l.poll(l.burstOf(w))
+	// This is poll, without the call.
+	l.halt = false
+	worked = l.Set.Spin(l.burstOf(w))
+	if l.hasPending {
+		worked = l.runPending() || worked
+	}
 	if l.poller == 0 {
 		l.awaited = nil
 	}

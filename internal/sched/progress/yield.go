@@ -31,8 +31,7 @@ type waiter struct {
 
 	// These are for a wait without the role.
 	learns  bool // the policy is still to hear how it ends
-	served  bool // its last visit ran a handler
-	expects bool // and that, or an operation of a peer, is likely to be followed by another
+	expects bool // it has served a handler or a peer's operation, and another is likely to follow
 }
 
 func (w *waiter) kind() idle.Kind { return idle.Kind(w.style & AwaitsAnswer) }

@@ -28,7 +28,7 @@ var (
 	only    = flag.String("only", "", "the kinds of operation and disturbance to draw from, instead of all")
 	trace   = flag.Bool("trace", false, "print every event")
 	cover   = flag.Float64("cover", 0, "fail if the seeds cover less than this `percentage` of the engine and of waiting")
-	teeth   = flag.Bool("teeth", false, "put known faults back, one at a time, and fail unless the seeds find each")
+	teeth   = flag.Bool("teeth", false, "afterwards put known faults back, one at a time, and fail unless the seeds find each")
 	jobs    = flag.Int("jobs", runtime.GOMAXPROCS(0), "how many processes to run at once")
 	most    = flag.Int("failures", 1, "stop after this many failures")
 	keepDir = flag.String("dir", "", "build in this `folder` and keep it, such as for a debugger")
@@ -87,15 +87,15 @@ func run() (err error) {
 	if s.program, err = build(s.dir, s.cover, withFaults); err != nil {
 		return err
 	}
-	switch {
-	case *teeth:
-		return s.bite(first, last)
-	case *trace:
+	if *trace {
 		cmd := s.command(first, last, "-trace")
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		return cmd.Run()
 	}
-	return s.check(first, last)
+	if err := s.check(first, last); err != nil || !*teeth {
+		return err
+	}
+	return simulator{program: s.program}.bite(first, last)
 }
 
 // A simulator is a program that has been built.
