@@ -6,9 +6,11 @@ const (
 )
 
 // faults are ones that weft has had, apart from the last three, which lose wake-ups.
+// Neighbours with one name are one fault.
 var faults = []fault{
 	{"a Start call runs an inline handler", progress + "handlers.go", "return !l.aside", "return !l.aside || FAULT"},
 	{"an inline handler runs before its data is there", engine + "msg/inbox.go", "case h.inline && !m.whole()", "case !FAULT && h.inline && !m.whole()"},
+	{"an inline handler runs before its data is there", engine + "msg/claimed.go", "m.size > MaxInlineRead:", "(m.size > MaxInlineRead || FAULT && !m.whole()):"},
 	{"handlers cannot read what came before a Close", engine + "msg/claimed.go", "(c.e.conn.Err() == nil || c.call != nil):", "(FAULT || c.e.conn.Err() == nil || c.call != nil):"},
 	{"a handler's panic ends the process", engine + "msg/seat.go", "if s.calledOut {", "if s.calledOut && !FAULT {"},
 	{"discarding a kept call leaves its caller waiting", engine + "msg/claimed.go", "(c.kept || unread", "(c.kept && !FAULT || unread"},

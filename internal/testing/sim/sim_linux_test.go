@@ -16,7 +16,7 @@ func TestSameSeedGivesTheSameTrace(t *testing.T) {
 	if rig.Race || testing.Short() {
 		t.Skip("it builds a program of its own")
 	}
-	program, err := build(t.TempDir(), false, faults)
+	program, err := build(t.TempDir(), false, faults[len(faults)-1:])
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,6 +22,9 @@ func (f fault) apply(source []byte) ([]byte, error) {
 func (s simulator) bite(first, last int) error {
 	var missed []string
 	for _, f := range faults {
+		if s.fault == f.name {
+			continue
+		}
 		s.fault = f.name
 		_, failed := s.search(first, last, 1)
 		if len(failed) == 0 {
