@@ -52,7 +52,9 @@ type builder struct {
 // compiler returns the user's choice, unless that is a wrapper which would build the libraries first.
 func compiler() []string {
 	words := strings.Fields(os.Getenv("OSHMEM_CC"))
-	isWrapper := func(word string) bool { return slices.Contains([]string{"oshcc", "oshc++", "weft"}, filepath.Base(word)) }
+	isWrapper := func(word string) bool {
+		return slices.Contains([]string{"oshcc", "oshc++", "weft"}, filepath.Base(word))
+	}
 	if len(words) == 0 || slices.ContainsFunc(words, isWrapper) {
 		return []string{"cc"}
 	}
