@@ -380,13 +380,14 @@ func TestRegionOnAGPUOutlivesItsPorts(t *testing.T) {
 	a, b := testbed.Pair(t, testbed.SimNIC)
 	owner := &side{Side: b, place: gpu0}
 	m := owner.store(medium, readWrite)
-	remote := a.Open(m.Key())
+	remote, src := a.Open(m.Key()), (&side{Side: a, place: heap}).store(medium, 0)
 	network.FailPort(1)
 	round := 0
 	direct := func() bool {
 		round++
 		before := owner.counter("gpu_staged_bytes")
-		a.Wait(remote.StartPut(0, weft.Bytes(data(medium, round%8)), weft.Sync))
+		src.write(data(medium, round%8))
+		a.Wait(remote.StartPut(0, src.all(), weft.Sync))
 		m.expect(data(medium, round%8))
 		return owner.counter("gpu_staged_bytes") == before
 	}
