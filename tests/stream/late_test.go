@@ -19,7 +19,8 @@ func delayingRelay(t *testing.T, addr string, delays ...time.Duration) string {
 	testbed.Check(t, err)
 	t.Cleanup(func() { l.Close() })
 	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from) // Either end may reset the connection.
+		// Between bare sockets Copy would use pipes, whose descriptors it keeps for later.
+		_, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from}) // Either end may reset the connection.
 		to.Close()
 	}
 	go func() {
