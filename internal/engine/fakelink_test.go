@@ -180,6 +180,7 @@ type fakeFabric struct{ transport.Fabric }
 
 func (f fakeFabric) Register([]byte, transport.Rights) (transport.Registration, error) { return f, nil }
 func (fakeFabric) PreparePath(int) (transport.Pending, error)                          { return nil, transport.ErrClosed }
+func (fakeFabric) Port() transport.Port                                                { return transport.Port{Name: "fake"} }
 func (fakeFabric) Atomics() bool                                                       { return true }
 func (fakeFabric) Target([]byte) transport.Target                                      { return transport.Target{} }
 func (fakeFabric) Close()                                                              {}
