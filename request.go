@@ -15,7 +15,8 @@ const (
 	// Sync completes a send only once a receive has matched it, and a put only
 	// once it has taken effect.
 	Sync Flag = 1 << iota
-	// More says that more operations follow, and favours throughput.
+	// More says that more operations follow, and favours throughput. The operation may wait
+	// for the next one without More, or for a call that waits, but for about a millisecond at most.
 	More
 	// FreeSoon favours getting the buffer back over latency.
 	FreeSoon

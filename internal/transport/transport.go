@@ -73,6 +73,13 @@ type Link interface {
 	Close()
 }
 
+// A Deferrer is a link without Caps.Batches that can still hold short frames back, when asked.
+type Deferrer interface {
+	// Defer is Send for a frame that may wait for the next Send, Reserve or Flush. If it
+	// refuses, no call of Writable follows, and Send may still take the frame.
+	Defer(h Header, payload []byte) bool
+}
+
 // A Receiver takes what a link delivers. Its methods are called only while the
 // set is being polled, and may send on any link.
 type Receiver interface {

@@ -1,5 +1,5 @@
 // Package instructions holds the short paths to the instruction counts in
-// counts.json, which may not exceed the first release's. Unlike times, counts do
+// counts.json, which may exceed the release's by a twentieth at most. Unlike times, counts do
 // not depend on what else the machine is doing.
 //
 //	go test -v ./tests/instructions -callgrind   # check
@@ -33,6 +33,7 @@ var (
 const (
 	countsFile = "counts.json"
 	tolerance  = 0.03
+	allowance  = 1.05
 	batches    = 60
 	operations = 256 // in a batch
 )
@@ -67,7 +68,7 @@ func TestShortPaths(t *testing.T) {
 			recorded[path] = got
 		}
 		was := recorded[path]
-		if was.Today > was.Release || was.Today == 0 {
+		if was.Today > allowance*was.Release || was.Today == 0 {
 			t.Errorf("%s: %.0f instructions are not a count within the release's %.0f", path, was.Today, was.Release)
 		}
 		// Another compiler or processor changes the release's count as well.

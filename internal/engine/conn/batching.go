@@ -1,7 +1,8 @@
 package conn
 
 // A link that batches gets the first frames of a burst at once. The rest wait
-// until a goroutine polls, the link has gathered enough, or the watchdog ticks.
+// until a goroutine polls, the link has gathered enough, or the watchdog ticks. A link
+// that can defer frames does the same, but only for a tight loop of sends with More.
 
 import (
 	"time"
@@ -9,11 +10,14 @@ import (
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
 )
 
 const (
 	burstSends = 3
 	burstGap   = 5 * time.Microsecond
+	// Frames are deferred once so many have come within burstGap.
+	deferAfter = 16
 )
 
 type batching struct {
@@ -21,6 +25,7 @@ type batching struct {
 	burst     int
 	burstTurn uint64
 	flushedAt time.Duration
+	deferrer  transport.Deferrer
 }
 
 // Release follows a caller's frame on a link that batches.
@@ -45,6 +50,27 @@ func (c *Conn) inBurst() bool {
 	return c.burst > burstSends
 }
 
+// defers reports whether the link has taken a frame that it will hold back.
+func (c *Conn) defers(h transport.Header, payload []byte) bool {
+	if c.deferrer == nil {
+		return false
+	}
+	if c.corked.Listed() {
+		return c.deferrer.Defer(h, payload)
+	}
+	c.burst++
+	if c.burst < deferAfter {
+		return false
+	}
+	now := c.Loop.Now()
+	tight := now-c.flushedAt <= burstGap
+	c.burst, c.flushedAt = 0, now
+	if tight {
+		c.Loop.Cork(&c.corked, c)
+	}
+	return false
+}
+
 // Flush implements [progress.Flusher].
 func (c *Conn) Flush() {
 	c.Link.Flush()
@@ -53,7 +79,7 @@ func (c *Conn) Flush() {
 
 // FlushNow sends whatever the link holds back.
 func (c *Conn) FlushNow() {
-	if c.Batches && c.Link != nil {
+	if (c.Batches || c.corked.Listed()) && c.Link != nil {
 		c.corked.Remove()
 		c.Link.Flush()
 	}

@@ -98,6 +98,9 @@ func (c *Conn) Count(counter count.Counter, n int) { c.Counts[counter] += uint64
 // Start begins to use a link that has been started.
 func (c *Conn) Start(link transport.Link, route *choose.Route, peerTimeout time.Duration) {
 	c.Link, c.Route, c.Batches = link, route, route.Caps.Batches
+	if !c.Batches {
+		c.deferrer, _ = link.(transport.Deferrer)
+	}
 	c.watchLiveness(peerTimeout)
 	c.refresh()
 }

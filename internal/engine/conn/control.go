@@ -51,11 +51,13 @@ func (c *Conn) Reserve(n int) []byte {
 // is flushed. The caller has checked that nothing waits before it.
 func (c *Conn) SendMessage(h transport.Header, header, data []byte, flags choose.Flags) bool {
 	cpu.RaceRelease()
-	if len(header) == 0 {
-		if !c.Link.Send(h, data) {
+	switch {
+	case len(header) > 0:
+		if !c.sendJoined(h, header, data) {
 			return false
 		}
-	} else if !c.sendJoined(h, header, data) {
+	case flags&choose.More != 0 && c.defers(h, data):
+	case !c.Link.Send(h, data):
 		return false
 	}
 	c.issued++

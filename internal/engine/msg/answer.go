@@ -150,7 +150,7 @@ func (c *servedCall) answer(outcome wire.Outcome, header []byte, buf layout.Buff
 	} else {
 		c.count(endingOf[outcome])
 	}
-	if !e.actives.Empty() && !c.kept || e.loop.HandlersWait() {
+	if l.Batches && (!e.actives.Empty() && !c.kept || e.loop.HandlersWait()) {
 		flags |= choose.More // It can leave with the answers of the handlers that run next.
 	}
 	h := transport.Header{Op: wire.Answer, Aux: wire.AnswerAux(outcome, len(header)), A: c.id, B: uint64(buf.Len())}

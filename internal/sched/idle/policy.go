@@ -54,7 +54,7 @@ const (
 
 // A Policy learns from the waits that it is told of. It reads no clock and makes no system call.
 type Policy struct {
-	// Heavy says that much data has moved. Its owner sets it, and Park clears it.
+	// Heavy says that much data has moved. NoteHeavy sets it, and Park clears it.
 	Heavy bool
 
 	rounds   int
@@ -255,3 +255,6 @@ func (p *Policy) shouldMove(now time.Duration) bool {
 	p.movedAt = now
 	return true
 }
+
+// NoteHeavy follows the moving of much data.
+func (p *Policy) NoteHeavy() { p.Heavy = true }

@@ -181,7 +181,8 @@ func (l *Loop) Budget() int {
 // Moved notes that a step or a frame has moved n bytes.
 func (l *Loop) Moved(n int) {
 	if n >= heavy {
-		l.untimed, l.policy.Heavy = 0, true
+		l.untimed = 0
+		l.policy.NoteHeavy()
 	}
 }
 

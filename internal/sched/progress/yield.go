@@ -96,9 +96,11 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	} else if !worked {
 		l.checkCold()
 	}
-	s := idle.Situation{Kind: w.kind(), Worked: worked, Wanted: l.woke || l.Set.Mu.Wanted(), Owed: l.yielders > 0 || w.style&YieldsFirst != 0}
-	s.Runnable = !s.Wanted && l.scheduler.othersRunnable()
-	plan := l.policy.Plan(start, s)
+	wanted := l.woke || l.Set.Mu.Wanted()
+	plan := l.policy.Plan(start, idle.Situation{
+		Kind: w.kind(), Worked: worked, Wanted: wanted, Owed: l.yielders > 0 || w.style&YieldsFirst != 0,
+		Runnable: !wanted && l.scheduler.othersRunnable(),
+	})
 
 	l.woke, l.unexpected = false, false
 	if plan.Gosched {

@@ -51,7 +51,6 @@ func costs() transport.Costs {
 func (l *link) PeerMemory() transport.PeerMemory       { return &l.memory }
 func (l *link) RDMA() transport.RDMA                   { return nil }
 func (l *link) Gather(transport.Header, [][]byte) bool { return false }
-func (l *link) Flush()                                 {}
 
 func (l *link) Start(set *poll.Set, r transport.Receiver) (err error) {
 	if l.closed {

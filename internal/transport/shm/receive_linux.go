@@ -37,6 +37,7 @@ type consumer struct {
 	in                 *segment
 	read, dataRead     uint32
 	toldRead, toldData uint32
+	inBundle           int    // It is how much of the next slot's bundle has been delivered.
 	dataAtBatch        uint32 // dataRead, when this poll began
 
 	// What read and sent were when the ring was last found empty.
@@ -65,6 +66,10 @@ func (l *link) deliver(word uint64) {
 		h := transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: s.a, B: s.b}
 		if length := word >> 32; length <= maxInline {
 			more = l.to.Receive(h, s.inline[:length:length])
+		} else if length == bundleMark {
+			if !l.deliverBundle(h.A) {
+				return
+			}
 		} else if length &^= 1 << lapShift; maxInline < length && length <= maxFrame {
 			more = l.deliverData(h, int(length), lap(word>>(32+lapShift)))
 		} else {

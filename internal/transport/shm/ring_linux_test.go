@@ -249,6 +249,8 @@ func FuzzRing(f *testing.F) {
 	}
 	f.Add(step(0, 0, 1<<8|40<<32))
 	f.Add(step(0, 0, 1<<8|1<<63))
+	f.Add(bytes.Join([][]byte{step(7, 0, 200<<8), step(7, 27, 255<<8), step(8, 0, 500)}, nil))
+	f.Add(step(8, 0, 1<<60))
 	f.Add(bytes.Repeat(step(0, 0, 1<<8|maxFrame<<32), 20))
 	f.Add(append(bytes.Repeat(step(3, 0, maxFrame), 10), step(2, 0, 5|1<<50)...))
 	f.Add(bytes.Join([][]byte{step(4, 0, 0), step(2, 48, ticketCount), step(5, 0, ticketCount), step(6, 0, 0)}, nil))
@@ -266,7 +268,7 @@ func FuzzRing(f *testing.F) {
 		}
 		for steps = steps[:min(len(steps), 1000)]; len(steps) >= 10; steps = steps[10:] {
 			where, word := int(steps[1]), binary.LittleEndian.Uint64(steps[2:])
-			switch steps[0] % 7 {
+			switch steps[0] % 9 {
 			case 0:
 				l.in.slots[(l.read+uint32(where))%slotCount].word = word
 			case 1:
@@ -285,6 +287,10 @@ func FuzzRing(f *testing.F) {
 			case 6:
 				l.Tick()
 				l.Arm()
+			case 7:
+				binary.NativeEndian.PutUint64(l.in.data[offset(l.dataRead)%narrowSize+8*uint32(where):], word)
+			case 8:
+				l.in.slots[l.read%slotCount] = slot{word: uint64(stamp(l.read))<<8 | bundleMark<<32, a: word}
 			}
 			a.Poll()
 		}
@@ -292,4 +298,37 @@ func FuzzRing(f *testing.F) {
 			t.Fatal(err, a.Err)
 		}
 	})
+}
+
+// Deferred frames keep their place among the others, over several laps, though the receiver stops at any of them.
+func TestBundlesKeepTheOrder(t *testing.T) {
+	const frames = 40_000
+	a, b := sides(t)
+	header := func(i int) transport.Header {
+		return transport.Header{Op: transport.Op(i % 100), Aux: uint16(i), A: uint64(i) << 40, B: uint64(i%4000) << 21}
+	}
+	payload := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, i*7%250+i%997/996*5000) }
+	got, deferred := 0, 0
+	b.OnFrame = func(h transport.Header, p []byte) bool {
+		if h != header(got) || !bytes.Equal(p, payload(got)) {
+			t.Fatalf("frame %d is %+v with %d bytes", got, h, len(p))
+		}
+		got++
+		return got%13 != 0
+	}
+	for i := 0; i < frames; {
+		switch {
+		case i%101 != 0 && a.link.Defer(header(i), payload(i)):
+			i, deferred = i+1, deferred+1
+		case a.link.Send(header(i), payload(i)):
+			i++
+		default:
+			b.Poll()
+		}
+	}
+	a.link.Flush()
+	must(t, b.Await(func() bool { return got == frames }))
+	if deferred < frames/4 {
+		t.Errorf("only %d frames were deferred", deferred)
+	}
 }

@@ -89,7 +89,7 @@ type remoteVector struct{ base, length uintptr }
 //	bits 0-7 op, 8-15 stamp, 16-31 aux, 32-62 length, 63 narrow
 //
 // Storing word publishes the slot. A longer payload lies in data, where
-// lap.place says.
+// lap.place says, and so does a [bundle].
 type slot struct {
 	word, a, b uint64
 	inline     [maxInline]byte

@@ -26,6 +26,7 @@ type producer struct {
 	sent, limit         uint32 // frames so far, and how many are known to fit
 	dataSent, dataFreed uint32
 
+	bundle   bundle
 	reserved int  // payload length between Reserve and Commit
 	refused  bool // Writable is owed
 	wanted   int  // the shortest payload refused
@@ -44,7 +45,7 @@ type producer struct {
 
 func (l *link) Send(h transport.Header, payload []byte) bool {
 	n := len(payload)
-	if n > maxInline || l.sent == l.limit {
+	if n > maxInline || l.sent == l.limit || l.bundle.held != 0 {
 		return l.sendSlowly(h, payload)
 	}
 	// The stores to a slot stay close together, with no call among them: if the
@@ -86,6 +87,9 @@ func (l *link) sendSlowly(h transport.Header, payload []byte) bool {
 }
 
 func (l *link) Reserve(n int) []byte {
+	if l.bundle.held != 0 {
+		l.Flush()
+	}
 	if !l.fits(n) && (!l.refresh() || !l.fits(n)) {
 		l.refuse(n)
 		return nil

@@ -1,6 +1,6 @@
 // Paths runs one of the short paths in equal batches, for callgrind to count. It
 // drives both ends of a shm connection from one goroutine, so that nothing waits.
-// It is also built against the first release, and may use only what that had.
+// It is also built against the last release, and may use only what that had.
 //
 //	paths NAME BATCHES OPERATIONS
 package main

@@ -155,6 +155,16 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 	return true
 }
 
+// Defer implements [transport.Deferrer].
+func (l *link) Defer(h transport.Header, payload []byte) bool {
+	const longest = 240
+	if len(payload) > longest || l.err != nil || !l.hasRoom(len(payload)+frameCost) {
+		return false
+	}
+	l.hold(h, bytes.Clone(payload))
+	return true
+}
+
 func (l *link) Reserve(n int) []byte {
 	if l.admit(n, l.caps.MaxFrame) {
 		l.reserved = make([]byte, n)
@@ -183,11 +193,15 @@ func (l *link) Gather(h transport.Header, parts [][]byte) bool {
 	return true
 }
 
-func (l *link) push(h transport.Header, payload []byte) {
+func (l *link) hold(h transport.Header, payload []byte) {
 	f := frame{Header: h, payload: payload}
 	l.trace("sends", f)
 	l.unread += len(payload) + frameCost
 	l.held = append(l.held, f)
+}
+
+func (l *link) push(h transport.Header, payload []byte) {
+	l.hold(h, payload)
 	if !l.caps.Batches {
 		l.Flush()
 	}

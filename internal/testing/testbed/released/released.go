@@ -1,4 +1,4 @@
-// Package released gives tests the source of the first release, from the
+// Package released gives tests the source of the last release, from the
 // repository's history, so that they can build programs against it.
 package released
 
@@ -15,8 +15,8 @@ import (
 	"github.com/weft-hpc/weft/internal/testing/rig"
 )
 
-// Commit is the first release.
-const Commit = "f8a59ac9e3808215502a1a1e8c3dd161931e21d1"
+// Commit is the last release.
+const Commit = "aa27f3fa5a1a84711e5ff7ca5b42d57e27722fab"
 
 // Need calls [rig.Unavailable] unless the release is in the history. It is not
 // in a shallow clone, nor in the module cache.
