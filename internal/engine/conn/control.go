@@ -56,16 +56,21 @@ func (c *Conn) SendMessage(h transport.Header, header, data []byte, flags choose
 		if !c.sendJoined(h, header, data) {
 			return false
 		}
-	case flags&choose.More != 0 && c.defers(h, data):
+	case flags&choose.More != 0 && c.Defers(h, data):
 	case !c.Link.Send(h, data):
 		return false
 	}
-	c.issued++
-	c.Counts.SentOneFrame(c.Route.OneFrame(len(data)), len(data))
+	c.NoteSent(len(data))
 	if c.Batches {
 		c.Release(flags)
 	}
 	return true
+}
+
+// NoteSent counts a message of one frame that the link has taken.
+func (c *Conn) NoteSent(size int) {
+	c.issued++
+	c.Counts.SentOneFrame(c.Route.OneFrame(size), size)
 }
 
 func (c *Conn) sendJoined(h transport.Header, header, data []byte) bool {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
@@ -85,19 +86,19 @@ func (e *Messages) deliver(id uint16, header int, payload []byte, call *servedCa
 	case h.inline && e.loop.MayRunInline():
 		m := e.seat.borrow(e, id, header, payload, call)
 		m.data, m.inPoll, e.state = payload, true, inboxBusy
-		e.seat.lend(m, h)
-		run := h.run
-		e.loop.EnterInline()
-		e.seat.callOut(run, &e.conn.Peer, m.eagerHeader())
-		e.loop.LeaveInline()
-		e.seat.takeBack()
+		e.seat.run(m, h)
 		e.state = inboxIdle
 		if !e.actives.Empty() {
 			e.schedule()
 		}
 		e.topUp()
 	default:
-		e.seat.borrow(e, id, header, payload, call).copyFrom(payload)
+		m := e.seat.borrow(e, id, header, payload, call)
+		if layout.CopyShort(m.short[:], payload) {
+			m.data = m.short[:len(payload)]
+		} else {
+			m.copyFrom(payload)
+		}
 		e.state = inboxBorrowed
 		e.loop.Ready(&e.seat.ready, e, e.conn.Batches)
 	}
@@ -168,7 +169,7 @@ func (e *Messages) resume() {
 func (e *Messages) RunHandler() {
 	m := &e.seat.borrowed
 	h := e.shard.handlerOf(m.entry.Tag)
-	if e.state == inboxBorrowed && h.run != nil && h.station == nil && m.wanted() {
+	if e.state == inboxBorrowed && h.run != nil && h.station == nil && (m.call == nil && !e.conn.ClosedHere() || m.wanted()) {
 		e.state = inboxBusy
 	} else {
 		m, h = e.nextActive()

@@ -11,12 +11,12 @@ import (
 	"github.com/weft-hpc/weft/internal/base/count"
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/base/list"
-	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
 // MaxInlineRead is the longest message that an inline handler can read without waiting.
+// No link has a longer frame that is not Bulk.
 const MaxInlineRead = 256 << 10
 
 var errHandlerExited = errors.New("an inline handler of its message did not return")
@@ -57,10 +57,6 @@ func (s *seat) borrow(e *Messages, id uint16, header int, payload []byte, call *
 
 // copyFrom gives a borrowed message its header and data.
 func (m *message) copyFrom(payload []byte) {
-	if layout.CopyShort(m.short[:], payload) {
-		m.data = m.short[:len(payload)]
-		return
-	}
 	m.makeRoom(int(m.header))
 	cpu.CopyShared(m.data, payload)
 }
@@ -90,66 +86,91 @@ func (m *message) unborrow() *message {
 	return own
 }
 
-// lend makes m, which is in no queue, the current message.
-func (s *seat) lend(m *message, h *handler) {
-	c := s.current
-	*c = Claimed{m: m, e: m.e, gen: m.gen, wholeAt: c}
-	s.message, s.gen, s.call = m, m.gen, m.call
+// run runs the handler of m, which is in no queue, and lets go of the lock meanwhile.
+func (s *seat) run(m *message, h *handler) {
+	e, run, c := m.e, h.run, s.current
+	c.m, c.e, c.call, c.gen, c.wholeAt = m, e, m.call, m.gen, c
+	s.message, s.gen = m, m.gen
 	m.handling, m.inline = true, h.inline
-	if call := m.call; call != nil {
-		c.call, c.callGen, s.callGen, m.call = call, call.gen, call.gen, nil
-		call.start(h.tally)
+	header := m.eagerHeader()
+	if m.borrowed {
+		e.conn.Counts.Received(m.size)
+	} else {
+		header = s.lendQueued(m)
 	}
-	if m.offer != nil || h.inline && m.size > MaxInlineRead {
-		c.wholeAt = nil
+	if m.call != nil {
+		s.startCall(m, h)
+	}
+	defer func() {
+		if s.calledOut {
+			s.rescue(recover())
+		}
+	}()
+	if m.inPoll {
+		e.loop.EnterInline()
+	} else {
+		e.loop.UnlockOnly()
+	}
+	s.calledOut = true
+	run(s.face, &e.conn.Peer, m.id(), m.size, header)
+	s.calledOut = false
+	if m.inPoll {
+		e.loop.LeaveInline()
+		m.data, m.inPoll = nil, false
+	} else {
+		e.loop.Lock()
+	}
+	// A borrowed message that needs nothing more is taken back here, without a call.
+	if m.borrowed && s.call == nil && len(m.data) <= shortBytes {
+		m.handling, c.wholeAt = false, nil
+		m.gen++
+		return
+	}
+	s.takeBack()
+}
+
+// lendQueued is the part of run for a message that has a record. It returns its header.
+func (s *seat) lendQueued(m *message) []byte {
+	if m.offer != nil || m.inline && m.size > MaxInlineRead {
+		s.current.wholeAt = nil
 	}
 	if m.offer == nil {
 		m.e.conn.Counts.Received(m.size)
 	} else {
 		m.e.conn.Count(count.MessagesReceived, 1)
 	}
+	return m.headerBytes()
 }
 
-// callOut runs the handler of the current message, without the lock.
-func (s *seat) callOut(run Handler, from *progress.Peer, header []byte) {
-	m := s.message
-	defer func() {
-		if s.calledOut {
-			s.rescue(recover(), from)
-		}
-	}()
-	s.calledOut = true
-	run(s.face, from, m.id(), m.size, header)
-	s.calledOut = false
+func (s *seat) startCall(m *message, h *handler) {
+	call := m.call
+	s.call, s.callGen, s.current.callGen, m.call = call, call.gen, call.gen, nil
+	call.start(h.tally)
 }
 
-// rescue follows a handler that has not returned. It carries on after a panic,
-// whose value may be of any type. A goroutine that exits cannot be stopped.
-func (s *seat) rescue(value any, from *progress.Peer) {
+// rescue follows a handler that has not returned. After a panic, whose value may be
+// of any type, it ends the run. A goroutine that exits cannot be stopped.
+func (s *seat) rescue(value any) {
 	m := s.message
-	if value != nil {
+	e := m.e
+	switch {
+	case value != nil:
 		s.calledOut, s.panicked = false, true
-		m.e.conn.Env.Log.Error("a handler panicked", "id", m.id(), "peer", from.Addr, "panic", value, "stack", string(debug.Stack()))
-		return
-	}
-	if m.inPoll {
+		e.conn.Env.Log.Error("a handler panicked", "id", m.id(), "peer", e.conn.Peer.Addr, "panic", value, "stack", string(debug.Stack()))
+		if m.inPoll {
+			e.loop.LeaveInline()
+			m.data, m.inPoll = nil, false
+		} else {
+			e.loop.Lock()
+		}
+		s.takeBack()
+	case m.inPoll:
 		// The link cannot know that the frame was delivered, and would deliver it again.
-		e := m.e
 		e.loop.AbandonPoll()
 		s.calledOut, s.current.wholeAt = false, nil
 		e.conn.Owner.Fail(fmt.Errorf("%w: %w", transport.ErrPeerLost, errHandlerExited))
 		e.loop.Unlock()
 	}
-}
-
-// run runs the handler of m, and lets go of the lock meanwhile.
-func (s *seat) run(m *message, h *handler) {
-	e, run, header := m.e, h.run, m.headerBytes()
-	s.lend(m, h)
-	e.loop.UnlockOnly()
-	s.callOut(run, &e.conn.Peer, header)
-	e.loop.Lock()
-	s.takeBack()
 }
 
 // exited takes the lock and ends a run whose goroutine is exiting. It reports false
@@ -170,9 +191,6 @@ func (s *seat) takeBack() {
 	shard := m.e.shard
 	m.handling, s.current.wholeAt = false, nil
 	switch {
-	case m.inPoll:
-		m.gen++
-		m.data, m.inPoll = nil, false
 	case m.borrowed:
 		m.gen++
 		m.freeCopy()

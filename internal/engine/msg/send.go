@@ -5,6 +5,7 @@ package msg
 import (
 	"context"
 
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/flow"
 	"github.com/weft-hpc/weft/internal/mem/fault"
@@ -14,14 +15,21 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Send sends a tagged message. Its own code is the short path, for a small one.
+// Send sends a tagged message. Its own code is sendOnCredit for a small one, written out,
+// since the calls would add a twelfth to the message's cost.
 func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.conn.Describe("send", err)
 	}
 	n := len(data)
 	e.loop.Lock()
-	if n <= e.conn.ShortSendLimit && e.sendOnCredit(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, nil, data, 0) {
+	cpu.RaceRelease()
+	if l := e.conn; e.affordsNow(n) && l.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+		e.spend(n)
+		l.NoteSent(n)
+		if l.Batches {
+			l.Release(0)
+		}
 		e.loop.UnlockOnly()
 		return nil
 	}
@@ -40,9 +48,18 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
 	n := buf.Len()
-	if !buf.Plain() || flags&choose.Sync != 0 || n > e.conn.ShortSendLimit ||
-		!e.sendOnCredit(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, nil, buf.Run(), flags) {
+	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
 		return e.startSendAndUnlock(tag, buf, flags)
+	}
+	l, h, data := e.conn, transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, buf.Run()
+	cpu.RaceRelease()
+	if (flags&choose.More == 0 || !l.Defers(h, data)) && !l.Link.Send(h, data) {
+		return e.startSendAndUnlock(tag, layout.Bytes(data), flags)
+	}
+	e.spend(n)
+	l.NoteSent(n)
+	if l.Batches {
+		l.Release(flags)
 	}
 	r := e.conn.Instant.Request(e.loop, tag, n)
 	e.loop.UnlockOnly()
@@ -114,21 +131,34 @@ func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bo
 
 // sendOnCredit sends a message that may skip the queues, if the peer has room for it.
 func (e *Messages) sendOnCredit(h transport.Header, header, data []byte, flags choose.Flags) bool {
-	cost := int64(len(header) + len(data) + flow.Overhead)
-	if cost > e.credit || !e.conn.SendMessage(h, header, data, flags) {
+	n := len(header) + len(data)
+	if !e.hasCreditFor(n) || !e.conn.SendMessage(h, header, data, flags) {
 		return false
 	}
-	e.credit -= cost
+	e.spend(n)
 	return true
 }
 
-// SendActive sends an active message.
+func (e *Messages) affordsNow(n int) bool { return n <= e.conn.ShortSendLimit && e.hasCreditFor(n) }
+
+func (e *Messages) spend(n int) { e.credit -= int64(n + flow.Overhead) }
+
+// SendActive sends an active message, and has the short path of Send.
 func (e *Messages) SendActive(ctx context.Context, id uint16, header, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.conn.Describe(nameActive, err)
 	}
 	e.loop.Lock()
-	if e.sendActiveNow(id, header, data, 0) {
+	cpu.RaceRelease()
+	switch l, n := e.conn, len(data); {
+	case len(header) == 0 && e.affordsNow(n) && l.Link.Send(transport.Header{Op: wire.Active, Aux: id, B: uint64(n)}, data):
+		e.spend(n)
+		l.NoteSent(n)
+		if l.Batches {
+			l.Release(0)
+		}
+		fallthrough
+	case e.sendActiveNow(id, header, data, 0):
 		e.loop.UnlockOnly()
 		return nil
 	}

@@ -54,7 +54,10 @@ func (r *Remote) Put(ctx context.Context, off int, src []byte) error {
 		return r.e.conn.Describe("put", err)
 	}
 	if r.reaches(r.writable, off, len(src)) {
-		r.putMapped(off, src)
+		if cpu.Race || !layout.CopyShort(r.writable[off:], src) {
+			r.putMapped(off, src)
+		}
+		runtime.KeepAlive(r)
 		return nil
 	}
 	r.e.loop.Lock()
