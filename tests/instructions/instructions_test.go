@@ -1,5 +1,5 @@
 // Package instructions holds the short paths to the instruction counts in
-// counts.json, which may exceed the release's by a twentieth at most. Unlike times, counts do
+// counts.json, which may exceed the release's only by an allowance. Unlike times, counts do
 // not depend on what else the machine is doing.
 //
 //	go test -v ./tests/instructions -callgrind   # check
@@ -31,12 +31,16 @@ var (
 )
 
 const (
+	clockFile  = "../../internal/sched/progress/clock.go"
 	countsFile = "counts.json"
 	tolerance  = 0.03
-	allowance  = 1.05
 	batches    = 60
 	operations = 256 // in a batch
 )
+
+// allowance is how many times the release's count a path may take. A handler pays for
+// surviving a panic, and for sharing its wait loop with other conditions.
+var allowance = map[string]float64{"tagged": 1.05, "active": 1.15, "put": 1.05, "fetch-add": 1.05}
 
 // counts are the instructions of one operation, at both of its ends.
 type counts struct {
@@ -52,10 +56,11 @@ func TestShortPaths(t *testing.T) {
 	rig.NeedTool(t, "valgrind")
 	released.Need(t)
 	t.Setenv("CGO_ENABLED", "0")
-	release, err := released.Build(t.TempDir(), "paths", []string{"paths/main.go"}, "build")
+	dir := t.TempDir()
+	release, err := released.Build(dir, "paths", []string{"paths/main.go"}, "build", "-overlay", slowClock(t, filepath.Join(dir, "internal/progress/clock.go")))
 	testbed.Check(t, err)
 	today := filepath.Join(t.TempDir(), "paths")
-	run(t, exec.Command("go", "build", "-trimpath", "-overlay", slowClock(t), "-o", today, "./paths"))
+	run(t, exec.Command("go", "build", "-trimpath", "-overlay", slowClock(t, clockFile), "-o", today, "./paths"))
 
 	var recorded map[string]counts
 	text, err := os.ReadFile(countsFile)
@@ -68,7 +73,7 @@ func TestShortPaths(t *testing.T) {
 			recorded[path] = got
 		}
 		was := recorded[path]
-		if was.Today > allowance*was.Release || was.Today == 0 {
+		if was.Today > allowance[path]*was.Release || was.Today == 0 {
 			t.Errorf("%s: %.0f instructions are not a count within the release's %.0f", path, was.Today, was.Release)
 		}
 		// Another compiler or processor changes the release's count as well.
@@ -86,8 +91,8 @@ func TestShortPaths(t *testing.T) {
 // slowClock returns an overlay that slows the engine's clock by more than callgrind
 // slows the program. Otherwise every message would outlast a time slice, and be
 // charged with the work that is due once in a thousand.
-func slowClock(t *testing.T) string {
-	const file, normal = "../../internal/sched/progress/clock.go", "const slowdown = 1"
+func slowClock(t *testing.T, replaced string) string {
+	const file, normal = clockFile, "const slowdown = 1"
 	source, err := os.ReadFile(file)
 	testbed.Check(t, err)
 	if !bytes.Contains(source, []byte(normal)) {
@@ -95,7 +100,7 @@ func slowClock(t *testing.T) string {
 	}
 	slowed, overlay := filepath.Join(t.TempDir(), "clock.go"), filepath.Join(t.TempDir(), "overlay.json")
 	testbed.Check(t, os.WriteFile(slowed, bytes.Replace(source, []byte(normal), []byte("const slowdown = 1000"), 1), 0o644))
-	text, err := json.Marshal(map[string]map[string]string{"Replace": {file: slowed}})
+	text, err := json.Marshal(map[string]map[string]string{"Replace": {replaced: slowed}})
 	testbed.Check(t, err)
 	testbed.Check(t, os.WriteFile(overlay, text, 0o644))
 	return overlay
