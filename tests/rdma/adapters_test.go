@@ -247,3 +247,13 @@ func TestSlowTeardownStallsNoOtherPeer(t *testing.T) {
 	})
 	bystander.Await(served)
 }
+
+func TestLanesLeaveLargePutsToTheAdapters(t *testing.T) {
+	const size = 4 << 20
+	simulateAdapters(t, 2)
+	a, b := testbed.Pair(t, testbed.SimNIC)
+	roundTrip(a, a.Open(b.Alloc(size, weft.RemoteAll).Key()), size, 1)
+	if n := uses(a, "rdma-direct"); n != 2 {
+		t.Errorf("of a put and a get, %d went in place", n)
+	}
+}

@@ -126,6 +126,9 @@ func bondCaps(lane transport.Caps) transport.Caps {
 	costs.Frame += keepFrame
 	costs.Byte += keepByte
 	costs.GatherByte += keepByte
+	if lane.MaxGather == 0 { // The bond gathers, but such a lane then copies.
+		costs.GatherByte = costs.Byte
+	}
 	return transport.Caps{
 		Name: lane.Name, MaxShort: lane.MaxShort, MaxFrame: maxFrame,
 		MaxGather: maxGather, MaxParts: maxParts, Batches: true, Costs: costs,
