@@ -39,8 +39,8 @@ const (
 )
 
 // allowance is how many times the release's count a path may take. A handler pays for
-// surviving a panic, and for sharing its wait loop with other conditions.
-var allowance = map[string]float64{"tagged": 1.05, "active": 1.15, "put": 1.05, "fetch-add": 1.05}
+// surviving a panic and for sharing its wait loop with other conditions, and a call for being counted by id.
+var allowance = map[string]float64{"tagged": 1.05, "active": 1.15, "call": 1.1, "put": 1.05, "fetch-add": 1.05}
 
 // counts are the instructions of one operation, at both of its ends.
 type counts struct {
@@ -66,7 +66,8 @@ func TestShortPaths(t *testing.T) {
 	text, err := os.ReadFile(countsFile)
 	testbed.Check(t, err)
 	testbed.Check(t, json.Unmarshal(text, &recorded))
-	for _, path := range []string{"tagged", "active", "put", "fetch-add"} {
+	scale := 1.0
+	for _, path := range []string{"tagged", "active", "call", "put", "fetch-add"} {
 		got := counts{count(t, today, path), count(t, release, path)}
 		t.Logf("%-9s %6.0f instructions; the release takes %.0f", path, got.Today, got.Release)
 		if *record {
@@ -76,8 +77,11 @@ func TestShortPaths(t *testing.T) {
 		if was.Today > allowance[path]*was.Release || was.Today == 0 {
 			t.Errorf("%s: %.0f instructions are not a count within the release's %.0f", path, was.Today, was.Release)
 		}
-		// Another compiler or processor changes the release's count as well.
-		if want := was.Today * got.Release / was.Release; math.Abs(got.Today-want) > tolerance*want {
+		// Another compiler or processor changes the release's count as well. Its first is the steadiest.
+		if path == "tagged" {
+			scale = got.Release / was.Release
+		}
+		if want := was.Today * scale; math.Abs(got.Today-want) > tolerance*want {
 			t.Errorf("%s takes %.0f instructions, not %.0f. If that is meant, run this test with -record.", path, got.Today, want)
 		}
 	}

@@ -79,8 +79,8 @@ func (c *Claimed) StartReply(header []byte, buf layout.Buffer, flags choose.Flag
 	if c.call == nil {
 		return progress.Failed(c.describe(errNotACall))
 	}
-	if err := checkMessage(len(header), buf); err != nil {
-		return progress.Failed(c.describe(err))
+	if len(header) > wire.MaxHeader || buf.Err() != nil {
+		return progress.Failed(c.describe(checkMessage(len(header), buf)))
 	}
 	e := c.e
 	e.loop.Lock()
@@ -145,7 +145,7 @@ func (c *servedCall) answer(outcome wire.Outcome, header []byte, buf layout.Buff
 	if err := l.Usable(); err != nil || c.abandoned {
 		return nil, err
 	}
-	if c.late() && c.started {
+	if c.timeout > 0 && c.started && c.late() {
 		c.count(endedAbandoned)
 	} else {
 		c.count(endingOf[outcome])

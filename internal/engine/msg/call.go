@@ -217,17 +217,25 @@ func (c *call) submit() {
 // sendNow is the short path, for data that oneRun has given.
 func (c *call) sendNow(id uint16, header, data []byte, flags choose.Flags) bool {
 	e, l := c.e, c.e.conn
-	if len(header) > wire.MaxHeader || wire.CallHeaderSize+len(header)+len(data) > l.Route.Fragment || !e.hasCallID() {
+	prefixed := wire.CallHeaderSize + len(header)
+	n := prefixed + len(data)
+	if len(header) > wire.MaxHeader || n > l.Route.Fragment || !e.hasCreditFor(n) || !e.hasCallID() {
 		return false
 	}
-	c.id = e.callIDs.Add(c)
-	prefixed := append(e.shard.callHeader[:wire.CallHeaderSize], header...)
-	c.stamp(prefixed)
-	if !e.sendOnCredit(transport.Header{Op: wire.Call, Aux: id, A: uint64(len(prefixed)), B: uint64(len(data))}, prefixed, data, flags) {
-		c.releaseID()
+	room := l.Reserve(n)
+	if room == nil {
 		return false
 	}
-	c.reach = delivered
+	c.id, c.reach = e.callIDs.Add(c), delivered
+	c.stamp(room)
+	copy(room[wire.CallHeaderSize:], header)
+	copy(room[prefixed:], data)
+	l.Link.Commit(transport.Header{Op: wire.Call, Aux: id, A: uint64(prefixed), B: uint64(len(data))})
+	e.spend(n)
+	l.NoteSent(len(data))
+	if l.Batches {
+		l.Release(flags)
+	}
 	return true
 }
 
@@ -313,7 +321,11 @@ func (e *Messages) onAnswer(h transport.Header, payload []byte) {
 	case outcome == wire.Withdrawn:
 		c.failedThere(transport.ErrCanceled)
 	default:
-		c.beginAnswer(payload[:header], int(h.B))
+		c.answered, c.left = true, move.Span{End: int(h.B)}
+		c.SetLen(int(h.B))
+		if c.into != nil || c.needsMemory() || c.reply.Buffer().Staged() {
+			c.findMemory(payload[:header], c.Len)
+		}
 		c.store(0, payload[header:])
 	}
 }
@@ -327,10 +339,8 @@ func (c *call) failedThere(err error) {
 	c.finish(err)
 }
 
-// beginAnswer finds the memory for an eager answer.
-func (c *call) beginAnswer(header []byte, size int) {
-	c.answered, c.left = true, move.Span{End: size}
-	c.SetLen(size)
+// findMemory is for an eager answer that cannot go straight into the reply.
+func (c *call) findMemory(header []byte, size int) {
 	switch {
 	case c.into != nil:
 		m := c.e.newMessage(c.Tag, size)
@@ -340,7 +350,7 @@ func (c *call) beginAnswer(header []byte, size int) {
 		c.reply.Reset(layout.Bytes(m.body()))
 	case c.needsMemory():
 		c.useMemory(make([]byte, size))
-	case c.reply.Buffer().Staged():
+	default:
 		c.gather()
 	}
 }
@@ -498,12 +508,9 @@ func (c *call) settle() {
 	if faulted := c.reply.Fault(); faulted != nil {
 		err = faulted
 	}
-	if m := c.unread; m != nil && err == nil {
-		*c.into = m.claimed()
-	} else if m != nil {
-		m.discard()
+	if c.into != nil {
+		c.handOver(err)
 	}
-	c.into, c.unread = nil, nil
 	c.member.Remove()
 	c.inLine.Remove()
 	c.reply.Forget()
@@ -512,4 +519,14 @@ func (c *call) settle() {
 	if done, _ := e.loop.Satisfied(); done && e.calls.Empty() {
 		e.loop.Halt()
 	}
+}
+
+// handOver gives the caller its unread answer, unless the call has failed.
+func (c *call) handOver(err error) {
+	if m := c.unread; m != nil && err == nil {
+		*c.into = m.claimed()
+	} else if m != nil {
+		m.discard()
+	}
+	c.into, c.unread = nil, nil
 }

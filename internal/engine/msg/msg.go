@@ -92,8 +92,6 @@ type Shard struct {
 	tallies                         map[uint16]*tally
 	handlerPanics, unhandledDropped uint64
 
-	callHeader [wire.CallHeaderSize + wire.MaxHeader]byte // It is where one call's headers are put together.
-
 	stubs     list.List[*receive]
 	stubCount int
 	misses    int // It counts the visits of roamers since one found a message.

@@ -121,8 +121,8 @@ func (s *seat) run(m *message, h *handler) {
 		e.loop.Lock()
 	}
 	// A borrowed message that needs nothing more is taken back here, without a call.
-	if m.borrowed && s.call == nil && len(m.data) <= shortBytes {
-		m.handling, c.wholeAt = false, nil
+	if m.borrowed && (s.call == nil || s.call.gen != s.callGen) && len(m.data) <= shortBytes {
+		m.handling, c.wholeAt, s.call = false, nil, nil
 		m.gen++
 		return
 	}

@@ -61,6 +61,14 @@ func main() {
 			log.Fatal(err)
 		}
 		<-done
+	case "call":
+		// TryClaim finds nothing, but its poll runs the handler.
+		receiver.HandleInline(1, func(m *weft.Message) { m.StartReply(weft.Bytes(src)) })
+		repeat(func() {
+			r := out.StartCall(1, src[:4], weft.Buffer{}, weft.Bytes(dst))
+			receiver.TryClaim(weft.Match{From: in})
+			must(r.Wait(ctx))
+		})
 	case "put":
 		remote := open()
 		repeat(func() { check(remote.Put(ctx, 0, src)) })
