@@ -66,13 +66,14 @@ func (e *Endpoint) Err() error { return e.e.Err() }
 func (e *Endpoint) Fence() { e.e.OneSided.Fence() }
 
 // Flush waits until earlier puts and atomics have taken effect and completed
-// sends have arrived. It never waits for a match. It returns the first error,
-// since the last Flush, of an operation that has no reply.
+// sends have arrived. It never waits for a match. Once the owner has refused
+// a put or an [Update], it fails with [ErrAccess] until that [Remote] is closed.
 func (e *Endpoint) Flush(ctx context.Context) error { return e.e.OneSided.Flush(ctx) }
 
 // Close cancels what is unfinished, drops what was not received, and delivers
 // the sends that returned nil. It never waits for the peer's application, and
 // returns an error if the peer's library has not confirmed within five seconds.
+// It also returns the refusal of a put that no Flush has reported.
 // A second Close waits for the first, and gives [ErrClosed].
 func (e *Endpoint) Close() error { return e.e.Close() }
 

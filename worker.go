@@ -104,5 +104,6 @@ func (l *Listener) DialString() string { return l.l.DialString() }
 
 // Close stops listening. Accepted endpoints live on, and so do those that have
 // brought messages or opened regions. The others are closed, or aborted if they
-// have written to a stream that nobody will read.
+// have written to a stream that nobody will read. A second Close waits for the
+// first, and gives [ErrClosed].
 func (l *Listener) Close() error { return l.l.Close() }

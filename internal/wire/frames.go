@@ -1,4 +1,4 @@
-// Package wire defines the engine's frames, version 1. Every frame has a
+// Package wire defines the engine's frames. Every frame has a
 // [transport.Header]; the comment on each op says what its fields hold.
 // Integers in payloads are little-endian. A decoder ignores bytes after the
 // fields that it knows, unless it says that they are data.
