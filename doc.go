@@ -1,4 +1,4 @@
-// Package weft moves data between processes: tagged and active messages,
+// Package weft moves data between processes: calls, tagged and active messages,
 // one-sided puts, gets and atomics, and byte streams, over shared memory, RDMA
 // or TCP. It picks the transport and the protocol itself.
 //
@@ -31,7 +31,7 @@
 //   - A cancelled receive loses nothing silently: the message stays queued in
 //     order, or its send fails with [ErrCanceled].
 //   - A cancelled put or atomic may have taken effect, and still may. Only
-//     [Region.Close] makes its target safe to reuse.
+//     closing its [Region] or lease makes its target safe to reuse.
 //
 // Misuse, such as a closed object or an ended request, gives an error. Errors
 // work with [errors.Is], and name the operation and the peer. Nothing that a
