@@ -56,6 +56,30 @@ func TestREADMEProgram(t *testing.T) {
 	}
 }
 
+func TestREADMEFiguresAreThoseOfThePerformancePage(t *testing.T) {
+	_, speed, _ := strings.Cut(prose(t, "README.md"), "## Speed")
+	speed, _, _ = strings.Cut(speed, "\n## ")
+	const headLines = 2
+	rows := regexp.MustCompile("\\| (\\**)([\\d.]+)\\** \\| `(\\S+)` \\|").FindAllStringSubmatch(speed, -1)
+	if len(rows) == 0 || len(rows) != strings.Count(speed, "\n|")-headLines {
+		t.Fatalf("only %d rows of the table end with a ratio and a name:%s", len(rows), speed)
+	}
+	page := prose(t, "docs/performance.md")
+	for _, row := range rows {
+		bold, ratio, name := row[1] != "", row[2], row[3]
+		// The ratio follows the name, the two figures and the peer's name.
+		measured := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(name) + ` (?:[^|\n]*\|){4} *([\d.]+) `).FindStringSubmatch(page)
+		switch {
+		case measured == nil:
+			t.Errorf("docs/performance.md has no row %s", name)
+		case measured[1] != ratio:
+			t.Errorf("%s is %s in the README, and %s in docs/performance.md", name, ratio, measured[1])
+		case bold != strings.HasPrefix(ratio, "0."):
+			t.Errorf("%s is %s: losses, and only they, must be bold", name, ratio)
+		}
+	}
+}
+
 var (
 	codeBlock   = regexp.MustCompile("(?ms)^ *```.*?^ *```")
 	codeSpan    = regexp.MustCompile("`[^`\n]*`")
