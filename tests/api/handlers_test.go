@@ -356,3 +356,21 @@ func TestSecondCloseWaitsForTheFirst(t *testing.T) {
 		}
 	})
 }
+
+func TestReplyWithoutKeepReachesNoLaterCall(t *testing.T) {
+	a, b := testbed.Pair(t, testbed.TCP)
+	var first *weft.Message
+	b.W.Handle(1, func(m *weft.Message) {
+		if first == nil {
+			first = m
+			return
+		}
+		wantMention(t, first.Reply(b.Ctx, []byte("first")), "already been answered")
+		wantMention(t, errOf(first.Recv(b.Ctx, make([]byte, 8))), "already")
+		check(t, m.Reply(b.Ctx, b.Read(m)))
+	})
+	wantMention(t, errOf(a.E.Call(a.Ctx, 1, nil, []byte("first"), nil)), "without an answer")
+	answer, err := a.E.Call(a.Ctx, 1, nil, []byte("second"), nil)
+	check(t, err)
+	equal(t, "answer", string(answer), "second")
+}

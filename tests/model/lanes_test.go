@@ -72,6 +72,7 @@ func playLanes(t *testing.T, c *cluster, start func(i int), disturbances ...stri
 	for _, k := range operationKinds {
 		disturbances = append(disturbances, k.name)
 	}
+	c.processes = c
 	c.t, c.script = t, script{Setup: c.setup.name, Shards: 1, Only: cmp.Or(*only, strings.Join(disturbances, ","))}
 	defer func() { strike, lasting = nil, nil }()
 	for i := range nodes {

@@ -192,7 +192,6 @@ type Messages struct {
 	outgoing       ids.Table[*send] // offers
 	outgoingWeight int
 	incoming       ids.Map[*offer]
-	offers         list.List[*offer] // It has the same as incoming, in the order of arrival.
 	incomingWeight int
 
 	calling
@@ -308,6 +307,14 @@ func (e *Messages) Ended() {
 // many. What has arrived stays receivable, unless the endpoint was closed here.
 func (e *Messages) CancelSome(n int, cause error) (canceled int) {
 	e.losePartial(cause)
+	for f := range e.incoming.All {
+		if canceled == n {
+			return n
+		}
+		canceled++
+		e.incoming.Remove(f.ID)
+		f.lose(cause)
+	}
 	for canceled < n && e.cancelOne(cause) {
 		canceled++
 	}
@@ -317,10 +324,6 @@ func (e *Messages) CancelSome(n int, cause error) (canceled int) {
 func (e *Messages) cancelOne(cause error) bool {
 	s := e.shard
 	switch {
-	case !e.offers.Empty():
-		f := e.offers.Pop()
-		e.incoming.Remove(f.ID)
-		f.lose(cause)
 	case !e.calls.Empty():
 		e.calls.Pop().Cancel(cause)
 	case !e.sends.Empty():

@@ -16,7 +16,6 @@ type offer struct {
 	move.Offer
 	message  *message
 	header   []byte
-	member   list.Node[*offer] // in offers
 	waiting  list.Node[*offer] // to be fetched early
 	transfer *move.Transfer
 	into     destination // waits for the data
@@ -57,7 +56,6 @@ func (e *Messages) onOffer(h transport.Header, payload []byte) {
 	copy(f.header, header)
 	m.offer, m.active, e.Offered = f, active, true
 	e.incoming.Set(f.ID, f)
-	e.offers.Push(&f.member, f)
 	if isAnswer {
 		e.onOfferedAnswer(m)
 		return
@@ -247,7 +245,6 @@ func (e *Messages) onWithdraw(id uint64) {
 // whether there is a transfer, whose end frees the message.
 func (f *offer) forget() bool {
 	f.waiting.Remove()
-	f.member.Remove()
 	f.message.e.incoming.Remove(f.ID)
 	if f.transfer == nil {
 		return false

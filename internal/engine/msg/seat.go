@@ -223,5 +223,7 @@ func (s *seat) settle(shard *Shard) {
 		call.fail("the handler panicked")
 	case !call.kept:
 		call.fail("the handler returned without an answer")
+		// It may have passed the message to a goroutine without Keep, whose answer must not go to a later call.
+		s.init(shard.domain)
 	}
 }

@@ -25,12 +25,16 @@ var shares = [...]struct{ sixteenths, spaceDivisor int64 }{
 	forSegment: {6, 0},
 	ForAccess:  {4, 2},
 	ForMessage: {1, 8},
-	ForRing:    {3, 2},
+	ForRing:    {10, 2},
 }
+
+// allSixteenths bounds the mappings of all uses together.
+const allSixteenths = 14
 
 var budget struct {
 	sync.Mutex
-	taken [len(shares)]struct{ mappings, bytes int64 }
+	mappings int64
+	taken    [len(shares)]struct{ mappings, bytes int64 }
 }
 
 // Claim counts a mapping of size bytes that is about to be made, or returns [ErrNoRoom].
@@ -40,9 +44,11 @@ func (u Use) Claim(size int) error {
 	defer budget.Unlock()
 	t := &budget.taken[u]
 	if t.mappings+u.mappings() > maxMappings()/16*share.sixteenths ||
+		budget.mappings+u.mappings() > maxMappings()/16*allSixteenths ||
 		share.spaceDivisor > 0 && t.bytes+int64(size) > (free+t.bytes)/share.spaceDivisor {
 		return ErrNoRoom
 	}
+	budget.mappings += u.mappings()
 	t.mappings += u.mappings()
 	t.bytes += int64(size)
 	return nil
@@ -52,6 +58,7 @@ func (u Use) Claim(size int) error {
 func (u Use) Return(size int) {
 	budget.Lock()
 	defer budget.Unlock()
+	budget.mappings -= u.mappings()
 	budget.taken[u].mappings -= u.mappings()
 	budget.taken[u].bytes -= int64(size)
 }
