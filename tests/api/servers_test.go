@@ -206,7 +206,7 @@ func TestShutdownFinishesWhatHasArrived(t *testing.T) {
 		kept, release := make(chan *weft.Message, 1), make(chan struct{})
 		var handled atomic.Int32
 		server.W.Handle(1, func(m *weft.Message) { kept <- m.Keep() })
-		server.W.Handle(2, func(m *weft.Message) {
+		server.W.Handle(2, func(*weft.Message) {
 			<-release
 			handled.Add(1)
 		})

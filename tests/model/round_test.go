@@ -133,7 +133,7 @@ func (d *draft) take(name string) bool {
 // A disturbance happens to the nodes while they play.
 type disturbance struct {
 	name    string
-	slow    bool           // it takes a timeout to be noticed
+	slow    bool           //nolint:unused // It says that it takes a timeout to be noticed, which only the simulator draws.
 	inside  func(*node)    // runs in every node
 	outside func(*cluster) // runs in the test's process
 

@@ -12,8 +12,8 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// describeGPU adds to the answer to an Open, and returns its B.
-func (g *grant) describeGPU(info *wire.RegionInfo) uint64 {
+// describeGPU returns the B of the answer to an Open.
+func (g *grant) describeGPU() uint64 {
 	m := g.region.GPU
 	if m == nil {
 		return 0

@@ -107,7 +107,7 @@ func (g *grant) open(id uint64) {
 		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
 	}
 	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
-	onGPU := g.describeGPU(&info)
+	onGPU := g.describeGPU()
 	answer := info.Append(e.conn.Env.Scratch())
 	if !info.Mapped {
 		answer = g.lend(answer)

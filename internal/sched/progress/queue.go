@@ -235,7 +235,8 @@ func (q *Queue) review() {
 	if over != q.over.Load() {
 		q.over.Store(over)
 	}
-	for over && q.wakeOne() {
+	for woke := over; woke; {
+		woke = q.wakeOne()
 	}
 }
 
