@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -69,10 +70,15 @@ func stallingRelay(t *testing.T, addr string, stall *sync.Mutex) string {
 func TestWhatATimedOutWriteReportsArrives(t *testing.T) {
 	rig.NeedLinux(t)
 	testbed.ForEach(t, []testbed.Transport{testbed.TCP, testbed.TLS}, func(t *testing.T, tr testbed.Transport) {
-		for closers := 1; closers <= 2; closers++ {
+		for _, c := range []struct {
+			closers   int
+			reconnect bool
+		}{{1, false}, {2, false}, {1, true}} {
 			var stall sync.Mutex
-			server := testbed.Listen(t, tr)
-			writer := stalledWriter.Launch(t, tr, "", testbed.Args(closers))
+			cfg, options := tr.Config(), testbed.Args(c.closers)
+			cfg.Reconnect, options.Env = c.reconnect, []string{"WEFT_RECONNECT=" + strconv.FormatBool(c.reconnect)}
+			server := testbed.ListenWith(t, tr, cfg)
+			writer := stalledWriter.Launch(t, tr, "", options)
 			writer.Say(stallingRelay(t, server.L.Addr().String(), &stall))
 			reader := server.Accept().E.Conn()
 			testbed.Check(t, second(reader.Write([]byte{1})))
@@ -86,7 +92,7 @@ func TestWhatATimedOutWriteReportsArrives(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 			stall.Unlock()
 			if got, _ := io.Copy(io.Discard, reader); got != written {
-				t.Errorf("%d of %d bytes arrived", got, written)
+				t.Errorf("%+v: %d of %d bytes arrived", c, got, written)
 			}
 			writer.Wait()
 		}
