@@ -251,16 +251,19 @@ func TestStagingIsBounded(t *testing.T) {
 
 func TestFailedCopyFailsItsOperation(t *testing.T) {
 	inProcess(t, func(s *side, m store, host testbed.Side) {
-		remote := host.Open(m.Key())
 		failCopies.set(1)
 		for _, size := range []int{8, medium} {
+			remote := host.Open(m.Key())
 			eachWay(s, m, host, size, func(_ string, start func() weft.Request) {
 				s.wantText(s.result(start()), "CUDA_ERROR_ECC_UNCORRECTABLE")
 			})
 			s.wantText(remote.Get(host.Ctx, 0, make([]byte, size)), "could not copy")
 			s.wantText(s.result(remote.StartPut(0, weft.Bytes(data(size, 0)), weft.Sync)), "could not copy")
+			testbed.Check(s.T, remote.Close()) // It takes no write after a refused one.
+			remote = host.Open(m.Key())
 			testbed.Check(s.T, remote.Put(host.Ctx, 0, data(size, 0)))
 			s.wantText(host.E.Flush(host.Ctx), "could not copy")
+			testbed.Check(s.T, remote.Close())
 			talk(s.Side, host)
 		}
 	})
