@@ -202,7 +202,7 @@ func runRows(t *testing.T, n int, args ...string) {
 }
 
 func TestRowsWithoutOtherPrograms(t *testing.T) {
-	runRows(t, 13, "-rows", `^shm/(calls/100B/(p99|10000.*cpu)|streams/100B|grpc|alloc|idle/memory|.*2-cores)|^tcp/(rate/8B/64-gor|puts/.*veth|sends/.*/2ms)`)
+	runRows(t, 14, "-rows", `^shm/(calls/100B/(p99|10000.*cpu)|streams/100B|grpc|alloc|idle/memory|.*2-cores)|^tcp/(rate/8B/64-gor|puts/.*veth|sends/.*/2ms)`)
 }
 
 func TestLaneRows(t *testing.T) {
