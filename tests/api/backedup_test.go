@@ -66,9 +66,11 @@ var slowPathUser = testbed.NewBareRole("slow-path-user", func(p *testbed.Peer) {
 })
 
 func TestCallPassesALongMessageOnASlowPath(t *testing.T) {
-	// Each packet counts as 10,000 bytes, and so takes 2 ms.
-	host := rig.NewNetns(t)
-	host.IP("link set lo mtu 9000 gso_max_size 9000")
-	host.TC("qdisc add dev lo root tbf rate 40mbit burst 10100 mpu 10000 latency 100ms")
-	slowPathUser.Launch(t, testbed.TCP, "", rig.Options{Net: host}).Wait()
+	testbed.ForEach(t, []transport{testbed.TCP}, func(t *testing.T, tr transport) {
+		// Each packet counts as 10,000 bytes, and so takes 2 ms.
+		host := rig.NewNetns(t)
+		host.IP("link set lo mtu 9000 gso_max_size 9000")
+		host.TC("qdisc add dev lo root tbf rate 40mbit burst 10100 mpu 10000 latency 100ms")
+		slowPathUser.Launch(t, tr, "", rig.Options{Net: host}).Wait()
+	})
 }
