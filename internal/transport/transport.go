@@ -73,6 +73,9 @@ type Link interface {
 	Close()
 }
 
+// MaxDeferred is the longest payload that is worth deferring.
+const MaxDeferred = 240
+
 // A Deferrer is a link without Caps.Batches that can still hold short frames back, when asked.
 type Deferrer interface {
 	// Defer is Send for a frame that may wait for the next Send, Reserve or Flush. If it

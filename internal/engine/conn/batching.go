@@ -52,7 +52,7 @@ func (c *Conn) inBurst() bool {
 
 // Defers reports whether the link has taken a frame that it will hold back.
 func (c *Conn) Defers(h transport.Header, payload []byte) bool {
-	if c.deferrer == nil {
+	if c.deferrer == nil || len(payload) > transport.MaxDeferred {
 		return false
 	}
 	if c.corked.Listed() {

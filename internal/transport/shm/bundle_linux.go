@@ -20,7 +20,6 @@ const (
 	bundleMark   = 1 << 30
 	bundleSize   = 2048
 	recordHeader = 16
-	maxBundled   = 240
 )
 
 type bundle struct {
@@ -33,7 +32,7 @@ func recordSize(length int) int { return recordHeader + (length+7)&^7 }
 // Defer implements [transport.Deferrer].
 func (l *link) Defer(h transport.Header, payload []byte) bool {
 	n, b := len(payload), &l.bundle
-	if n > maxBundled || h.B > math.MaxUint32 {
+	if n > transport.MaxDeferred || h.B > math.MaxUint32 {
 		return false
 	}
 	if (b.held == 0 || b.held+recordSize(n) > bundleSize) && !l.beginBundle() {

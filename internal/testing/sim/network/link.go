@@ -157,8 +157,7 @@ func (l *link) Send(h transport.Header, payload []byte) bool {
 
 // Defer implements [transport.Deferrer].
 func (l *link) Defer(h transport.Header, payload []byte) bool {
-	const longest = 240
-	if len(payload) > longest || l.err != nil || !l.hasRoom(len(payload)+frameCost) {
+	if len(payload) > transport.MaxDeferred || l.err != nil || !l.hasRoom(len(payload)+frameCost) {
 		return false
 	}
 	l.hold(h, bytes.Clone(payload))
