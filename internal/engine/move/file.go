@@ -15,7 +15,7 @@ const (
 	// filePiece is the most that one job reads or writes.
 	filePiece = file.PipeSize
 	// maxCachedRead is the most that is copied from the page cache under the lock.
-	maxCachedRead = 256 << 10
+	maxCachedRead = 512 << 10
 	// maxFileJobs bounds the threads that one endpoint keeps waiting for disks.
 	maxFileJobs = 4
 )
