@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,6 +57,8 @@ func TestREADMEProgram(t *testing.T) {
 	}
 }
 
+var update = flag.Bool("update", false, "copy the ratios of docs/performance.md to the README")
+
 func TestREADMEFiguresAreThoseOfThePerformancePage(t *testing.T) {
 	_, speed, _ := strings.Cut(prose(t, "README.md"), "## Speed")
 	speed, _, _ = strings.Cut(speed, "\n## ")
@@ -72,11 +75,28 @@ func TestREADMEFiguresAreThoseOfThePerformancePage(t *testing.T) {
 		switch {
 		case measured == nil:
 			t.Errorf("docs/performance.md has no row %s", name)
+		case *update:
+			setRatio(t, row[0], name, measured[1])
 		case measured[1] != ratio:
-			t.Errorf("%s is %s in the README, and %s in docs/performance.md", name, ratio, measured[1])
+			t.Errorf("%s is %s in the README, and %s in docs/performance.md; -update copies it", name, ratio, measured[1])
 		case bold != strings.HasPrefix(ratio, "0."):
 			t.Errorf("%s is %s: losses, and only they, must be bold", name, ratio)
 		}
+	}
+}
+
+// setRatio replaces the last two cells of a row in the README.
+func setRatio(t *testing.T, cells, name, ratio string) {
+	t.Helper()
+	if strings.HasPrefix(ratio, "0.") {
+		ratio = "**" + ratio + "**"
+	}
+	text, err := os.ReadFile("README.md")
+	if err == nil {
+		err = os.WriteFile("README.md", []byte(strings.Replace(string(text), cells, "| "+ratio+" | `"+name+"` |", 1)), 0o666)
+	}
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"math"
 	"os"
@@ -113,26 +112,6 @@ func TestPeerIsTheBestOverAllPairs(t *testing.T) {
 func TestLateRowMakesFewerPairs(t *testing.T) {
 	r := row{name: "late", unit: rate, until: time.Unix(1, 0), weft: scripted("", 1, 2, 3), peers: []contender{scripted("peer", 1, 1, 1)}}
 	wantText(t, show(t, r, 9), `late \(3\) .* 2.00 `)
-}
-
-func TestPageKeepsItsProse(t *testing.T) {
-	dir := t.TempDir()
-	page, saved := filepath.Join(dir, "page.md"), filepath.Join(dir, "run.json")
-	rec := record{Host: "host", Pairs: 1, Rows: []result{
-		{Name: "new", Group: "group", Peer: "peer", Unit: rate, Curve: "curve", Size: 8, Pairs: []pair{{6, 3, near}}},
-		{Name: "broken", Group: "group", Unit: rate, Curve: "curve", Size: 9, Error: "why"},
-	}}
-	if err := errors.Join(rec.save(saved), os.WriteFile(page, []byte("prose\n"+figuresMark+"outdated"), 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := bench(t, "-load", saved, "-page", page); err != nil {
-		t.Fatal(err)
-	}
-	text, _ := os.ReadFile(page)
-	wantText(t, string(text), `(?s)^prose\n<!--[^\n]*\n\nhost.*\| new \| 6.00 /s \| 3.00 /s \| peer \| 2.00 \| \| 2.00 \| \|.*broken.*FAILED.*sizes.svg\)\n$`)
-	if _, err := bench(t, "-load", saved, "-page", saved); err == nil {
-		t.Error("a file without the mark was accepted")
-	}
 }
 
 func TestParsePerftest(t *testing.T) {

@@ -35,6 +35,7 @@ func describeHost(l *lab) string {
 type table struct {
 	w           io.Writer
 	pairs       int
+	targets     bool // It has a column for them, and counts those that are met.
 	group       string
 	met, judged int // in this group
 	disturbed   int // likewise
@@ -43,16 +44,35 @@ type table struct {
 // maxStolen is the share of time that a hypervisor can take before it shows in the figures.
 const maxStolen = 0.05
 
-const tableColumns = "| %-36s | %10s | %10s | %-18s | %6s | %-14s | %6s | %6s | %-16s |\n"
+// The target is the last column. A negative width puts the text on the left.
+var columnWidths = [...]int{-36, 10, 10, -18, 6, -14, 6, 6, -16}
 
-func newTable(w io.Writer, rec record) *table {
-	fmt.Fprintf(w, "%s.\nAbove 1, weft is better. Each row shows the median of %d alternating pairs of runs, unless it gives their number.\n", rec.Host, rec.Pairs)
-	return &table{w: w, pairs: rec.Pairs}
+func (t *table) line(cells ...string) string {
+	var padded [len(columnWidths)]string
+	copy(padded[:], cells)
+	for i, width := range columnWidths {
+		padded[i] = fmt.Sprintf("%*s", width, padded[i])
+	}
+	shown := padded[:]
+	if !t.targets {
+		shown = shown[:len(shown)-1]
+	}
+	return "| " + strings.Join(shown, " | ") + " |\n"
 }
 
-func (rec record) print(w io.Writer) {
-	t := newTable(w, rec)
-	for _, r := range rec.Rows {
+func newTable(w io.Writer, rec record) *table {
+	fmt.Fprintf(w, "%s.\n%s\n", rec.Host, rec.legend())
+	return &table{w: w, pairs: rec.Pairs, targets: true}
+}
+
+func (rec record) legend() string {
+	return fmt.Sprintf("Above 1, weft is better. Each row shows the median of %d alternating pairs of runs, unless it gives their number.", rec.Pairs)
+}
+
+func (rec record) print(w io.Writer) { newTable(w, rec).addAll(rec.Rows) }
+
+func (t *table) addAll(rows []result) {
+	for _, r := range rows {
 		t.add(r)
 	}
 	t.finish()
@@ -62,11 +82,11 @@ func (t *table) add(r result) {
 	if r.Group != t.group {
 		t.finish()
 		t.group = r.Group
-		fmt.Fprintf(t.w, "\n### %s\n\n"+tableColumns, r.Group, "Row", "weft", "Peer", "Peer is", "Ratio", "Spread", "Near", "Far", "Target")
-		fmt.Fprint(t.w, strings.ReplaceAll(fmt.Sprintf(tableColumns, "", "", "", "", "", "", "", "", ""), " ", "-"))
+		fmt.Fprintf(t.w, "\n### %s\n\n", r.Group)
+		fmt.Fprint(t.w, t.line("Row", "weft", "Peer", "Peer is", "Ratio", "Spread", "Near", "Far", "Target"), strings.ReplaceAll(t.line(), " ", "-"))
 	}
 	if r.Error != "" {
-		fmt.Fprintf(t.w, tableColumns, r.Name, "", "", "", "", "", "", "", "FAILED")
+		fmt.Fprint(t.w, t.line(r.Name, "FAILED"))
 		return
 	}
 	format := r.Unit.format
@@ -93,8 +113,8 @@ func (t *table) add(r result) {
 	if low, _, high := r.scores(); len(r.Pairs) > 1 {
 		spread = format(low) + " to " + format(high)
 	}
-	fmt.Fprintf(t.w, tableColumns, name, r.Unit.format(r.middle().Weft), theirs, r.Peer,
-		medianOf(r), spread, medianOf(r.at(near)), medianOf(r.at(far)), t.judge(r))
+	fmt.Fprint(t.w, t.line(name, r.Unit.format(r.middle().Weft), theirs, r.Peer,
+		medianOf(r), spread, medianOf(r.at(near)), medianOf(r.at(far)), t.judge(r)))
 }
 
 // formatRatio rounds down, so that a ratio that misses its target never reads as if it met it.
@@ -106,7 +126,7 @@ func formatRatio(v float64) string {
 }
 
 func (t *table) judge(r result) string {
-	if r.Target == 0 {
+	if r.Target == 0 || !t.targets {
 		return ""
 	}
 	target := strconv.FormatFloat(r.Target, 'g', 3, 64)
@@ -136,10 +156,10 @@ func (rec record) plot(path string) error {
 	if slices.ContainsFunc(rec.Rows, func(r result) bool { return r.Curve == "" }) {
 		return rec.plotRatios(path)
 	}
-	return rec.plotCurves(path)
+	return report.SaveCharts(path, rec.curves()...)
 }
 
-func (rec record) plotCurves(path string) error {
+func (rec record) curves() []*report.Chart {
 	var charts []*report.Chart
 	for _, r := range rec.Rows {
 		if r.Error != "" || r.Curve == "" {
@@ -147,12 +167,12 @@ func (rec record) plotCurves(path string) error {
 		}
 		i := slices.IndexFunc(charts, func(c *report.Chart) bool { return c.Title == r.Curve })
 		if i < 0 {
-			i, charts = len(charts), append(charts, &report.Chart{Title: r.Curve, Format: r.Unit.format})
+			i, charts = len(charts), append(charts, &report.Chart{Title: r.Curve, Format: r.Unit.format, Linear: r.Unit == bandwidth})
 		}
 		charts[i].Add("weft", r.Size, r.middle().Weft)
 		charts[i].Add("the best peer", r.Size, r.middle().Peer)
 	}
-	return report.SaveCharts(path, charts...)
+	return charts
 }
 
 func (rec record) plotRatios(path string) error {

@@ -19,9 +19,10 @@ import (
 	"github.com/weft-hpc/weft/internal/config"
 )
 
-// A Chart shows figures against message size, both on logarithmic axes.
+// A Chart shows figures against message size, on logarithmic axes.
 type Chart struct {
 	Title  string
+	Linear bool                 // The figures' axis starts at zero instead.
 	Format func(float64) string // writes a figure with its unit
 	series []series
 }
@@ -55,21 +56,26 @@ var palette = []color.RGBA{
 const (
 	plotWidth   = 8 * vg.Inch
 	chartHeight = 3.6 * vg.Inch
+	barHeight   = 22
 )
 
 // SaveCharts draws the charts that have points, one above another, in an SVG file.
-func SaveCharts(path string, charts ...*Chart) error {
-	var plots [][]*plot.Plot
+func SaveCharts(path string, charts ...*Chart) error { return SaveGrid(path, 1, charts...) }
+
+// SaveGrid is SaveCharts with so many charts side by side.
+func SaveGrid(path string, columns int, charts ...*Chart) error {
+	var plots []*plot.Plot
 	for _, c := range charts {
 		if len(c.series) > 0 {
 			p, err := c.plot()
 			if err != nil {
 				return err
 			}
-			plots = append(plots, []*plot.Plot{p})
+			plots = append(plots, p)
 		}
 	}
-	return save(path, plots, chartHeight*vg.Length(len(plots)))
+	rows := slices.Collect(slices.Chunk(plots, columns))
+	return save(path, rows, chartHeight*vg.Length(len(rows)))
 }
 
 func (c *Chart) plot() (*plot.Plot, error) {
@@ -86,8 +92,72 @@ func (c *Chart) plot() (*plot.Plot, error) {
 		p.Add(line, points)
 		p.Legend.Add(s.name, line, points)
 	}
-	logAxis(&p.X, 2, 8, func(v float64) string { return config.FormatSize(int64(v)) })
-	logAxis(&p.Y, 10, 8, c.Format)
+	logAxis(&p.X, 2, 7, func(v float64) string { return config.FormatSize(int64(v)) })
+	if c.Linear {
+		linearAxis(&p.Y, c.Format)
+	} else {
+		logAxis(&p.Y, 10, 8, c.Format)
+	}
+	return p, nil
+}
+
+// Bars compares a few figures of one kind.
+type Bars struct {
+	Title  string
+	Format func(float64) string // writes a figure with its unit
+	Bars   []Bar
+}
+
+// A Bar is one figure. The subject's stand out from those of its peers.
+type Bar struct {
+	Name    string
+	Value   float64
+	Subject bool
+}
+
+// SaveBars draws comparisons, one above another, in an SVG file.
+func SaveBars(path string, all ...Bars) error {
+	var plots [][]*plot.Plot
+	most := 0
+	for _, b := range all {
+		p, err := b.plot()
+		if err != nil {
+			return err
+		}
+		plots, most = append(plots, []*plot.Plot{p}), max(most, len(b.Bars))
+	}
+	return save(path, plots, vg.Length(len(plots)*(most+3))*barHeight)
+}
+
+func (b Bars) plot() (*plot.Plot, error) {
+	p := newPlot(b.Title)
+	var names []string
+	var figures plotter.XYLabels
+	for _, bar := range slices.Backward(b.Bars) {
+		drawn, err := plotter.NewBarChart(plotter.Values{bar.Value}, 0.7*barHeight)
+		if err != nil {
+			return nil, err
+		}
+		drawn.Horizontal, drawn.XMin, drawn.LineStyle.Width, drawn.Color = true, float64(len(names)), 0, palette[1]
+		if bar.Subject {
+			drawn.Color = palette[0]
+		}
+		p.Add(drawn)
+		figures.XYs = append(figures.XYs, plotter.XY{X: bar.Value, Y: drawn.XMin})
+		figures.Labels, names = append(figures.Labels, b.Format(bar.Value)), append(names, bar.Name)
+	}
+	labels, err := plotter.NewLabels(figures)
+	if err != nil {
+		return nil, err
+	}
+	for i := range labels.TextStyle {
+		labels.TextStyle[i] = p.Y.Tick.Label
+		labels.TextStyle[i].XAlign = draw.XLeft
+	}
+	labels.Offset.X = 4
+	p.Add(labels)
+	p.NominalY(names...)
+	linearAxis(&p.X, b.Format)
 	return p, nil
 }
 
@@ -145,7 +215,7 @@ func SaveRatios(path, title string, ratios []Ratio) error {
 
 func newPlot(title string) *plot.Plot {
 	p := plot.New()
-	p.Title.Text = title
+	p.Title.Text, p.Title.Padding = title, 8
 	for _, style := range []*draw.TextStyle{
 		&p.Title.TextStyle, &p.Legend.TextStyle, &p.X.Label.TextStyle, &p.X.Tick.Label, &p.Y.Tick.Label,
 	} {
@@ -174,6 +244,18 @@ func logAxis(axis *plot.Axis, base float64, limit int, label func(float64) strin
 	axis.Tick.Marker = ticks
 }
 
+// linearAxis starts an axis at zero, and labels it in round steps. It leaves room for a legend or a figure.
+func linearAxis(axis *plot.Axis, label func(float64) string) {
+	axis.Min, axis.Max = 0, 1.2*axis.Max
+	ticks := plot.ConstantTicks{{Label: "0"}}
+	for _, tick := range (plot.DefaultTicks{}).Ticks(axis.Min, axis.Max) {
+		if tick.Value > 0 && !tick.IsMinor() {
+			ticks = append(ticks, plot.Tick{Value: tick.Value, Label: trailingZeros.ReplaceAllString(label(tick.Value), "$1$2$3")})
+		}
+	}
+	axis.Tick.Marker = ticks
+}
+
 var errNothingToPlot = errors.New("nothing to plot")
 
 func save(path string, plots [][]*plot.Plot, height vg.Length) error {
@@ -181,16 +263,23 @@ func save(path string, plots [][]*plot.Plot, height vg.Length) error {
 		return errNothingToPlot
 	}
 	const margin = 10
-	svg := vgsvg.New(plotWidth, height)
+	columns := len(plots[0])
+	last := len(plots) - 1
+	plots[last] = append(plots[last], make([]*plot.Plot, columns-len(plots[last]))...)
+	svg := vgsvg.New(plotWidth+vg.Length(columns-1)*plotWidth/4, height)
 	page := draw.New(svg)
 	page.SetColor(color.White) // Dark pages would otherwise show through the margins.
 	page.Fill(page.Path())
 	tiles := draw.Tiles{
-		Rows: len(plots), Cols: 1,
-		PadY: margin, PadTop: margin, PadBottom: margin, PadLeft: margin, PadRight: 2 * margin,
+		Rows: len(plots), Cols: columns,
+		PadX: 2 * margin, PadY: margin, PadTop: margin, PadBottom: margin, PadLeft: margin, PadRight: 2 * margin,
 	}
 	for i, row := range plot.Align(plots, tiles, page) {
-		plots[i][0].Draw(row[0])
+		for j, canvas := range row {
+			if plots[i][j] != nil {
+				plots[i][j].Draw(canvas)
+			}
+		}
 	}
 	var b bytes.Buffer
 	if _, err := svg.WriteTo(&b); err != nil {
