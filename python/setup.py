@@ -21,6 +21,9 @@ class BuildWithLibrary(build_ext):
         package.mkdir(parents=True, exist_ok=True)
         for file in (prefix / "lib/libweft.so", prefix / "lib/libweft-go.so", ROOT / "LICENSE"):
             shutil.copy(file, package)
+        # The Go half holds the code of Go's runtime and of golang.org/x/sys, which share this licence.
+        go_root = subprocess.run(["go", "env", "GOROOT"], cwd=ROOT, check=True, capture_output=True, text=True).stdout.strip()
+        shutil.copyfile(Path(go_root, "LICENSE"), package / "LICENSE-go")
         ext.include_dirs.append(str(prefix / "include"))
         ext.library_dirs.append(str(package))
         # An interpreter's own link flags may name its folders, which mean nothing where the wheel goes.

@@ -4,14 +4,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -21,9 +18,6 @@ import (
 	"github.com/weft-hpc/weft/internal/job/launch"
 	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
-
-// version is set by scripts/release. Other builds report what the Go tool recorded.
-var version string
 
 func main() {
 	child.Main()
@@ -44,7 +38,7 @@ Exit status: 0 on success, 1 on failure, 2 for bad usage, 128+N after signal N.`
   weft perf                    latency, rate and bandwidth on this host
   weft run -n 4 ./program      a shmem job of four processes
   weft cc -o program file.c    an OpenSHMEM program in C`,
-		Version:       fmt.Sprintf("%s (%s %s/%s)", releaseName(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
+		Version:       describeVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -54,13 +48,6 @@ Exit status: 0 on success, 1 on failure, 2 for bad usage, 128+N after signal N.`
 		widenSwitches(cmd)
 	}
 	return root
-}
-
-func releaseName() string {
-	if build, ok := debug.ReadBuildInfo(); ok {
-		return cmp.Or(version, build.Main.Version, "(devel)")
-	}
-	return cmp.Or(version, "(unknown)")
 }
 
 // execute runs the command line and returns the exit status.
