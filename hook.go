@@ -7,6 +7,7 @@ import (
 )
 
 func init() {
+	hook.NewWorker = newWorker
 	hook.StartClaim = func(w *Worker, m Match, into *Message) Request {
 		return Request{w.w.Messages.StartClaim(m.inner(), &into.c)}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 
+	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/engine"
 	"github.com/weft-hpc/weft/internal/engine/msg"
 )
@@ -14,8 +15,12 @@ type Worker struct{ w *engine.Worker }
 
 // NewWorker starts a worker. It fails if a setting is wrong, or if Transports
 // names only what cannot work here.
-func NewWorker(cfg Config) (*Worker, error) {
-	w, err := engine.NewWorker(cfg.settings(), engine.Hooks{
+func NewWorker(cfg Config) (*Worker, error) { return newWorker(cfg, nil) }
+
+func newWorker(cfg Config, typed config.Typed) (*Worker, error) {
+	settings := cfg.settings()
+	settings.Typed = typed
+	w, err := engine.NewWorker(settings, engine.Hooks{
 		Wrap: func(e *engine.Endpoint) any { return newEndpoint(e) },
 		Hooks: msg.Hooks{
 			NewMessage: func() (any, *msg.Claimed) {

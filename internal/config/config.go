@@ -81,6 +81,7 @@ type Settings struct {
 	Lanes         int           // 0: weft chooses
 	Reconnect     bool
 	Encrypt       bool
+	Typed         Typed
 }
 
 // Resolve reads each zero field from its variable, defaults what is still zero,
@@ -91,8 +92,8 @@ func Resolve(s Settings) (Settings, error) {
 	}
 	warnOnce.Do(func() { warnUnknown(s.Logger, os.Environ()) })
 	err := errors.Join(s.resolveTransports(), s.resolveSecrets(), s.resolvePeerTimeout(), s.resolveMaxBuffered(), s.resolveRDMA(),
-		resolveCount(&s.Shards, "Shards", EnvShards, maxShards), resolveCount(&s.Lanes, "Lanes", EnvLanes, maxLanes),
-		s.resolveSpin(), s.resolveSocketDir(), resolveSwitch(&s.Reconnect, EnvReconnect), resolveSwitch(&s.Encrypt, EnvEncrypt))
+		s.resolveCount(&s.Shards, "Shards", EnvShards, maxShards), s.resolveCount(&s.Lanes, "Lanes", EnvLanes, maxLanes),
+		s.resolveSpin(), s.resolveSocketDir(), s.resolveSwitch(&s.Reconnect, EnvReconnect), s.resolveSwitch(&s.Encrypt, EnvEncrypt))
 	if err != nil {
 		return Settings{}, err
 	}
@@ -100,13 +101,13 @@ func Resolve(s Settings) (Settings, error) {
 		return Settings{}, fmt.Errorf("Config.Encrypt (%s): there is no secret to know the peer by; want Config.Secret, %s or %s too",
 			EnvEncrypt, EnvSecret, EnvSecretFile)
 	}
-	s.Interfaces, _ = list(s.Interfaces, "Interfaces", EnvInterfaces)
+	s.Interfaces, _ = s.list(s.Interfaces, "Interfaces", EnvInterfaces)
 	if s.Protocol == "" {
-		s.Protocol = Env(EnvProtocol)
+		s.Protocol = s.variable(EnvProtocol)
 	}
 	s.Protocol = strings.ToLower(strings.TrimSpace(s.Protocol))
 	if s.Profile == "" {
-		s.Profile = ParsePath(Env(EnvProfile))
+		s.Profile = ParsePath(s.variable(EnvProfile))
 	}
 	if s.Profile == "" {
 		s.Profile = DefaultProfile()
@@ -125,11 +126,11 @@ func DefaultProfile() string {
 }
 
 // list returns a field's items, or else its variable's, and which it was.
-func list(field []string, fieldName, variable string) (items []string, source string) {
+func (s *Settings) list(field []string, fieldName, variable string) (items []string, source string) {
 	if items = ParseList(strings.Join(field, ",")); items != nil {
 		return items, "Config." + fieldName
 	}
-	return ParseList(Env(variable)), variable
+	return ParseList(s.variable(variable)), variable
 }
 
 func (s *Settings) resolveLogger() error {
@@ -137,7 +138,7 @@ func (s *Settings) resolveLogger() error {
 		return nil
 	}
 	level := slog.LevelWarn
-	switch v := Env(EnvLog); strings.ToLower(v) {
+	switch v := s.variable(EnvLog); strings.ToLower(v) {
 	case "debug":
 		level = slog.LevelDebug
 	case "info":
@@ -156,7 +157,7 @@ func (s *Settings) resolveLogger() error {
 }
 
 func (s *Settings) resolveTransports() error {
-	names, source := list(s.Transports, "Transports", EnvTransports)
+	names, source := s.list(s.Transports, "Transports", EnvTransports)
 	var err error
 	if s.Transports, err = ParseTransports(strings.Join(names, ",")); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
@@ -167,7 +168,7 @@ func (s *Settings) resolveTransports() error {
 func (s *Settings) resolvePeerTimeout() error {
 	source, shown := "Config.PeerTimeout", s.PeerTimeout.String()
 	if s.PeerTimeout == 0 {
-		source, shown = EnvPeerTimeout, Env(EnvPeerTimeout)
+		source, shown = EnvPeerTimeout, s.variable(EnvPeerTimeout)
 		var err error
 		switch strings.ToLower(shown) {
 		case "":
@@ -190,7 +191,7 @@ func (s *Settings) resolvePeerTimeout() error {
 func (s *Settings) resolveMaxBuffered() error {
 	source, shown := "Config.MaxBuffered", fmt.Sprint(s.MaxBuffered)
 	if s.MaxBuffered == 0 {
-		source, shown = EnvMaxBuffered, Env(EnvMaxBuffered)
+		source, shown = EnvMaxBuffered, s.variable(EnvMaxBuffered)
 		var err error
 		if shown == "" {
 			s.MaxBuffered = DefaultMaxBuffered
@@ -205,10 +206,10 @@ func (s *Settings) resolveMaxBuffered() error {
 }
 
 // resolveCount resolves a number of which 0 leaves the choice to weft.
-func resolveCount(count *int, fieldName, variable string, most int) error {
+func (s *Settings) resolveCount(count *int, fieldName, variable string, most int) error {
 	source, shown := "Config."+fieldName, strconv.Itoa(*count)
 	if *count == 0 {
-		source, shown = variable, Env(variable)
+		source, shown = variable, s.variable(variable)
 	}
 	if shown == "" || strings.EqualFold(shown, automatic) || strings.EqualFold(shown, "auto") {
 		return nil
@@ -225,7 +226,7 @@ func (s *Settings) resolveSpin() error {
 	if s.Spin != 0 {
 		return nil
 	}
-	switch shown := Env(EnvSpin); strings.ToLower(shown) {
+	switch shown := s.variable(EnvSpin); strings.ToLower(shown) {
 	case "", automatic, "auto":
 	case "never", "off", "none", "-1":
 		s.Spin = -1
@@ -244,7 +245,7 @@ func (s *Settings) resolveSpin() error {
 func (s *Settings) resolveSocketDir() error {
 	source := "Config.SocketDir"
 	if s.SocketDir == "" {
-		source, s.SocketDir = EnvSocketDir, ParsePath(Env(EnvSocketDir))
+		source, s.SocketDir = EnvSocketDir, ParsePath(s.variable(EnvSocketDir))
 	}
 	if s.SocketDir == "" {
 		return nil
@@ -265,11 +266,11 @@ func (s *Settings) resolveSocketDir() error {
 }
 
 // resolveSwitch reads a switch from its variable, unless the field has turned it on.
-func resolveSwitch(on *bool, variable string) (err error) {
-	if *on || Env(variable) == "" {
+func (s *Settings) resolveSwitch(on *bool, variable string) (err error) {
+	if *on || s.variable(variable) == "" {
 		return nil
 	}
-	if *on, err = ParseSwitch(Env(variable)); err != nil {
+	if *on, err = ParseSwitch(s.variable(variable)); err != nil {
 		return fmt.Errorf("%s: %w", variable, err)
 	}
 	return nil

@@ -74,7 +74,7 @@ func (s *Settings) resolveRDMA() error {
 	if s.RDMA != nil {
 		return nil
 	}
-	for _, item := range ParseList(Env(EnvRDMA)) {
+	for _, item := range ParseList(s.variable(EnvRDMA)) {
 		name, value, _ := strings.Cut(item, "=")
 		name = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(name)), "_", "-")
 		allowed, known := rdmaRanges[name]

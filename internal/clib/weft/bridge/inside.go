@@ -13,10 +13,12 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/clib/weft/hook"
+	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 var (
+	newWorker        = hook.NewWorker.(func(weft.Config, config.Typed) (*weft.Worker, error))
 	startClaim       = hook.StartClaim.(func(*weft.Worker, weft.Match, *weft.Message) weft.Request)
 	startCallMessage = hook.StartCallMessage.(func(*weft.Endpoint, time.Time, uint16, []byte, weft.Buffer, *weft.Message) weft.Request)
 	answerHeader     = hook.AnswerHeader.(func(*weft.Message) []byte)

@@ -19,6 +19,7 @@ import (
 	"weak"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/config"
 )
 
 type worker struct {
@@ -114,12 +115,16 @@ func (c connected) deliver(w *worker, _ weft.Status, out *C.weft_status) {
 //export weft_go_new_worker
 func weft_go_new_worker(f *C.struct_failure, environment **C.char, given *C.weft_config, id *C.uint64_t) C.int {
 	adopt(environment)
-	config, err := configOf(given)
+	fields, err := configOf(given)
+	if err != nil {
+		return report(f, err)
+	}
+	typed, err := typedOf(given)
 	if err != nil {
 		return report(f, err)
 	}
 	w := &worker{endpoints: make(map[uintptr]*entry[endpoint]), handlers: make(map[uint16]*entry[queue])}
-	if w.Worker, err = weft.NewWorker(config); err == nil {
+	if w.Worker, err = newWorker(fields, typed); err == nil {
 		*id = C.uint64_t(workers.add(nil, &entry[*worker]{value: w}))
 	}
 	return report(f, err)
@@ -147,25 +152,39 @@ func adopt(environment **C.char) {
 }
 
 func configOf(c *C.weft_config) (weft.Config, error) {
-	config := weft.Config{
+	fields := weft.Config{
 		Transports: []string{C.GoString(c.transports)}, Interfaces: []string{C.GoString(c.interfaces)}, SocketDir: C.GoString(c.socket_dir),
 		PeerTimeout: time.Duration(c.peer_timeout), Spin: time.Duration(c.spin), MaxBuffered: int64(c.max_buffered),
 		Shards: int(c.shards), Lanes: int(c.lanes), Insecure: bool(c.insecure), Encrypt: bool(c.encrypt), Reconnect: bool(c.reconnect),
 	}
 	others, err := sliceAt[C.weft_secret]((*unsafe.Pointer)(unsafe.Pointer(&c.accept_secrets)), c.accept_secret_count, "list of secrets")
 	if err != nil {
-		return config, err
+		return fields, err
 	}
 	for i := range others {
 		secret, err := sliceAt[byte](&others[i].data, others[i].len, "accepted secret")
 		if err != nil {
-			return config, err
+			return fields, err
 		}
-		config.AcceptSecrets = append(config.AcceptSecrets, bytes.Clone(secret))
+		fields.AcceptSecrets = append(fields.AcceptSecrets, bytes.Clone(secret))
 	}
 	secret, err := sliceAt[byte](&c.secret.data, c.secret.len, "secret")
-	config.Secret = bytes.Clone(secret)
-	return config, err
+	fields.Secret = bytes.Clone(secret)
+	return fields, err
+}
+
+func typedOf(c *C.weft_config) (config.Typed, error) {
+	settings, err := sliceAt[C.weft_setting]((*unsafe.Pointer)(unsafe.Pointer(&c.settings)), c.setting_count, "list of settings")
+	if err != nil {
+		return nil, err
+	}
+	typed := make(config.Typed)
+	for _, s := range settings {
+		if err := typed.Set(C.GoString(s.name), C.GoString(s.value)); err != nil {
+			return nil, invalid("%v", err)
+		}
+	}
+	return typed, nil
 }
 
 // dropHandles follows the engine's close, so that a stale request means that its buffer is free.

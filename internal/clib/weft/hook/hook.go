@@ -4,6 +4,9 @@
 package hook
 
 var (
+	// NewWorker is a func(weft.Config, config.Typed) (*weft.Worker, error).
+	NewWorker any
+
 	// StartClaim is a func(*weft.Worker, weft.Match, *weft.Message) weft.Request. It is
 	// Claim as a request, whose message is in the last argument once it has succeeded.
 	StartClaim any

@@ -174,7 +174,11 @@ int weft_queue_close(weft_queue queue);
 
 typedef struct { const void *data; size_t len; } weft_secret;
 
-/* A field that is zero is read from its WEFT_ variable, and then defaulted. See docs/settings.md. */
+/* A setting as a user typed it, such as {"peer_timeout", "2 min"}. It takes the place of the WEFT_
+ * variable of that name, unless its value is empty. Secrets cannot be given in this way. */
+typedef struct { const char *name, *value; } weft_setting;
+
+/* A field that is zero is read from settings, or else from its WEFT_ variable, and then defaulted. See docs/settings.md. */
 typedef struct {
 	size_t size;            /* sizeof(weft_config) */
 	const char *transports; /* such as "shm,tcp" */
@@ -188,6 +192,8 @@ typedef struct {
 	int64_t max_buffered;   /* bytes */
 	int shards, lanes;
 	bool insecure, encrypt, reconnect;
+	const weft_setting *settings;
+	size_t setting_count;
 } weft_config;
 
 static inline weft_config weft_default_config(void) {
