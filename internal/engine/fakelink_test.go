@@ -148,6 +148,7 @@ func (d fakeDevice) post(done transport.Completion) bool {
 }
 
 func (fakeDevice) Width() int                        { return 1 }
+func (fakeDevice) Intact() bool                      { return true }
 func (d fakeDevice) Fabric() transport.Fabric        { return fakeFabric{} }
 func (d fakeDevice) Fence()                          {}
 func (d fakeDevice) Drain(done transport.Completion) { d.l.completions = append(d.l.completions, done) }

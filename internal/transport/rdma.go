@@ -144,6 +144,10 @@ type RDMA interface {
 	// Width returns how many connections share the work just now: at least one.
 	Width() int
 
+	// Intact reports whether this side's device has shown no fault that could keep the writes
+	// which it has acknowledged from reaching memory. It may also be asked of a closed link.
+	Intact() bool
+
 	// Put writes 1 to Caps.MaxTransfer bytes. With a nil registration it copies
 	// src, of at most Caps.MaxBounce bytes, before it returns, and done may be nil
 	// unless the target is on a device.

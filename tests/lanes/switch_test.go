@@ -19,11 +19,13 @@ type layout struct {
 	backwards bool // the order in which the switch floods, which decides whose ARP answer comes first
 }
 
-// layouts are Linux's defaults, and what a host without IPv6 needs.
+// layouts are Linux's defaults with and without IPv6, and the usual tuning of ARP.
 var layouts = map[string]layout{
-	"defaults":            {ipv6: true},
-	"defaults, backwards": {ipv6: true, backwards: true},
-	"IPv4 only":           {ownARP: true},
+	"defaults":             {ipv6: true},
+	"defaults, backwards":  {ipv6: true, backwards: true},
+	"IPv4 only":            {},
+	"IPv4 only, backwards": {backwards: true},
+	"IPv4 only, own ARP":   {ownARP: true},
 }
 
 // A rack is two hosts with two ports each, all on one switch and one subnet.
@@ -154,6 +156,23 @@ func TestOneSubnetUsesTheNamedPort(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// Any program can make the first port ask in the second's name, which draws the second's input to the first.
+func TestOneSubnetTakesItsInputBack(t *testing.T) {
+	t.Parallel()
+	r := newRack(t, layout{})
+	r.start(t, "eth1")
+	r.send(1)
+	var first *net.Interface
+	testbed.Check(t, r.b.Do(func() (err error) { first, err = net.InterfaceByName("eth0"); return err }))
+	r.a.IP("neigh replace 10.9.0.21 dev eth1 nud stale lladdr " + first.HardwareAddr.String())
+	r.send(1)
+	before := r.bytes()
+	r.send(2)
+	if n := r.bytes()["to b0"] - before["to b0"]; n > 2000 {
+		t.Errorf("%d bytes went to b0", n)
 	}
 }
 

@@ -8,3 +8,7 @@ import "syscall"
 func bind(syscall.RawConn, string) error { return nil }
 
 func lendsARP(string) bool { return false }
+
+func filtersStrictly(string) bool { return false }
+
+func arrivedBy(syscall.RawConn, string) bool { return true }

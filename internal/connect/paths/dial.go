@@ -106,10 +106,16 @@ func routedFrom(to netip.AddrPort) netip.Addr {
 // routes may prefer another. It leaves one alone whose input may arrive on that other,
 // since a bound socket would not get it.
 func (r Reach) Pin(conn net.Conn) {
-	o, peer := r.find(AddrOf(conn.LocalAddr()).Addr()), AddrOf(conn.RemoteAddr()).Addr()
-	if socket, ok := conn.(syscall.Conn); ok && o.Flags == Shared && o.near(peer) && r.find(peer).Iface == 0 {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = bind(raw, o.Device) // It fails only if the connection is closed.
-		}
+	if o, raw := r.sharedEnd(conn); raw != nil && o.Flags == Shared {
+		_ = bind(raw, o.Device) // It fails only if the connection is closed.
 	}
+}
+
+// sharedEnd returns a connection's outlet and socket, if that outlet is [Shared] and the peer is another host on its network.
+func (r Reach) sharedEnd(conn net.Conn) (o Outlet, raw syscall.RawConn) {
+	o, peer := r.find(AddrOf(conn.LocalAddr()).Addr()), AddrOf(conn.RemoteAddr()).Addr()
+	if socket, ok := conn.(syscall.Conn); ok && o.Flags&Shared != 0 && o.near(peer) && r.find(peer).Iface == 0 {
+		raw, _ = socket.SyscallConn()
+	}
+	return o, raw
 }

@@ -15,7 +15,7 @@ func outlets(list string) (r Reach) {
 			r = append(r, Outlet{At: netip.AddrPortFrom(p.Addr(), 7), Bits: p.Bits(), Iface: uint32(i + 1), Device: fmt.Sprint("eth", i), Running: true})
 		}
 	}
-	r.markShared(func(string) bool { return true })
+	r.markShared(func(string) bool { return true }, func(string) bool { return false })
 	return r
 }
 

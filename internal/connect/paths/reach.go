@@ -5,6 +5,7 @@
 // output, and by default either answers ARP for both, so that input may arrive on
 // either too. Binding a socket to its device mends only the output. A link-local
 // IPv6 address belongs to one interface in both directions, so it is used where it works.
+// With only IPv4, a port must first get its neighbours to send to it; see arp.go.
 package paths
 
 import (
@@ -37,9 +38,10 @@ type Flags uint8
 
 // The flags of an outlet.
 const (
-	Shared  Flags = 1 << iota // another interface of the host is on its network
-	Astray                    // it is Shared, and its input may arrive on that interface
-	Witness                   // its port is that of a witness, since the listener does not have the address
+	Shared   Flags = 1 << iota // another interface of the host is on its network
+	Astray                     // it is Shared, and its input may arrive on that interface
+	Witness                    // its port is that of a witness, since the listener does not have the address
+	Filtered                   // it is Astray, and its own interface would drop that input
 )
 
 func (o Outlet) addr() netip.Addr { return o.At.Addr() }
@@ -125,11 +127,11 @@ func Local() (r Reach) {
 			r = append(r, own...)
 		}
 	}
-	r.markShared(lendsARP)
+	r.markShared(lendsARP, filtersStrictly)
 	return r
 }
 
-func (r Reach) markShared(lendsARP func(device string) bool) {
+func (r Reach) markShared(lendsARP, filtersStrictly func(device string) bool) {
 	for i, o := range r {
 		for _, other := range r {
 			if other.Iface == o.Iface || o.LinkLocal() || !other.near(o.addr()) || !o.near(other.addr()) {
@@ -138,6 +140,9 @@ func (r Reach) markShared(lendsARP func(device string) bool) {
 			r[i].Flags |= Shared
 			if o.addr().Is4() && lendsARP(other.Device) {
 				r[i].Flags |= Astray
+				if filtersStrictly(o.Device) {
+					r[i].Flags |= Filtered
+				}
 			}
 		}
 	}

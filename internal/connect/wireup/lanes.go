@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -120,18 +121,21 @@ type session struct {
 	peerPorts int
 
 	// The dialler's.
-	tlsHost  string // as in the first handshake, whatever address a lane has
-	name     string // of the host, if one was dialled
-	plan     *paths.Plan
-	attempts []attempts
-	outlets  atomic.Pointer[paths.Reach] // the listener's, as last heard
-	listed   listing
-	proved   [paths.MaxPaths]atomic.Bool // by path: the peer has answered on it
+	tlsHost    string // as in the first handshake, whatever address a lane has
+	name       string // of the host, if one was dialled
+	plan       *paths.Plan
+	attempts   []attempts
+	outlets    atomic.Pointer[paths.Reach] // the listener's, as last heard
+	listed     listing
+	steers     bool                        // its lanes keep to their ports by claiming their addresses, and are replaced if that fails
+	calledBack chan net.Conn               // connections that a listener which has closed has made to this side's witness
+	unlisted   atomic.Bool                 // the listener has said that it has closed
+	proved     [paths.MaxPaths]atomic.Bool // by path: the peer has answered on it
 
 	// The listener's.
 	listener  *Listener
-	mu        sync.Mutex // also held from accepting a connection until it has joined
-	witnesses []netip.AddrPort
+	mu        sync.Mutex    // also held from accepting a connection until it has joined
+	witnesses []paths.Route // to the dialler's, by slot
 }
 
 // attempts is the history of one slot. It has one attempt at a time, which alone uses this.
@@ -205,8 +209,10 @@ func (s *session) begin(h *handshake, link transport.Link) {
 	}
 	s.attempts = make([]attempts, len(s.roles))
 	s.attempts[0].generation = firstGeneration
-	s.witnesses = make([]netip.AddrPort, len(s.roles))
+	s.calledBack = make(chan net.Conn)
+	s.witnesses = make([]paths.Route, len(s.roles))
 	var cancel context.CancelFunc
+	unwatch := func() bool { return false }
 	s.ctx, cancel = context.WithCancel(WithSecret(context.Background(), h.secret))
 	s.bond = bond.New(bond.Options{
 		Caps:      caps,
@@ -221,6 +227,7 @@ func (s *session) begin(h *handshake, link transport.Link) {
 		Hinted:    s.hinted,
 		Closed: func() {
 			cancel()
+			unwatch()
 			n.lanes.witnesses.Remove(s.witnessName(s.dialler))
 			if !s.dialler {
 				n.lanes.mu.Lock()
@@ -236,6 +243,7 @@ func (s *session) begin(h *handshake, link transport.Link) {
 	if s.dialler {
 		return
 	}
+	unwatch = context.AfterFunc(s.listener.ctx, func() { s.bond.Hint(0, hintUnlisted) })
 	n.lanes.mu.Lock()
 	defer n.lanes.mu.Unlock()
 	if n.lanes.accepted == nil {
@@ -270,14 +278,44 @@ func (s *session) openAsDialler(ctx context.Context, h *handshake, peerNames boo
 	s.dialLanes(ctx, joined, func(slot int) bool { return slot > 0 || astray })
 	if !s.linkLocalWorks(joined, to) {
 		s.plan.UseLinkLocal(false)
-		s.dialLanes(ctx, joined, func(slot int) bool { return slot > 0 && !joined[slot] && s.plan.Has(s.pathOf(slot), paths.Shared) })
-		if astray {
-			s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "astray", "traffic may take a port other than the named one", "peer", h.peer.Remote,
-				"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
-		}
+		s.dialOverIPv4(ctx, joined)
 	}
 	keep = s.worthKeeping(joined, to)
-	return keep, h.tell([]byte{flag(keep)}, nil)
+	if s.steers {
+		s.bond.Reconnect()
+	}
+	return keep, h.tell([]byte{flag(keep), flag(s.steers)}, nil)
+}
+
+// dialOverIPv4 tries the slots whose ports share a subnet, where link-local addresses do not work.
+func (s *session) dialOverIPv4(ctx context.Context, joined []bool) {
+	lacks := func(slot int, flag paths.Flags) bool {
+		return s.hasPath(slot) && !joined[slot] && s.plan.Has(s.pathOf(slot), flag)
+	}
+	anyLacks := func(flag paths.Flags) bool {
+		for slot := range joined {
+			if lacks(slot, flag) {
+				return true
+			}
+		}
+		return false
+	}
+	astray := anyLacks(paths.Astray)
+	s.steers = astray && s.fabric == nil && !anyLacks(paths.Filtered)
+	for end := time.Now().Add(paths.ClaimTime); s.steers && anyLacks(paths.Astray) && time.Now().Before(end) && ctx.Err() == nil; {
+		pause := time.After(paths.ClaimTime / 30)
+		s.dialLanes(ctx, joined, func(slot int) bool { return lacks(slot, paths.Astray) })
+		if anyLacks(paths.Astray) {
+			<-pause
+		}
+	}
+	if s.steers = s.steers && slices.Contains(joined, true); astray && !s.steers {
+		s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "astray", "traffic may take a port other than the named one", "peer", s.listed.dialled,
+			"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
+	}
+	s.dialLanes(ctx, joined, func(slot int) bool {
+		return slot > 0 && lacks(slot, paths.Shared) && !(s.steers && lacks(slot, paths.Astray))
+	})
 }
 
 // worthKeeping decides between the bond and the first link alone, once each lane has been tried.
@@ -325,11 +363,14 @@ func (s *session) openAsListener(h *handshake) (keep bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	s.checkDiallerWitness(0, theirs, h.peer.Remote)
+	s.checkDiallerWitness(h, joining{detail: theirs})
 	verdict, err := h.hear()
 	s.mu.Lock() // Lanes that the dialler has heard of are then in the bond.
 	defer s.mu.Unlock()
-	return slices.Equal(verdict, []byte{1}), err
+	if slices.Equal(verdict, []byte{1, 1}) {
+		s.bond.Reconnect()
+	}
+	return len(verdict) > 0 && verdict[0] == 1, err
 }
 
 // finishBond makes the detached connection the bond's first lane.

@@ -22,7 +22,7 @@ const reasonNoSession = "no such endpoint"
 
 // A joining is the data of a kindBegin that asks for a lane instead of an endpoint.
 //
-//	| proof (32) | session (16) | slot (2) | generation (8) | detail |
+//	| proof (32) | session (16) | slot (2) | generation (8) | steered | detail |
 //
 // The detail of a tcp lane is the dialler's witness, if it has one. That of an
 // RDMA lane is the rank of the listener's port.
@@ -30,20 +30,21 @@ type joining struct {
 	session    [16]byte
 	slot       int
 	generation uint64
+	steered    bool // the lane must keep to the listener's port, even if its input could go astray
 	detail     []byte
 }
 
 func (j joining) encode() []byte {
 	b := binary.LittleEndian.AppendUint16(j.session[:], uint16(j.slot))
-	return append(binary.LittleEndian.AppendUint64(b, j.generation), j.detail...)
+	return append(append(binary.LittleEndian.AppendUint64(b, j.generation), flag(j.steered)), j.detail...)
 }
 
 func parseJoining(b []byte) (j joining, proof []byte, err error) {
-	if len(b) < sha256.Size+26 {
+	if len(b) < sha256.Size+27 || b[sha256.Size+26] > 1 {
 		return j, nil, fmt.Errorf("%w: a request for a lane of %d bytes", transport.ErrProtocol, len(b))
 	}
 	proof, b = b[:sha256.Size], b[sha256.Size:]
-	return joining{[16]byte(b), int(binary.LittleEndian.Uint16(b[16:])), binary.LittleEndian.Uint64(b[18:]), b[26:]}, proof, nil
+	return joining{[16]byte(b), int(binary.LittleEndian.Uint16(b[16:])), binary.LittleEndian.Uint64(b[18:]), b[26] == 1, b[27:]}, proof, nil
 }
 
 // proof shows that its sender made the endpoint's first handshake. It is bound
@@ -64,7 +65,7 @@ func (s *session) dialLane(ctx context.Context, slot int) error {
 	ctx, cancel := context.WithTimeout(ctx, s.node.limits.dial)
 	defer cancel()
 	s.attempts[slot].generation++
-	j := joining{session: s.id, slot: slot, generation: s.attempts[slot].generation}
+	j := joining{session: s.id, slot: slot, generation: s.attempts[slot].generation, steered: s.steers}
 	h, err := s.connectFor(ctx, slot)
 	switch {
 	case err != nil:
@@ -94,11 +95,22 @@ func (s *session) probe(slot int) error {
 func (s *session) connectFor(ctx context.Context, slot int) (*handshake, error) {
 	path := s.pathOf(slot)
 	route, err := s.plan.Route(path)
+	if s.steers && err == nil {
+		paths.Introduce(route.Remote.Addr())
+		s.node.lanes.survey.Recent().Claim(route.Local)
+	}
 	var h *handshake
 	if err == nil {
 		h, err = s.connect(ctx, route)
 		if err != nil {
 			h, err = s.turnToWitness(ctx, path, route, err)
+		}
+	}
+	if err != nil {
+		select {
+		case conn := <-s.calledBack:
+			h, err = s.greet(ctx, conn)
+		default:
 		}
 	}
 	if err != nil && path == 0 && !errors.Is(err, bond.ErrGone) {
@@ -238,15 +250,21 @@ func (h *handshake) acceptLane(request []byte) error {
 	if s.onPort(j.slot) {
 		return s.acceptPort(h, j, mine)
 	}
+	if !j.steered {
+		s.pin(h)
+	} else if !h.node.lanes.survey.Recent().Steer(h.raw) {
+		h.node.log.Debug("lane not opened", "peer", h.peer.Remote, "reason", "it came in by another port")
+		h.close()
+		return nil
+	}
 	if err := s.acceptConn(h, j, mine); err != nil {
 		return err
 	}
-	s.checkDiallerWitness(j.slot, j.detail, h.peer.Remote)
+	s.checkDiallerWitness(h, j)
 	return nil
 }
 
 func (s *session) acceptConn(h *handshake, j joining, proof []byte) error {
-	s.pin(h)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !h.detach() {

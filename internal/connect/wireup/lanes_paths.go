@@ -1,6 +1,7 @@
 package wireup
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"net"
@@ -40,9 +41,14 @@ func (s *session) hint(slot int) {
 	}
 }
 
+// hintUnlisted says that the listener has closed, so that a refusal at its port no longer shows its process gone.
+var hintUnlisted = []byte{1}
+
 // hinted runs under the lock of the bond's set.
 func (s *session) hinted(hint []byte) {
-	if outlets, err := paths.Parse(hint); err == nil {
+	if bytes.Equal(hint, hintUnlisted) {
+		s.unlisted.Store(true)
+	} else if outlets, err := paths.Parse(hint); err == nil {
 		s.outlets.Store(&outlets)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/connect/paths"
 	"github.com/weft-hpc/weft/internal/connect/witness"
@@ -30,12 +31,26 @@ func (s *session) Answer() witness.Answer {
 	return witness.Present
 }
 
-// Enter implements [witness.Subject]. It serves the connection as the listener would, but only for lanes.
+// Enter implements [witness.Subject]. A dialler makes its next attempt at a lane over the connection.
 func (s *session) Enter(conn net.Conn) {
-	if s.dialler {
-		_ = conn.Close()
+	if !s.dialler {
+		s.serveLane(conn)
 		return
 	}
+	select {
+	case s.calledBack <- conn:
+		return
+	case <-time.After(callBackWait):
+	case <-s.ctx.Done():
+	}
+	_ = conn.Close()
+}
+
+// callBackWait is longer than a dialler's pause between attempts, and an attempt that meets silence.
+const callBackWait = 3 * time.Second
+
+// serveLane serves a connection as the listener would, but only for lanes.
+func (s *session) serveLane(conn net.Conn) {
 	refuse := func(Peer) (func(transport.Link), error) { return nil, errors.New("a witness takes no new endpoints") }
 	(&Listener{node: s.node, ln: s.listener.ln, admit: refuse, ctx: s.ctx}).serve(conn, func() {})
 }
@@ -63,8 +78,8 @@ func (s *session) question(ctx context.Context, route paths.Route) (_ net.Conn, 
 var errHidden = errors.New("its witness cannot be reached")
 
 // answers returns nil if the peer's witness is at an address, and has the session.
-func (s *session) answers(ctx context.Context, at netip.AddrPort) error {
-	conn, _, err := s.question(ctx, paths.Route{Remote: at})
+func (s *session) answers(ctx context.Context, at paths.Route) error {
+	conn, _, err := s.question(ctx, at)
 	if err == nil {
 		_ = conn.Close()
 	}
@@ -138,7 +153,7 @@ func (s *session) checkListenerWitness(ctx context.Context) {
 	}
 	err := errHidden
 	if addr := l.witness.Addr(); l.witness.Port() != 0 && (addr.IsGlobalUnicast() || addr.IsLoopback() && l.dialled.Addr().IsLoopback()) {
-		err = s.answers(ctx, l.witness)
+		err = s.answers(ctx, paths.Route{Remote: l.witness})
 	}
 	l.heard = err == nil
 	if !l.heard {
@@ -164,7 +179,7 @@ func (s *session) turnToWitness(ctx context.Context, path int, route paths.Route
 	}
 	conn, answer, err := s.question(ctx, route)
 	switch {
-	case s.listed.direct && (errors.Is(err, bond.ErrGone) || errors.Is(err, errHidden)):
+	case s.listed.direct && (errors.Is(err, bond.ErrGone) || errors.Is(err, errHidden) && !s.unlisted.Load()):
 		return nil, fmt.Errorf("%w: %w", bond.ErrGone, failure)
 	case errors.Is(err, bond.ErrGone):
 		return nil, err
@@ -180,7 +195,7 @@ func (s *session) turnToWitness(ctx context.Context, path int, route paths.Route
 // diallerWitness returns the encoded address of the witness beside a connection's
 // local address, or nil if none is needed or can be had.
 func (s *session) diallerWitness(local net.Addr) []byte {
-	if !s.agreed.reconnect {
+	if !s.agreed.reconnect && !s.steers {
 		return nil
 	}
 	addr := paths.AddrOf(local).Addr()
@@ -190,13 +205,16 @@ func (s *session) diallerWitness(local net.Addr) []byte {
 // checkDiallerWitness adopts a slot's witness if it answers now, since otherwise a
 // firewall's refusal would later pass for the dialler's death. It asks only at
 // the address that the dialler has connected from.
-func (s *session) checkDiallerWitness(slot int, encoded []byte, from net.Addr) {
-	if !s.agreed.reconnect || len(encoded) < paths.AddrLen {
+func (s *session) checkDiallerWitness(h *handshake, j joining) {
+	if len(j.detail) < paths.AddrLen {
 		return
 	}
-	told, seen := paths.ParseAddr(encoded), paths.AddrOf(from).Addr()
-	at := netip.AddrPortFrom(seen, told.Port())
-	if at == s.witnessOf(slot) {
+	told, seen := paths.ParseAddr(j.detail), paths.AddrOf(h.peer.Remote).Addr()
+	at := paths.Route{Remote: netip.AddrPortFrom(seen, told.Port())}
+	if j.steered {
+		at.Local = paths.AddrOf(h.peer.Local).Addr() // The dialler has introduced itself only to this address.
+	}
+	if at == s.witnessOf(j.slot) {
 		return
 	}
 	err := errHidden
@@ -204,24 +222,34 @@ func (s *session) checkDiallerWitness(slot int, encoded []byte, from net.Addr) {
 		err = s.answers(s.ctx, at)
 	}
 	if err != nil {
-		s.node.log.Debug("the peer's end will be noticed only after PeerTimeout", "peer", from, "reason", err)
-		at = netip.AddrPort{}
+		s.node.log.Debug("the peer's end will be noticed only after PeerTimeout", "peer", h.peer.Remote, "reason", err)
+		at = paths.Route{}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.witnesses[slot] = at
+	s.witnesses[j.slot] = at
 }
 
-func (s *session) witnessOf(slot int) netip.AddrPort {
+func (s *session) witnessOf(slot int) paths.Route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.witnesses[slot]
 }
 
-// askDiallerWitness is a listener's probe.
+// askDiallerWitness is a listener's probe. One that has closed then leaves the connection
+// to the dialler for a lane, since a firewall may hide every other way in.
 func (s *session) askDiallerWitness(slot int) error {
-	if at := s.witnessOf(slot); at.IsValid() {
+	at := s.witnessOf(slot)
+	switch {
+	case !at.Remote.IsValid():
+		return errNoPath
+	case s.Answer() != witness.Unlisted:
 		return s.answers(s.ctx, at)
 	}
-	return errNoPath
+	conn, _, err := s.question(s.ctx, at)
+	if err == nil {
+		_ = witness.Enter(conn) // If it fails, so does the handshake.
+		s.serveLane(conn)
+	}
+	return err
 }

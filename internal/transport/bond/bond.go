@@ -137,6 +137,9 @@ func bondCaps(lane transport.Caps) transport.Caps {
 	}
 }
 
+// Reconnect sets Options.Reconnect on a bond that has not been started.
+func (b *Bond) Reconnect() { b.opt.Reconnect, b.health.reconnect = true, true }
+
 // Caps implements [transport.Link].
 func (b *Bond) Caps() transport.Caps { return b.caps }
 

@@ -3,9 +3,19 @@ package bond
 // A put completes when the peer's adapter has acknowledged it, which is before it is
 // in memory. What follows it may come through another adapter. So a frame, a fence
 // or a drain waits for a flush: an op that drains each lane on which earlier puts have
-// completed. Puts that nothing follows are never flushed, and stream at the ports' rate.
+// completed. Puts that nothing follows are flushed only at each beat, and stream at the ports' rate.
+//
+// If the peer's adapter itself fails before that, completed puts may be lost, and their
+// buffers are the caller's again. The bond then ends, as a lone link would, and lets nothing follow them.
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weft-hpc/weft/internal/transport"
+)
+
+var errPutsInDoubt = fmt.Errorf("%w: one of its RDMA adapters has failed, and may have lost puts that it had acknowledged", transport.ErrPeerLost)
 
 // written says that a lane has completed puts since it was last drained.
 type written struct {
@@ -14,6 +24,7 @@ type written struct {
 }
 
 func (d *device) wrote(l *lane, number uint64) {
+	l.puts++
 	for i := range d.written {
 		if w := &d.written[i]; w.lane == l {
 			w.oldest = min(w.oldest, number)
@@ -33,7 +44,7 @@ func (d *device) flush() {
 }
 
 // flushed moves on a flush whose earlier ops have been retired, and reports whether it has ended.
-// The writes of a lane that has failed are in memory once the peer has destroyed its end.
+// The writes of a lane that has failed are in memory once the peer has destroyed its end, unless it says otherwise.
 func (d *device) flushed(o *op) bool {
 	d.written = slices.DeleteFunc(d.written, func(w written) bool {
 		switch {
@@ -43,7 +54,7 @@ func (d *device) flushed(o *op) bool {
 			d.fenceOff(w.lane)
 		default:
 			o.pending++
-			w.lane.rdma.Drain(laneDrain{d, w.lane, o})
+			w.lane.rdma.Drain(laneDrain{d, w.lane, o, w.lane.puts})
 		}
 		return true
 	})
@@ -55,6 +66,7 @@ type laneDrain struct {
 	device *device
 	lane   *lane
 	flush  *op
+	puts   uint64 // of the lane, which had completed before it
 }
 
 // Complete implements [transport.Completion].
@@ -62,6 +74,8 @@ func (c laneDrain) Complete(_ uint64, err error) {
 	if err != nil {
 		c.lane.Fail(err)
 		c.device.fenceOff(c.lane)
+	} else {
+		c.lane.drained = c.puts
 	}
 	c.device.settle(c.flush)
 }

@@ -60,7 +60,7 @@ func (d *device) fenceOff(l *lane) {
 func (d *device) post() {
 	for len(d.unfenced) > 0 {
 		l := d.unfenced[0]
-		if !d.ask(kindFence, transport.Header{A: uint64(l.Slot), B: l.Generation}, nil, question{}) {
+		if !d.ask(kindFence, transport.Header{A: uint64(l.Slot), B: l.Generation}, nil, question{lane: l}) {
 			return
 		}
 		d.unfenced = d.unfenced[1:]
@@ -201,6 +201,7 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 	}
 	t.pieces, t.lane = t.pieces[:taken], l
 	l.transfers.start(t.bytes(), d.bond.now)
+	l.tasks.start(o.right)
 	return true
 }
 
@@ -210,6 +211,7 @@ func (t *task) Complete(old uint64, err error) {
 	if err == nil {
 		n := t.bytes()
 		l.transfers.finish(n, d.bond.now())
+		l.tasks.finish(o.right)
 		if o.right == transport.RemoteWrite {
 			l.slot.Sent += uint64(n)
 			d.wrote(l, o.number)

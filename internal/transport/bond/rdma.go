@@ -76,6 +76,9 @@ func (d *device) Fabric() transport.Fabric { return d.fabric }
 
 func (d *device) Width() int { return max(len(d.bond.carriers), 1) }
 
+// Intact is always true, since a bond ends if one of its adapters may have lost a write.
+func (d *device) Intact() bool { return true }
+
 func (d *device) Fence() {
 	d.flush()
 	d.fenced, d.holdUntil = d.issued, max(d.holdUntil, d.lastPosted)

@@ -11,12 +11,13 @@ const (
 	kindPut    kind = 1 + iota // Bulk; A key, B address; payload data. Answered by kindDone.
 	kindGet                    // A length<<32 | key, B address. Answered by kindData.
 	kindLookup                 // A key. Answered by kindKeys.
-	kindFence                  // A slot, B generation. Answered by kindDone, once that lane is destroyed.
+	kindFence                  // A slot, B generation. Answered by kindFenced, once that lane is destroyed.
 	kindPing                   // Answered by kindDone.
 
-	kindDone // A how many requests it answers
-	kindData // Bulk; payload data
-	kindKeys // payload remoteKeys
+	kindDone   // A how many requests it answers
+	kindData   // Bulk; payload data
+	kindKeys   // payload remoteKeys
+	kindFenced // A 1 if the lane's adapter has failed
 )
 
 // maxAnswers, for each slot, is more than a correct peer can be owed.
@@ -38,6 +39,7 @@ type question struct {
 	op   *op
 	into []byte // what a get still lacks
 	key  uint32
+	lane *lane // that a fence is for
 }
 
 func (d *device) ask(k kind, h transport.Header, payload []byte, q question) bool {
@@ -68,7 +70,7 @@ func (d *device) take(r record, payload []byte) (err error) {
 			return violation("a get of %d bytes", r.A>>32)
 		}
 	case kindLookup, kindPing:
-	case kindDone, kindData, kindKeys:
+	case kindDone, kindData, kindKeys, kindFenced:
 		return d.answered(r, payload)
 	default:
 		return violation("a record of kind %d", r.kind)
@@ -84,7 +86,7 @@ func (d *device) owe(r record) error {
 	switch {
 	case n >= maxAnswers*len(d.bond.slots):
 		return violation("it keeps asking and reads no answers")
-	case r.kind == kindGet, r.kind == kindLookup:
+	case r.kind == kindGet, r.kind == kindLookup, r.kind == kindFence:
 		d.owed.Push(r)
 	case n > 0 && d.owed.At(n-1).kind == kindDone:
 		d.owed.At(n-1).A++
@@ -103,6 +105,12 @@ func (d *device) answer() {
 			written = b.write(kindDone, r.Header, nil)
 		case kindLookup:
 			written = b.write(kindKeys, transport.Header{}, d.describe(uint32(r.A)))
+		case kindFence:
+			var h transport.Header
+			if b.slots[r.A].fatal >= r.B {
+				h.A = 1
+			}
+			written = b.write(kindFenced, h, nil)
 		default:
 			at := transport.Target{Addr: r.B, Key: uint32(r.A)}
 			err := d.fabric.use(at, int(r.A>>32), transport.RemoteRead, func(data []byte) {
@@ -140,6 +148,9 @@ func (d *device) answered(r record, payload []byte) (err error) {
 			d.keys[q.key], err = parseKeys(payload)
 		case kindFence:
 			d.fencing--
+			if r.A != 0 && q.lane.drained < q.lane.puts {
+				return errPutsInDoubt
+			}
 		}
 		if q := d.asked.Pop(); q.op != nil {
 			d.settle(q.op)
@@ -154,6 +165,8 @@ func answerTo(request kind) kind {
 		return kindData
 	case kindLookup:
 		return kindKeys
+	case kindFence:
+		return kindFenced
 	}
 	return kindDone
 }

@@ -36,10 +36,12 @@ func (n *Network) StallPort(port int, stalled bool) {
 	n.changePort(port, func(p *portState) { p.stalled = stalled }, func(*device) {})
 }
 
-// FailPort ends the devices that are open on a port. Those opened later work.
+// FailPort ends the devices that are open on a port, and the writes that they have
+// acknowledged and not yet put in memory are lost. Devices that are opened later work.
 func (n *Network) FailPort(port int) {
 	n.changePort(port, func(*portState) {}, func(d *device) {
-		d.failed = true
+		d.failed, d.hidden = true, nil
+		d.forgetIfRevealed()
 		d.report(rc.Event{Kind: rc.DeviceFailed, Err: errors.New("the simulated adapter has failed")})
 	})
 }
