@@ -1,7 +1,6 @@
 package wireup
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"syscall"
@@ -37,7 +36,7 @@ func (h *handshake) admit() (err error) {
 		return nil
 	}
 	h.settle(nil)
-	start, err := ask(l.ctx, l.admit, h.peer)
+	start, err := h.ask()
 	_ = h.raw.SetDeadline(time.Now().Add(h.node.limits.negotiate))
 	switch {
 	case err == nil:
@@ -61,8 +60,12 @@ func (h *handshake) settle(link transport.Link) {
 	}
 }
 
-// ask calls admit on a goroutine of its own, which the end of ctx leaves behind.
-func ask(ctx context.Context, admit Admit, peer Peer) (func(transport.Link), error) {
+// holdLimit is how long held messages wait for a verdict, with which they could share a packet.
+const holdLimit = 10 * time.Millisecond
+
+// ask calls admit on a goroutine of its own, which the listener's end leaves behind.
+func (h *handshake) ask() (func(transport.Link), error) {
+	ctx, admit, peer := h.listener.ctx, h.listener.admit, h.peer
 	type verdict struct {
 		start func(transport.Link)
 		err   error
@@ -78,10 +81,14 @@ func ask(ctx context.Context, admit Admit, peer Peer) (func(transport.Link), err
 			}
 		}
 	}()
-	select {
-	case v := <-answer:
-		return v.start, v.err
-	case <-ctx.Done():
-		return nil, transport.ErrClosed
+	for slow := time.After(holdLimit); ; {
+		select {
+		case v := <-answer:
+			return v.start, v.err
+		case <-slow:
+			_ = h.flush() // The next write fails too.
+		case <-ctx.Done():
+			return nil, transport.ErrClosed
+		}
 	}
 }

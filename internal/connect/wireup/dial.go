@@ -80,10 +80,8 @@ func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, err
 	if err != nil {
 		return Peer{}, nil, err
 	}
-	var link transport.Link
-	if err = h.begin(); err == nil {
-		link, err = h.negotiate(ctx)
-	}
+	h.begin()
+	link, err := h.negotiate(ctx)
 	if err == nil {
 		endTurn() // The listener's Admit may take its time.
 		link, err = h.addLanes(ctx, link)

@@ -1,6 +1,7 @@
 package wireup
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/hmac"
@@ -35,8 +36,10 @@ var errStranger = fmt.Errorf("%w: another worker answers there, not the one in t
 type handshake struct {
 	node    *Node
 	dialler bool
-	raw     net.Conn // the TCP connection
-	conn    net.Conn // raw, or TLS over it
+	raw     net.Conn      // the TCP connection
+	conn    net.Conn      // raw, or TLS over it
+	ahead   *bufio.Reader // a listener's, over conn; a dialler cannot read ahead, since frames follow the welcome
+	held    []byte        // messages that leave with the next write, or before this side waits
 	unwatch func() bool
 	ended   func() error // of the context that is watched
 
@@ -47,6 +50,8 @@ type handshake struct {
 	fallbacks    []fallback
 	name         string // of the host, if a dialler was given one
 	tlsHost      string // the name under which a dialler started TLS
+
+	rendezvous rendezvous // a dialler's, if it has taken the first step of shm along with its proof
 
 	sole    bool // a dialler races no other connection, and so begins along with its proof
 	heard   bool // the peer has sent something
@@ -92,6 +97,7 @@ func (h *handshake) detach() bool { return h.unwatch() }
 
 func (h *handshake) close() {
 	h.unwatch()
+	h.rendezvous.close()
 	_ = h.raw.Close()
 }
 
@@ -105,15 +111,44 @@ func (h *handshake) linger() {
 }
 
 func (h *handshake) write(b []byte) error {
-	_, err := h.conn.Write(b)
+	_, err := h.conn.Write(h.afterHeld(b))
 	return lost(err)
+}
+
+func (h *handshake) afterHeld(b []byte) []byte {
+	b, h.held = append(h.held, b...), nil
+	return b
+}
+
+// hold spares a message a packet of its own, and the peer a wake-up.
+func (h *handshake) hold(m message) { h.held = append(h.held, m.encode()...) }
+
+func (h *handshake) flush() error {
+	if h.held == nil {
+		return nil
+	}
+	return h.write(nil)
+}
+
+// unread reports whether the dialler has sent more than has been asked for so far.
+func (h *handshake) unread() bool { return h.ahead != nil && h.ahead.Buffered() > 0 }
+
+// Read implements [io.Reader] for the peer's messages.
+func (h *handshake) Read(b []byte) (int, error) {
+	if !h.unread() {
+		_ = h.flush() // The read finds the same fault, after any refusal.
+	}
+	if h.ahead != nil {
+		return h.ahead.Read(b)
+	}
+	return h.conn.Read(b)
 }
 
 func (h *handshake) send(m message) error { return h.write(m.encode()) }
 
 // receive reads the next message, which must be of the wanted kind.
 func (h *handshake) receive(want kind) (message, []byte, error) {
-	m, raw, err := readMessage(h.conn)
+	m, raw, err := readMessage(h)
 	switch {
 	case err != nil:
 		err = lost(err)
@@ -141,7 +176,7 @@ func (h *handshake) refuse(first []byte, reason string) error {
 // readHello reads the peer's preamble and hello, and returns their bytes.
 func (h *handshake) readHello(want kind) ([]byte, error) {
 	var preamble [preambleLen]byte
-	n, err := io.ReadFull(h.conn, preamble[:])
+	n, err := io.ReadFull(h, preamble[:])
 	if h.heard = n > 0; err != nil {
 		return nil, lost(err)
 	}
@@ -185,12 +220,10 @@ func (h *handshake) greetListener(want *[16]byte) error {
 	}
 	// The dialler proves first, so that merely connecting to a listener yields
 	// nothing to test guesses against.
-	proof := message{kind: kindProof}.with(tagData, h.derive(labelDialler)).encode()
+	h.hold(message{kind: kindProof}.with(tagData, h.derive(labelDialler)))
 	if h.sole {
-		proof = append(proof, message{kind: kindBegin}.encode()...)
-	}
-	if err := h.write(proof); err != nil {
-		return err
+		h.hold(message{kind: kindBegin})
+		h.stepAhead()
 	}
 	m, _, err := h.receive(kindProof)
 	if err == nil && !hmac.Equal(m.fields[tagData], h.derive(labelListener)) {
@@ -200,15 +233,15 @@ func (h *handshake) greetListener(want *[16]byte) error {
 }
 
 // begin tells the listener that this connection is the chosen one, unless the greeting has.
-func (h *handshake) begin() error {
-	if h.sole && h.mine.secret {
-		return nil
+func (h *handshake) begin() {
+	if !h.sole || !h.mine.secret {
+		h.hold(message{kind: kindBegin})
 	}
-	return h.send(message{kind: kindBegin})
 }
 
 // greetDialler is the listener's side of greetListener.
 func (h *handshake) greetDialler() error {
+	h.ahead = bufio.NewReaderSize(h.conn, 256)
 	got, err := h.readHello(kindDiallerHello)
 	if errors.Is(err, transport.ErrVersion) {
 		_ = h.write(spoken.preamble())
@@ -236,7 +269,11 @@ func (h *handshake) greetDialler() error {
 		}
 		if hmac.Equal(m.fields[tagData], h.derive(labelDialler)) {
 			h.known()
-			return h.send(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
+			h.hold(message{kind: kindProof}.with(tagData, h.derive(labelListener)))
+			if h.unread() {
+				return nil
+			}
+			return h.flush()
 		}
 	}
 	_ = h.send(message{kind: kindRefusal}.withReason(reasonSecrets).with(tagSecret, nil))

@@ -182,6 +182,7 @@ func (l *Listener) serve(conn net.Conn, known func()) {
 	if err == nil {
 		return
 	}
+	_ = h.flush() // The dialler may then find the same fault for itself.
 	if l.ctx.Err() != nil || expected && causeOf(err) == causeAbandoned {
 		l.node.log.Debug("handshake not finished", "peer", h.peer.Remote, "error", err)
 	} else {

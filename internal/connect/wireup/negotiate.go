@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -227,28 +226,18 @@ func (h *handshake) logChosen(untried []string) {
 
 // welcome ends the listener's handshake. It fails only if the dialler does too.
 func (h *handshake) welcome(link transport.Link) (transport.Link, error) {
-	var out io.Writer = h.conn
-	conn, plain := h.conn.(*net.TCPConn)
-	// On Linux a tcp link needs a descriptor, and may not get one. So it is made
-	// first, and the welcome goes through a duplicate.
-	early := plain && link == nil && runtime.GOOS == "linux"
-	if early {
-		duplicate, err := conn.File()
-		if err != nil {
-			return nil, err
-		}
-		defer duplicate.Close()
-		if link, err = h.finish(nil); err != nil {
-			return nil, err
-		}
-		out = duplicate
-	}
-	if _, err := out.Write(message{kind: kindWelcome}.encode()); err != nil {
+	if h.unread() {
 		h.node.closeLink(link)
-		return nil, lost(err)
+		return nil, fmt.Errorf("%w: it did not wait for the welcome", transport.ErrProtocol)
 	}
-	if early {
-		return link, nil
+	h.hold(message{kind: kindWelcome})
+	// On Linux a tcp link needs a descriptor, and may not get one. So it is made first.
+	if _, plain := h.conn.(*net.TCPConn); plain && link == nil && runtime.GOOS == "linux" {
+		return h.finish(nil)
+	}
+	if err := h.flush(); err != nil {
+		h.node.closeLink(link)
+		return nil, err
 	}
 	return h.finish(link)
 }
@@ -278,7 +267,7 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 	return link, nil
 }
 
-// tcpLink makes a link of the connection, or closes it.
+// tcpLink makes a link of the connection, which first sends what is held, or closes it.
 func (h *handshake) tcpLink() (transport.Link, error) {
 	shorter := h.mine.timeout
 	if theirs := h.theirs.timeout; shorter <= 0 || theirs > 0 && theirs < shorter {
@@ -287,7 +276,7 @@ func (h *handshake) tcpLink() (transport.Link, error) {
 	if shorter > 0 {
 		tcp.LimitBackoff(h.conn, shorter)
 	}
-	link, err := tcp.New(h.conn)
+	link, err := tcp.NewAfter(h.conn, h.afterHeld(nil))
 	if err != nil {
 		h.close()
 	}

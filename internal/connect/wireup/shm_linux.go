@@ -78,7 +78,12 @@ func (h *handshake) trySHM(ctx context.Context, inDir bool) (transport.Link, err
 	if err != nil {
 		closeUnix(conn) // which ends the peer's Connect
 	}
-	_, err = h.agree(nil, err)
+	if h.dialler || err != nil {
+		_, err = h.agree(nil, err)
+		return link, err
+	}
+	_, err = h.hear()
+	h.hold(message{kind: kindStep}) // The welcome is likely to follow.
 	return link, err
 }
 
@@ -151,16 +156,42 @@ func kernelSetting(name string) func() string {
 // have reached. It tells nobody else anything.
 func (h *handshake) hostMark() []byte { return h.derive(labelHost + bootID()) }
 
+// A rendezvous is the socket at which a dialler has said that it listens.
+type rendezvous struct{ ln *net.UnixListener }
+
+func (r *rendezvous) close() {
+	if r.ln != nil {
+		_ = r.ln.Close()
+		r.ln = nil
+	}
+}
+
+// invite is the dialler's first step.
+func (h *handshake) invite(at meeting) (err error) {
+	if h.rendezvous.ln, err = at.listen(); err == nil {
+		h.hold(message{kind: kindStep}.with(tagData, h.hostMark()))
+	}
+	return err
+}
+
+// stepAhead has the first step of shm go with the dialler's proof, if that transport comes first.
+// It saves a round trip also between hosts, where the listener only declines it.
+func (h *handshake) stepAhead() {
+	if names := h.candidates(); len(names) > 0 && names[0] == nameSHM {
+		_ = h.invite(abstractSocket(h.socketName())) // awaitListener tries again, and tells of a failure.
+	}
+}
+
 // awaitListener is the dialler's side. It may return a connection with an error.
 func (h *handshake) awaitListener(ctx context.Context, at meeting) (*net.UnixConn, error) {
-	ln, err := at.listen()
-	if err == nil {
-		defer ln.Close()
-		defer context.AfterFunc(ctx, func() { _ = ln.Close() })()
+	if h.rendezvous.ln == nil {
+		if err := h.invite(at); err != nil {
+			return nil, h.tell(nil, err)
+		}
 	}
-	if err := h.tell(h.hostMark(), err); err != nil {
-		return nil, err
-	}
+	ln := h.rendezvous.ln
+	defer h.rendezvous.close()
+	defer context.AfterFunc(ctx, func() { _ = ln.Close() })()
 	if _, err := h.hear(); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,13 @@ import (
 
 const shmFix = "run on Linux"
 
+// A rendezvous is nothing where there is no shm.
+type rendezvous struct{}
+
+func (*rendezvous) close() {}
+
+func (*handshake) stepAhead() {}
+
 // trySHM declines at this side's first step.
 func (h *handshake) trySHM(context.Context, bool) (transport.Link, error) {
 	if !h.dialler {

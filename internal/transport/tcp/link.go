@@ -13,13 +13,19 @@ import (
 )
 
 // New makes a link of a connected conn. It owns conn even if it fails.
-func New(conn net.Conn) (transport.Link, error) {
+func New(conn net.Conn) (transport.Link, error) { return NewAfter(conn, nil) }
+
+// NewAfter is New, and sends some bytes ahead of all frames if it succeeds.
+func NewAfter(conn net.Conn, first []byte) (transport.Link, error) {
 	withSocket(conn, widenInput)
 	s, err := streamOf(conn)
 	if err != nil {
 		return nil, err
 	}
-	return newLink(s), nil
+	l := newLink(s)
+	l.out = first
+	l.flush()
+	return l, nil
 }
 
 func streamOf(conn net.Conn) (stream, error) {
