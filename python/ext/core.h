@@ -30,6 +30,7 @@ typedef struct {
 	PyObject *message_type;
 	PyObject *current_task; // asyncio's function, or NULL for a worker that blocks
 	PyObject *pending;      // from each Op that the queue will give to its future, or None
+	PyObject *spare_op;     // one that an operation which ended at once did not need, or NULL
 	const void *last_task;  // is only compared
 	int64_t turn_ends;      // when polling must give the event loop a turn, or zero
 	struct patience for_operations, for_queue;
@@ -79,7 +80,11 @@ enum verb {
 	SEND, ACTIVE, REPLY, PUT, PUT_SPANS, FLUSH, WATCH, ATOMIC, OPEN, ACCEPT, DIAL, PEER, CLAIM, CALL, READ_BYTES,
 	RECV, RECV_MATCH, READ, GET, GET_SPANS, // these write to their buffer
 };
-enum { NO_WAIT = 1 << 16 }; // a flag: return an Op rather than block
+// These flags go beside those of weft.h.
+enum {
+	NO_WAIT = 1 << 16,   // return an Op rather than block
+	THEN_READ = 1 << 17, // a claim or call that ends without sleeping goes on with READ_BYTES of its message
+};
 PyObject *worker_run(Worker *self, PyObject *const *args, Py_ssize_t count);
 PyObject *worker_take(Worker *self, PyObject *unused);
 PyObject *worker_abandon(Worker *self, PyObject *unused);

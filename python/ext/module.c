@@ -157,6 +157,7 @@ static void worker_free(Worker *self) {
 	Py_XDECREF(self->message_type);
 	Py_XDECREF(self->current_task);
 	Py_XDECREF(self->pending);
+	Py_XDECREF(self->spare_op);
 	free_object(self);
 }
 
@@ -272,7 +273,7 @@ PyMODINIT_FUNC PyInit__core(void) {
 	static const struct { const char *name; long value; } numbers[] = {
 		NUMBER(SEND), NUMBER(ACTIVE), NUMBER(REPLY), NUMBER(PUT), NUMBER(PUT_SPANS), NUMBER(FLUSH), NUMBER(WATCH), NUMBER(ATOMIC), NUMBER(OPEN),
 		NUMBER(ACCEPT), NUMBER(DIAL), NUMBER(PEER), NUMBER(CLAIM), NUMBER(CALL), NUMBER(READ_BYTES), NUMBER(RECV), NUMBER(RECV_MATCH),
-		NUMBER(READ), NUMBER(GET), NUMBER(GET_SPANS), NUMBER(NO_WAIT), {"SYNC", WEFT_SYNC}, {"MORE", WEFT_MORE}};
+		NUMBER(READ), NUMBER(GET), NUMBER(GET_SPANS), NUMBER(NO_WAIT), NUMBER(THEN_READ), {"SYNC", WEFT_SYNC}, {"MORE", WEFT_MORE}};
 	for (size_t i = 0; i < sizeof numbers / sizeof *numbers && !PyErr_Occurred(); i++) PyModule_AddIntConstant(m, numbers[i].name, numbers[i].value);
 	if (PyErr_Occurred() || PyModule_AddStringConstant(m, "VERSION", weft_version()) < 0) Py_CLEAR(m);
 	return m;

@@ -8,6 +8,7 @@ enum {
 	max_penalty = 63,
 	turn_ns = 500 * 1000,        // of polling, after which an event loop gets a turn
 	slice_ns = 50 * 1000 * 1000, // of waiting, after which signals are looked at
+	read_ns = 100 * 1000 * 1000, // at least, for reading a message that has been taken; see time_since in _common.py
 	long_copy = 1 << 20,         // a put or get of more bytes starts without the GIL
 	batch = 64,
 };
@@ -179,6 +180,14 @@ static inline int first_try(Worker *w, struct arguments *a, weft_buffer b, bool 
 	return code;
 }
 
+static PyObject *read_and_close(Worker *w, const weft_status *st, int64_t timeout);
+
+static inline Op *new_op(Worker *w) {
+	PyObject *op = w->spare_op;
+	w->spare_op = NULL;
+	return (Op *)(op ? op : PyType_GenericAlloc(op_type, 0));
+}
+
 // run returns the operation's value or, if it may not block and is pending, an Op.
 static inline PyObject *run(Worker *w, struct arguments *a, PyObject *data) {
 	struct hold hold; // Zeroing all of it would be a tenth of a short send.
@@ -187,12 +196,12 @@ static inline PyObject *run(Worker *w, struct arguments *a, PyObject *data) {
 	weft_status st;
 	PyObject *result = NULL;
 	Op *op = NULL;
-	bool no_wait = a->options.flags & NO_WAIT;
+	bool no_wait = a->options.flags & NO_WAIT, then_read = a->options.flags & THEN_READ;
 	a->options.size = sizeof a->options;
-	a->options.flags = (a->options.flags & ~NO_WAIT) | WEFT_START;
+	a->options.flags = (a->options.flags & ~(NO_WAIT | THEN_READ)) | WEFT_START;
 	if (hold_data(w, a, data, &hold, &whole) < 0) goto done;
 	if (no_wait || w->current_task) {
-		if (!(op = (Op *)PyType_GenericAlloc(op_type, 0))) goto done;
+		if (!(op = new_op(w))) goto done;
 		a->options.queue = w->queue, a->options.token = (uintptr_t)op;
 	}
 	int code = first_try(w, a, hold.buffer, no_wait, &st);
@@ -202,6 +211,12 @@ static inline PyObject *run(Worker *w, struct arguments *a, PyObject *data) {
 		// If this fails the Op is never freed, since the queue will still give it.
 		return PyDict_SetItem(w->pending, (PyObject *)op, Py_None) < 0 ? NULL : (PyObject *)op;
 	}
+	if (op && !w->spare_op) w->spare_op = (PyObject *)op, op = NULL;
+	if (code == WEFT_OK && then_read) {
+		release_hold(&hold);
+		Py_XDECREF((PyObject *)op);
+		return read_and_close(w, &st, a->options.timeout);
+	}
 	if (code == WEFT_PENDING) code = block(a->verb, &st);
 	if (code == WEFT_OK)
 		result = value_of(w, a->verb, &st, &hold);
@@ -210,6 +225,15 @@ static inline PyObject *run(Worker *w, struct arguments *a, PyObject *data) {
 done:
 	Py_XDECREF((PyObject *)op);
 	release_hold(&hold);
+	return result;
+}
+
+// A read that is still pending outlives the message's handle.
+__attribute__((noinline)) static PyObject *read_and_close(Worker *w, const weft_status *st, int64_t timeout) {
+	struct arguments a = {.verb = READ_BYTES, .handle = st->message.id, .number = st->len};
+	a.options.timeout = timeout && timeout < read_ns ? read_ns : timeout;
+	PyObject *result = run(w, &a, NULL);
+	weft_message_close(st->message);
 	return result;
 }
 

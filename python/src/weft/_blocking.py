@@ -22,7 +22,7 @@ from weft._common import (
     dial_arguments,
     time_since,
 )
-from weft._core import CALL, CLAIM, GET, PUT, READ_BYTES, SYNC
+from weft._core import CALL, CLAIM, GET, PUT, READ_BYTES, SYNC, THEN_READ
 from weft._data import Data, Received, SpanList, pack
 from weft._errors import Closed
 
@@ -171,7 +171,9 @@ class Worker(WorkerBase[Endpoint]):
     ) -> bytes:
         """Runs an operation that gives a message, and reads that."""
         start = 0 if timeout is None else time.monotonic()
-        m = self._run(verb, handle, number, data, header, extra, 0, timeout)
+        m = self._run(verb, handle, number, data, header, extra, THEN_READ, timeout)
+        if type(m) is bytes:
+            return m
         result: bytes = self._run(
             READ_BYTES, m._handle, m.size, b"", None, None, 0, None if timeout is None else time_since(start, timeout)
         )

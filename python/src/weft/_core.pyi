@@ -7,6 +7,7 @@ VERSION: str
 SYNC: int
 MORE: int
 NO_WAIT: int
+THEN_READ: int  # CLAIM and CALL may then give what READ_BYTES does.
 
 # The verbs of Worker._run. Beside each: its handle; its number, header and extra; and its value.
 SEND: int  # endpoint; tag

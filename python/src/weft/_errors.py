@@ -44,6 +44,10 @@ class Truncated(Error):
     """The length of the whole message."""
 
 
+# A traceback names each by the module from which users import it.
+for _class in (Error, Closed, PeerClosed, PeerLost, AccessError, AuthError, CallError, NotRun, Withdrawn, Truncated):
+    _class.__module__ = "weft"
+
 _CLASSES: dict[int, type[Exception]] = {
     -2: ValueError,
     -3: Closed,

@@ -28,7 +28,7 @@ from weft._common import (
     dial_arguments,
     time_since,
 )
-from weft._core import CALL, CLAIM, READ_BYTES, RECV, SEND, SYNC, Op
+from weft._core import CALL, CLAIM, READ_BYTES, RECV, SEND, SYNC, THEN_READ, Op
 from weft._data import Data, Received, SpanList, pack
 from weft._errors import Closed, Error
 
@@ -132,10 +132,8 @@ class Endpoint(EndpointBase):
     async def recv(self, tag: int, *, timeout: float | None = None) -> bytes:
         """Returns the next message with this tag, whatever its length."""
         w, start = self._worker, 0 if timeout is None else time.monotonic()
-        m = await w._do(CLAIM, w._handle, tag, b"", None, (0, self._handle), 0, timeout)
-        r = w._run(READ_BYTES, m._handle, m.size, b"", None, None, 0, None if timeout is None else time_since(start, timeout))
-        data: bytes = await w._wait(r) if type(r) is Op else r
-        return data
+        r = w._run(CLAIM, w._handle, tag, b"", None, (0, self._handle), THEN_READ, timeout)
+        return r if type(r) is bytes else await w._wait_and_read(r, start, timeout)
 
     async def send_active(self, id: int, data: Data = b"", *, header: bytes | None = None, timeout: float | None = None) -> None:
         """Sends a message to the peer's handler for id. The header is at most 4 KiB."""
@@ -144,12 +142,8 @@ class Endpoint(EndpointBase):
     async def call(self, id: int, data: Data = b"", *, header: bytes | None = None, timeout: float | None = None) -> bytes:
         """Runs the peer's handler for id, at most once, and returns its answer."""
         w, start = self._worker, 0 if timeout is None else time.monotonic()
-        m = w._run(CALL, self._handle, id, data, header, None, 0, timeout)
-        if type(m) is Op:
-            m = await w._wait(m)
-        r = w._run(READ_BYTES, m._handle, m.size, b"", None, None, 0, None if timeout is None else time_since(start, timeout))
-        answer: bytes = await w._wait(r) if type(r) is Op else r
-        return answer
+        r = w._run(CALL, self._handle, id, data, header, None, THEN_READ, timeout)
+        return r if type(r) is bytes else await w._wait_and_read(r, start, timeout)
 
     async def call_message(self, id: int, data: Data = b"", *, header: bytes | None = None, timeout: float | None = None) -> Message:
         """Is call with an answer that comes unread, so that it can be read into a tensor."""
@@ -254,6 +248,15 @@ class Worker(WorkerBase[Endpoint]):
                 return value
             raise
         return op.result()
+
+    async def _wait_and_read(self, op: Op, start: float, timeout: float | None) -> bytes:
+        """Ends an operation with THEN_READ, which has stopped in either of its steps."""
+        m = await self._wait(op)
+        if type(m) is bytes:
+            return m
+        r = self._run(READ_BYTES, m._handle, m.size, b"", None, None, 0, None if timeout is None else time_since(start, timeout))
+        data: bytes = await self._wait(r) if type(r) is Op else r
+        return data
 
     def _pump_soon(self) -> None:
         if not self._pump_due:

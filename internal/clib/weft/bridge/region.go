@@ -182,24 +182,23 @@ func atomicOf[T weft.Integer](c *call, r *weft.Remote, off int) C.int {
 		return c.end(outcome{err: weft.Update(context.Background(), r, off, weft.Op(op), value)})
 	}
 	w := new(word[T])
-	if op <= C.WEFT_SWAP {
-		return c.await(weft.StartFetch(r, off, weft.Op(op), value, &w.old), w)
+	switch op {
+	case C.WEFT_COMPARE_SWAP:
+		return c.await(weft.StartCompareAndSwap(r, off, expected, value, &w.old), w)
+	case C.WEFT_LOAD:
+		return load(c, r, off, w)
 	}
+	return c.await(weft.StartFetch(r, off, weft.Op(op), value, &w.old), w)
+}
+
+func load[T weft.Integer](c *call, r *weft.Remote, off int, w *word[T]) C.int {
 	work := func(ctx context.Context) (_ product, err error) {
-		if op == C.WEFT_LOAD {
-			w.old, err = weft.Load[T](ctx, r, off)
-		} else {
-			w.old, err = weft.CompareAndSwap(ctx, r, off, expected, value)
-		}
+		w.old, err = weft.Load[T](ctx, r, off)
 		return w, err
 	}
 	// On mapped memory the processor does it, which is quicker than starting a goroutine.
-	if _, mapped := r.Bytes(); c.plain() || mapped && c.starts() && c.args.options.timeout == 0 {
-		p, err := work(context.Background())
-		return c.end(outcome{err: err, product: p})
+	if _, mapped := r.Bytes(); mapped && c.starts() && c.timeout() == 0 {
+		return c.runHere(work)
 	}
-	if op == C.WEFT_LOAD {
-		return c.runSoon(work)
-	}
-	return c.run(work)
+	return c.runSoon(work)
 }

@@ -191,6 +191,9 @@ func (c *call) poll(r *progress.Request) (st progress.Status, ended bool, err er
 
 // run is await for what the engine offers only as a blocking call.
 func (c *call) run(work func(context.Context) (product, error)) C.int {
+	if c.blocks() && c.timeout() == 0 {
+		return c.runHere(work)
+	}
 	ctx, stop := within(c.timeout())
 	if c.blocks() {
 		defer stop()
@@ -208,6 +211,12 @@ func (c *call) run(work func(context.Context) (product, error)) C.int {
 		}
 	}()
 	return code
+}
+
+// runHere is run for work that nothing will cancel.
+func (c *call) runHere(work func(context.Context) (product, error)) C.int {
+	p, err := work(context.Background())
+	return c.end(outcome{err: err, product: p})
 }
 
 // runSoon is run for work that is quick as a rule, and can be given up and repeated.
