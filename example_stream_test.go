@@ -27,10 +27,10 @@ func ExampleWorker_ListenConn() {
 	w := must(weft.NewWorker(weft.Config{}))
 	defer w.Close()
 
-	l := must(w.ListenConn("127.0.0.1:0")) // in place of net.Listen
 	server := &http.Server{Handler: http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(rw, "you asked for ", r.URL.Path)
 	})}
+	l := must(w.ListenConn("127.0.0.1:0")) // in place of net.Listen
 	go func() { _ = server.Serve(l) }()
 	defer server.Close()
 

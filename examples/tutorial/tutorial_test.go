@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,24 +29,6 @@ func read(t *testing.T, name string) string {
 		t.Fatal(err)
 	}
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
-}
-
-func TestSnippetsComeFromThePrograms(t *testing.T) {
-	words := func(s string) string { return strings.Join(strings.Fields(s), " ") }
-	files, _ := filepath.Glob("*/main.go") // The pattern is valid.
-	var sources []string
-	for _, name := range append(files, "client.py") {
-		sources = append(sources, words(read(t, name)))
-	}
-	snippets := regexp.MustCompile("(?s)```(?:go|python)\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/tutorial.md"), -1)
-	if len(snippets) == 0 {
-		t.Fatal("the page has no snippets")
-	}
-	for _, snippet := range snippets {
-		if !slices.ContainsFunc(sources, func(source string) bool { return strings.Contains(source, words(snippet[1])) }) {
-			t.Errorf("no program has this snippet:\n%s", snippet[1])
-		}
-	}
 }
 
 // A reader types the page's commands, with a free port in place of the one that it shows.

@@ -17,7 +17,8 @@ if __name__ == "__main__":
 
     dask.config.set({"distributed.admin.system-monitor.gil.enabled": False})
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "memory_limit": 0, "death_timeout": 150}
-    with LocalCluster(protocol="weft://", host="127.0.0.1", **options) as cluster, Client(cluster, timeout=150) as client:
+    cluster = LocalCluster(protocol="weft://", host="127.0.0.1", **options)
+    with cluster, Client(cluster, timeout=150) as client:
         assert all(address.startswith("weft://") for address in [cluster.scheduler_address, *client.nthreads()])
         assert client.scheduler_comm.comm.extra_info == {"transport": os.environ["WEFT_TRANSPORTS"]}
         data = np.random.default_rng(1).integers(0, 1000, (1024, 1024))
