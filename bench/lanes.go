@@ -25,10 +25,10 @@ func laneRows() []row {
 			weft: service{Protocol: protocol, Transport: "tcp", load: bulk}.as("", byBandwidth, cables{all: true}),
 		}
 	}
-	reconnecting := func(name, protocol string, l load, v view) row {
+	reconnecting := func(name, protocol string, l load, v view, target float64) row {
 		s := service{Protocol: protocol, Transport: "tcp", load: l}
 		return row{
-			name: "tcp/lanes/" + name + "/reconnect", unit: v.unit,
+			name: "tcp/lanes/" + name + "/reconnect", unit: v.unit, target: target,
 			weft: s.as("", v, withEnv{"WEFT_RECONNECT=1"}), peers: []contender{s.as("weft without", v, loopback{})},
 		}
 	}
@@ -37,8 +37,8 @@ func laneRows() []row {
 		overCables("puts", "", 0.85, shapedRates()),
 		overCables("sends", "/beside-plain", 0, plainOnEachCable(bulk)),
 		overCables("sends", "/beside-ucx", 1, ucxOnCables(ucxTCP, size, bulk.Duration), ucxOnCables(ucxTCPPut, size, bulk.Duration)),
-		reconnecting("calls/100B/p50", "calls", load{Callers: 1, Size: 100, Timed: true}, byP50),
-		reconnecting("sends/1MiB", "sends", load{Callers: 1, Size: mib, Duration: 60 * time.Millisecond}, byBandwidth),
+		reconnecting("calls/100B/p50", "calls", load{Callers: 1, Size: 100, Timed: true}, byP50, 0),
+		reconnecting("sends/1MiB", "sends", load{Callers: 1, Size: mib, Duration: 60 * time.Millisecond}, byBandwidth, 0.8),
 	})
 }
 

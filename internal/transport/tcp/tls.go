@@ -14,11 +14,12 @@ const (
 	// recordSize is the most that one TLS record carries.
 	recordSize = 16 << 10
 	// sealAtOnce is how much is encrypted before it is written, so that the peer
-	// decrypts one batch while this side encrypts the next.
-	sealAtOnce = 4 * recordSize
+	// decrypts one batch while this side encrypts the next. With their overhead,
+	// four records would overflow the kernel's largest packet, and leave a tiny second one.
+	sealAtOnce = 3 * recordSize
 	// maxSealed bounds the records that wait for the stream. Only a peer that asks
 	// for key updates without reading the answers can reach it.
-	maxSealed = 4 * sealAtOnce
+	maxSealed = 256 << 10
 	// maxFetch bounds one read of records.
 	maxFetch = 128 << 10
 	// Parts shorter than shortPart share a record, since a copy costs less than one of their own.
