@@ -60,9 +60,8 @@ func main() {
 		s.serve(test)
 		s.receive(nil)
 	}
-	c := s.w.Stats().Counters
-	log.Printf("%s %s %d: %d requests, of which %d empty writes, %d grants and %d flushes", os.Args[1], test, s.count,
-		c["rc_posts"], c["rc_empty_writes"], c["rc_pure_grants_sent"], c["rc_flushes"])
+	c := s.w.Stats().Counters // Unlike the kernel's count, this has no retransmissions.
+	log.Printf("%s %s %d: %d requests, of which %d empty writes", os.Args[1], test, s.count, c["rc_posts"], c["rc_empty_writes"])
 	check(s.w.Close())
 }
 
