@@ -13,6 +13,7 @@ type Segment struct {
 	FD int
 
 	span    span
+	filling *filling     // nil unless it may get huge pages
 	keepers atomic.Int32 // the owner until Release, and each Keep
 }
 

@@ -57,6 +57,7 @@ func NewSegment(size int, peersOnlyRead bool) (*Segment, error) {
 		return nil, fmt.Errorf("sealing a memfd: %w", err)
 	}
 	s.span.liveWord().Store(1)
+	s.filling = watchFilling(s.span)
 	descriptors.Store(Address(s.Data), fd)
 	segments.Store(Address(s.Data), s)
 	return s, nil
@@ -147,6 +148,7 @@ func (s *Segment) letGo() {
 	if s.keepers.Add(-1) > 0 {
 		return
 	}
+	s.filling.stop()
 	all := s.span.bytes
 	if s.FD < 0 {
 		_ = unix.Madvise(all, unix.MADV_DONTNEED) // on failure the pages go with their area

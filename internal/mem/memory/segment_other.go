@@ -12,6 +12,8 @@ const maxSegment int64 = 1 << 40
 
 type span []byte
 
+type filling struct{}
+
 // NewSegment returns size zeroed bytes, which no peer can map on this system.
 func NewSegment(size int, _ bool) (*Segment, error) {
 	if int64(size) > maxSegment {
@@ -27,7 +29,7 @@ func (s *Segment) WithReadOnlyFD(func(fd int) bool) bool { return false }
 
 // Release leaves the memory to the garbage collector.
 func (s *Segment) Release() {
-	s.span = nil
+	s.span, s.filling = nil, nil
 	s.keepers.Store(0)
 }
 
