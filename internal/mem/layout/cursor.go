@@ -176,36 +176,55 @@ func (c *Cursor) copy(flat []byte, off int, pack bool) {
 }
 
 func (c *Cursor) moveVector(flat []byte, off int, pack bool) {
-	if p := c.seek(off); p != nil {
-		parts, i := c.buf.parts(), c.part
-		end := c.start + len(parts[i]) // of part i
-		flat = flat[exchange(flat, p, pack):]
-		for len(flat) > 0 && i+1 < len(parts) {
-			i++
-			part := parts[i]
-			end += len(part)
-			dst, src, n := unsafe.Pointer(&flat[0]), unsafe.Pointer(unsafe.SliceData(part)), min(len(flat), len(part))
-			if !pack {
-				dst, src = src, dst
-			}
-			// A call would cost more than a short part's copy.
-			switch {
-			case uint(n-8) < 8:
-				copyEnds[[8]byte](dst, src, n-8)
-			case uint(n-16) <= 16:
-				copyEnds[[16]byte](dst, src, n-16)
-			case uint(n-32) <= 32:
-				copyEnds[[32]byte](dst, src, n-32)
-			default:
-				exchange(flat, part, pack)
-			}
-			flat = flat[n:]
+	p, parts := c.seek(off), c.buf.parts()
+	for i, found := c.part, p != nil; found; p = parts[i] {
+		n := exchange(flat, p, pack)
+		if n == len(flat) {
+			c.part, c.start = i, off+len(p)-len(parts[i])
+			return
 		}
-		c.part, c.start = i, end-len(parts[i])
+		flat, off, i = flat[n:], off+n, i+1
+		if n <= maxShortPart {
+			count, length := copyShortParts(flat, parts[i:], pack)
+			flat, off, i = flat[length:], off+length, i+count
+		}
+		if i == len(parts) {
+			break
+		}
 	}
-	if pack && len(flat) > 0 {
+	if pack {
 		clear(flat) // The caller shortened a part: send zeros, not what flat held before.
 	}
+}
+
+const maxShortPart = 64
+
+// copyShortParts copies the first parts for as long as they have 8 to maxShortPart bytes and fit into
+// flat, which is not empty, with room to spare. It returns their number and their length. It makes
+// no call, which would cost more than such a copy.
+func copyShortParts(flat []byte, parts [][]byte, pack bool) (count, length int) {
+	base := unsafe.Pointer(&flat[0])
+	for i, part := range parts {
+		n := len(part)
+		if uint(n-8) > maxShortPart-8 || n >= len(flat)-length {
+			return i, length
+		}
+		dst, src := unsafe.Add(base, length), unsafe.Pointer(unsafe.SliceData(part))
+		if !pack {
+			dst, src = src, dst
+		}
+		switch {
+		case n > 32:
+			copyEnds[[16]byte](dst, src, 16) // The compiler makes a call of any longer word.
+			copyEnds[[16]byte](unsafe.Add(dst, n-32), unsafe.Add(src, n-32), 16)
+		case n > 16:
+			copyEnds[[16]byte](dst, src, n-16)
+		default:
+			copyEnds[[8]byte](dst, src, n-8)
+		}
+		length += n
+	}
+	return len(parts), length
 }
 
 // copyEnds copies one W and extra bytes, which a second W that overlaps the first covers.

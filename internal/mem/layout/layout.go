@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"unsafe" // A Buffer holds one of several kinds of pointer in one word, and strided copies check their bounds once.
 )
 
@@ -65,19 +66,21 @@ func Bytes(b []byte) Buffer {
 // not change while the Buffer is in use. Parts may be empty. They may also
 // overlap, but what a receive then leaves in the shared bytes is unspecified.
 func Vector(parts [][]byte) Buffer {
-	var last []byte
-	size, runs := 0, 0
-	for _, p := range parts {
-		if len(p) == 0 {
-			continue
-		}
-		if len(p) > math.MaxInt-size {
-			return refuse("invalid vector: the total length of its %d parts overflows", len(parts))
-		}
-		size, runs, last = size+len(p), runs+1, p
+	// The loop has no branch. A sum that overflows is negative at least once.
+	size, signs, runs := 0, 0, len(parts)
+	for i := range parts {
+		n := len(parts[i])
+		size += n
+		signs |= size
+		runs += (n - 1) >> (bits.UintSize - 1)
 	}
-	if runs < 2 {
-		return Bytes(last)
+	switch {
+	case signs < 0:
+		return refuse("invalid vector: the total length of its %d parts overflows", len(parts))
+	case runs == 0:
+		return Buffer{}
+	case runs == 1:
+		return Bytes(parts[slices.IndexFunc(parts, func(p []byte) bool { return len(p) > 0 })])
 	}
 	return Buffer{base: unsafe.Pointer(unsafe.SliceData(parts)), size: size, block: len(parts), stride: -runs}
 }
@@ -144,8 +147,11 @@ func (b Buffer) check() error {
 	case selected:
 		return b.selection().err()
 	}
-	size := 0
-	for _, p := range b.parts() {
+	size, parts := 0, b.parts()
+	for ; len(parts) >= 4; parts = parts[4:] {
+		size += len(parts[0]) + len(parts[1]) + len(parts[2]) + len(parts[3])
+	}
+	for _, p := range parts {
 		size += len(p)
 	}
 	if size != b.size {

@@ -28,19 +28,17 @@ func (b Buffer) moveStrided(flat []byte, off int, pack bool) {
 
 // word is what the compiler moves without a call, at any alignment.
 type word interface {
-	[1]byte | [2]byte | [4]byte | [8]byte | [16]byte | [32]byte
+	[1]byte | [2]byte | [4]byte | [8]byte | [16]byte
 }
 
 // copyBlocks copies n blocks, stepping through each side by its own distance.
 func copyBlocks(dst, src unsafe.Pointer, dstStep, srcStep, block, n int) {
 	switch {
-	case block > 64:
+	case block > 32:
 		for i := range n {
 			copy(unsafe.Slice((*byte)(unsafe.Add(dst, i*dstStep)), block),
 				unsafe.Slice((*byte)(unsafe.Add(src, i*srcStep)), block))
 		}
-	case block >= 32:
-		copyAs[[32]byte](dst, src, dstStep, srcStep, block-32, n)
 	case block >= 16:
 		copyAs[[16]byte](dst, src, dstStep, srcStep, block-16, n)
 	case block >= 8:
