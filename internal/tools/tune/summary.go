@@ -8,10 +8,11 @@ import (
 )
 
 const (
-	// A rival displaces the built-in choice only by winning this share of the heats.
-	// Otherwise it is charged the margin, so that noise changes no table.
-	convincing = 2.0 / 3
-	margin     = 1.02
+	// A rival displaces the built-in choice only by beating it by the margin in this share of
+	// the heats, which leaves out little but stalls. Otherwise it is charged the margin, so that
+	// no table is changed by noise, or by a state that the host is in for a part of the time.
+	convincing = 0.85
+	margin     = 1.05
 
 	// A host is busy if over busyShare of the times, each relative to its heat, are
 	// further than a factor of erratic from their usual value.

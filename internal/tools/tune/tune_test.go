@@ -3,6 +3,8 @@ package tune
 import (
 	"context"
 	"errors"
+	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/tools/perf"
 	"github.com/weft-hpc/weft/internal/tools/perf/child"
+	"github.com/weft-hpc/weft/internal/transport"
 )
 
 func TestMain(m *testing.M) {
@@ -33,6 +36,7 @@ func TestVerdicts(t *testing.T) {
 		{"a lead with one stall", append(slices.Repeat([][]float64{{100, 80}}, 7), []float64{100, 9000}), true, false},
 		{"a tie", [][]float64{{100, 99}, {100, 99}, {100, 99}}, false, false},
 		{"a lead half the time", [][]float64{{100, 60}, {100, 105}, {100, 60}, {100, 105}}, false, false},
+		{"a lead except while the cores are far apart", append(slices.Repeat([][]float64{{100, 70}}, 6), []float64{100, 150}, []float64{100, 150}), false, false},
 		{"stalls alone", [][]float64{{900, 110}, {100, 110}, {900, 110}, {100, 900}, {100, 110}}, false, true},
 	} {
 		r := &race{size: 9, rivals: []string{"built-in", "rival"}, heats: c.heats}
@@ -41,6 +45,59 @@ func TestVerdicts(t *testing.T) {
 		if theirs < ours != c.wins || report.Busy != c.isBusy {
 			t.Errorf("%s: the rival costs %g against %g, and busy is %v", c.name, theirs, ours, report.Busy)
 		}
+	}
+}
+
+// Each host has true costs of its own, which its heats show through drift, noise and stalls.
+func TestTunedChoiceIsNoWorseThanTheBuiltInOne(t *testing.T) {
+	caps := transport.Caps{
+		Name: "shm", MaxShort: 40, MaxFrame: 64 << 10, PeerRead: true, PeerMap: true,
+		Costs: transport.Costs{Latency: 180, Frame: 30, Byte: 0.1, Direct: 1500, DirectByte: 0.1},
+	}
+	pick := func(c choose.Chooser, k choose.Key, size int) choose.Line {
+		table := c.Route(caps).Tables.Table(k)
+		return table[slices.IndexFunc(table, func(l choose.Line) bool { return size <= l.Max })]
+	}
+	improved := 0
+	for seed := range uint64(4) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		var factors [choose.ProtocolCount]float64
+		for p := range factors {
+			factors[p] = math.Exp(0.2 * float64(seed) * rng.NormFloat64())
+		}
+		trueCost := func(p choose.Protocol, k choose.Key, size int) float64 {
+			return factors[p] * pick(choose.Chooser{Prefer: p}, k, size).Cost(size)
+		}
+		c := contestsOn(caps, defaultSizes)[0]
+		for _, r := range c.races {
+			var costs []float64
+			for _, name := range r.rivals {
+				costs = append(costs, trueCost(choose.ProtocolNamed(name), c.key, r.size))
+			}
+			for range 8 {
+				heat, drift := slices.Clone(costs), 1+rng.Float64()
+				for i := range heat {
+					heat[i] *= drift * math.Exp(0.1*rng.NormFloat64())
+					if rng.IntN(20) == 0 {
+						heat[i] *= 10
+					}
+				}
+				r.heats = append(r.heats, heat)
+			}
+		}
+		tuned := choose.Chooser{Profile: summarise([]*contest{c}, 8).Profile}
+		for size := 1; size < 64<<20; size += 1 + size/2 {
+			ours, builtIn := choose.Protocol(pick(tuned, c.key, size).Protocol), choose.Protocol(pick(choose.Chooser{}, c.key, size).Protocol)
+			switch ratio := trueCost(ours, c.key, size) / trueCost(builtIn, c.key, size); {
+			case ratio > margin:
+				t.Errorf("host %d, %d bytes: %v takes %.2f of the time of %v", seed, size, ours, ratio, builtIn)
+			case ratio < 1/margin:
+				improved++
+			}
+		}
+	}
+	if improved == 0 {
+		t.Error("no choice became better")
 	}
 }
 
