@@ -12,16 +12,13 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 const (
 	// Each power of two from contestedFrom on has a contest, and the last takes all longer messages.
 	contestedFrom = 32 << 10
 	contestCount  = 10
-
-	// maxRingEager bounds a message that goes through the ring without an offer,
-	// since later ones cannot pass it.
-	maxRingEager = 512 << 10
 
 	// roundBytes is the least that a round measures. It is more than a ring holds.
 	roundBytes = 2 << 20
@@ -31,12 +28,17 @@ const (
 
 	// margin is how much of the leader's cost a challenger must stay under.
 	margin = 0.97
-	// shift is the change in the leader's cost that suggests other conditions.
-	shift = 1.5
 
-	// Between trials, the leader carries so many times the bytes of the last trial.
-	// Each that the challenger loses makes it four times as many.
-	minPatience, maxPatience = 16, 256
+	// An interruption only makes a round slower, so the leader is judged by its best
+	// of the last recentRounds rounds or more.
+	recentRounds = 16
+	// The first trial follows firstRounds rounds if the rival is thought to be faster.
+	firstRounds = 5
+	// A trial takes about trialRounds rounds. Trials are so far apart that they lose trialShare
+	// of the time, given how far the rival is behind, but within these numbers of rounds.
+	trialRounds              = 3
+	trialShare               = 0.005
+	minPatience, maxPatience = 48, 768
 )
 
 // Contests are those of one sender. The zero value is ready to use.
@@ -49,21 +51,31 @@ type Entry struct {
 	rival   bool
 }
 
+type phase uint8
+
+const (
+	leading    phase = iota
+	trying           // messages go the challenger's way
+	confirming       // it was faster, and the leader has one round to show that it had only been held up
+)
+
 // A contest measures in rounds. One ends when a message that began in it has been
 // sent, so that it takes in a whole window of messages, however they interleave.
 type contest struct {
-	rivalLeads, trying bool
+	phase
+	rivalLeads, tried bool
 
 	round      uint32
 	cleanEnds  int // how many rounds have ended since a message last went the other way
 	roundStart time.Duration
 	sent       int64 // in this round
 
-	lastCost, leaderCost, costAtVerdict float64 // in nanoseconds for each byte
-
-	begun, trialBytes int64 // since the way last changed, and in the last trial
-	patience          int64
+	// These are nanoseconds for each byte.
+	best       [2]float64 // the leader's, in the present and the last span of recentRounds rounds
+	challenger float64    // in the last trial, or else its estimate
 }
+
+func (c *contest) rivalRuns() bool { return c.rivalLeads != (c.phase == trying) }
 
 // Enter returns the protocol for a message of size bytes, for which the table of k picks p.
 func (cs *Contests) Enter(r *Route, k Key, size int, p Protocol) (Protocol, Entry) {
@@ -74,19 +86,36 @@ func (cs *Contests) Enter(r *Route, k Key, size int, p Protocol) (Protocol, Entr
 		cs.bySize = new([contestCount]contest)
 	}
 	c := &cs.bySize[min(bits.Len(uint(size/contestedFrom)), contestCount)-1]
-	c.begun += int64(size)
-	e := Entry{c, c.round, c.rivalLeads != c.trying}
+	if !c.tried {
+		c.challenger = r.rivalEstimate(p)
+	}
+	e := Entry{c, c.round, c.rivalRuns()}
 	switch {
 	case !e.rival:
 		return p, e
 	case p == EagerBuffered && size <= MaxEagerGet:
 		return EagerGet, e // which does not wait for its receive either
-	case p == EagerBuffered, p == RndvPipeline:
+	case p.throughRing():
 		return RndvSplit, e
-	case k.Operation() == Send && size <= maxRingEager:
+	case k.Operation() == Send && size <= wire.MaxEager:
 		return EagerBuffered, e
 	}
 	return RndvPipeline, e
+}
+
+func (p Protocol) throughRing() bool { return p == EagerBuffered || p == RndvPipeline }
+
+// rivalEstimate returns the built-in cost of a byte that does not go p's way. It is zero if the built-in
+// costs would have taken that other way, so that a profile which errs is found out by the first trial.
+func (r *Route) rivalEstimate(p Protocol) float64 {
+	own, rival := r.Caps.Costs.DirectByte/splitSpeedUp, r.Caps.Costs.Byte
+	if p.throughRing() {
+		own, rival = rival, own
+	}
+	if rival < own {
+		return 0
+	}
+	return rival
 }
 
 // Contested reports whether the message takes part in a contest.
@@ -96,7 +125,7 @@ func (e Entry) Contested() bool { return e.contest != nil }
 // whether that ends a round, and then [Entry.EndRound] must follow.
 func (e Entry) Sent(size int) bool {
 	c := e.contest
-	if e.rival != (c.rivalLeads != c.trying) {
+	if e.rival != c.rivalRuns() {
 		c.cleanEnds, c.sent = 0, 0
 		return false
 	}
@@ -108,33 +137,37 @@ func (e Entry) Sent(size int) bool {
 func (e Entry) EndRound(now time.Duration) {
 	c := e.contest
 	cost := min(float64(now-c.roundStart)/float64(c.sent), idleCost)
-	c.round, c.roundStart, c.sent = c.round+1, now, 0
-	switch c.cleanEnds++; {
+	c.round, c.roundStart, c.sent, c.cleanEnds = c.round+1, now, 0, c.cleanEnds+1
+	switch {
 	case c.cleanEnds == 1: // That round only warmed the caches up.
-	case c.trying:
-		c.judge(cost)
-	case c.cleanEnds > 2:
-		c.watch(min(cost, c.lastCost)) // An interruption can spoil one round.
+	case c.phase == trying:
+		c.challenger, c.tried, c.cleanEnds, c.phase = cost, true, 0, leading
+		if cost < margin*min(c.best[0], c.best[1]) {
+			c.phase = confirming
+		}
+	case c.phase == confirming && c.challenger < margin*cost:
+		c.rivalLeads, c.challenger, c.cleanEnds, c.phase = !c.rivalLeads, min(cost, c.best[0], c.best[1]), 0, leading
+	default:
+		c.watch(cost)
 	}
-	c.lastCost = cost
 }
 
 // watch follows the leader's cost, and starts a trial when one is due.
 func (c *contest) watch(cost float64) {
-	if c.leaderCost = cost; cost > shift*c.costAtVerdict || shift*cost < c.costAtVerdict {
-		c.patience = minPatience
+	switch {
+	case c.cleanEnds == 2:
+		c.best, c.phase = [2]float64{cost, cost}, leading
+	case c.cleanEnds%recentRounds == 0:
+		c.best = [2]float64{cost, c.best[0]}
+	default:
+		c.best[0] = min(c.best[0], cost)
 	}
-	if cost < idleCost && c.begun >= c.patience*c.trialBytes {
-		c.trying, c.begun, c.cleanEnds = true, 0, 0
+	best := min(c.best[0], c.best[1])
+	patience := min(max((c.challenger/best-1)*trialRounds/trialShare, minPatience), maxPatience)
+	if !c.tried && c.challenger < best {
+		patience = firstRounds
 	}
-}
-
-// judge ends a trial in which the challenger had this cost.
-func (c *contest) judge(cost float64) {
-	if cost < margin*c.leaderCost {
-		c.rivalLeads, c.costAtVerdict, c.patience = !c.rivalLeads, cost, minPatience
-	} else {
-		c.costAtVerdict, c.patience = c.leaderCost, min(4*c.patience, maxPatience)
+	if best < idleCost && float64(c.cleanEnds) >= patience {
+		c.phase, c.cleanEnds = trying, 0
 	}
-	c.trying, c.trialBytes, c.begun, c.cleanEnds = false, c.begun, 0, 0
 }

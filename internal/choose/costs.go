@@ -20,6 +20,10 @@ const (
 
 	// memoryByte is the cost of copying a byte that is in another processor's cache.
 	memoryByte = 0.04
+	// ownByte is that of a byte in its own.
+	ownByte = 0.01
+	// splitSpeedUp is what two processors gain by sharing the kernel's copy.
+	splitSpeedUp = 1.8
 	// A copy between a GPU and the host takes about a driver's call and the bus.
 	stagingCall, stagingByte = 10_000, 0.04
 )
@@ -85,6 +89,9 @@ func (c costing) bounceByte() float64 {
 	return 2*memoryByte + c.Frame/float64(max(c.caps.MaxBounce, 1))
 }
 
+// mappedByte is the cost of one copy through a mapping, where the link's buffers take two.
+func (c costing) mappedByte() float64 { return min(memoryByte, c.Byte/2) }
+
 func costEmpty(c costing) (Line, bool) {
 	return Line{Overhead: c.trip()}, c.unsynced()
 }
@@ -95,7 +102,11 @@ func costShort(c costing) (Line, bool) {
 }
 
 func costEagerBuffered(c costing) (Line, bool) {
-	return Line{Min: 1, Max: wire.MaxEager, Overhead: c.trip() + c.Frame + c.packing(), PerByte: c.Byte}, c.unsynced()
+	line := Line{Min: 1, Max: wire.MaxEager, Overhead: c.trip() + c.Frame + c.packing(), PerByte: c.Byte}
+	if c.caps.PeerMap && c.key.Operation() == Active {
+		line.PerByte += ownByte // It is put together before its handler says where it belongs.
+	}
+	return line, c.unsynced()
 }
 
 func costEagerInPlace(c costing) (Line, bool) {
@@ -142,21 +153,21 @@ func costGet(c costing) (Line, bool) {
 
 func costSplit(c costing) (Line, bool) {
 	// Two processors share the memory's bandwidth, most of which one uses through a mapping.
-	const speedUp, mappedSpeedUp = 1.8, 1.07
-	line := Line{Min: 2 * SplitAlign, Max: math.MaxInt, Overhead: 4*c.trip() + 1.5*c.Direct, PerByte: c.DirectByte / speedUp}
+	const mappedSpeedUp = 1.07
+	line := Line{Min: 2 * SplitAlign, Max: math.MaxInt, Overhead: 4*c.trip() + 1.5*c.Direct, PerByte: c.DirectByte / splitSpeedUp}
 	if c.key.Local() == Shared {
-		line.PerByte = memoryByte / mappedSpeedUp
+		line.PerByte = c.mappedByte() / mappedSpeedUp
 	}
 	return line, c.caps.PeerRead && c.key.Class() == layout.Contiguous
 }
 
 func costMapped(c costing) (Line, bool) {
-	line := Line{Min: 1, Max: math.MaxInt, Overhead: 2*c.trip() + 4*c.Frame, PerByte: memoryByte}
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: 2*c.trip() + 4*c.Frame, PerByte: c.mappedByte()}
 	return line, c.caps.PeerMap && c.key.Local() == Shared && c.key.Class() == layout.Contiguous
 }
 
 func costMappedAccess(c costing) (Line, bool) {
-	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.packing(), PerByte: memoryByte}
+	line := Line{Min: 1, Max: math.MaxInt, Overhead: c.packing(), PerByte: c.mappedByte()}
 	return line, c.caps.PeerMap && c.key.Remote() == Shared
 }
 

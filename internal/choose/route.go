@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/wire"
 )
 
 // A Chooser is what one worker's choices depend on besides the link. It does not change.
@@ -40,6 +41,19 @@ type Route struct {
 // the sender copies the next in.
 const PipelineFragment = 16 << 10
 
+// FragmentOf returns the payload of the buffered frames of a message of size bytes, which are
+// longer if there are many. Each frame waits for its cache lines to cross, and that costs more
+// than the last one's lack of overlap.
+func (r *Route) FragmentOf(size int) int {
+	switch {
+	case size >= 16*PipelineFragment:
+		return min(max(r.Fragment, 4*PipelineFragment), r.Caps.MaxFrame)
+	case size >= 4*PipelineFragment:
+		return min(max(r.Fragment, 2*PipelineFragment), r.Caps.MaxFrame)
+	}
+	return r.Fragment
+}
+
 // Route returns the route of links with these limits and costs.
 func (c Chooser) Route(caps transport.Caps) *Route {
 	r := &Route{Eager: SmallSend, Fragment: caps.MaxFrame, Prefer: c.Prefer, Caps: caps}
@@ -64,8 +78,9 @@ func (c Chooser) Route(caps transport.Caps) *Route {
 			r.Copied = min(r.Copied, r.longestCopied(NewKey(op, flags, layout.Contiguous, 1, Heap, Heap, false)))
 		}
 	}
-	if r.contested = caps.PeerMap && caps.PeerRead && c.Prefer == NoProtocol; r.contested {
-		r.Eager = max(r.Eager, maxRingEager)
+	r.contested = caps.PeerMap && caps.PeerRead && c.Prefer == NoProtocol
+	if r.contested {
+		r.Eager = wire.MaxEager
 	}
 	return r
 }

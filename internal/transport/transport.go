@@ -74,7 +74,7 @@ type Link interface {
 }
 
 // MaxDeferred is the longest payload that is worth deferring.
-const MaxDeferred = 240
+const MaxDeferred = 3 << 10
 
 // A Deferrer is a link without Caps.Batches that can still hold short frames back, when asked.
 type Deferrer interface {

@@ -24,7 +24,8 @@ func (d duo) checkLogged(t *testing.T, text string) {
 }
 
 func TestDeniedSystemCalls(t *testing.T) {
-	onShm(t, func(t *testing.T, free seat) {
+	onShm(t, func(t *testing.T, direct seat) {
+		direct.Env = []string{"WEFT_PROTOCOL=rndv-split"} // A sender that found the ring faster would meet no denial.
 		for _, c := range []struct {
 			calls  string
 			victim int // the leader sends, and so writes; the follower reads
@@ -39,15 +40,14 @@ func TestDeniedSystemCalls(t *testing.T) {
 		} {
 			name := fmt.Sprint(c.calls, " for the ", halves[c.victim], "er")
 			t.Run(name+" from the start", func(t *testing.T) {
-				seats := [2]seat{free, free}
+				seats := [2]seat{direct, direct}
 				seats[c.victim].Deny = strings.Fields(c.calls)
 				d := startPlayers(t, anyPort, everything, seats[0], seats[1])
 				d.finish()
 				d.checkLogged(t, c.logged)
 			})
 			t.Run(name+" later", func(t *testing.T) {
-				rng, direct := testbed.Rand(4), free
-				direct.Env = []string{"WEFT_PROTOCOL=rndv-split"} // A sender that found the ring faster would meet no denial.
+				rng := testbed.Rand(4)
 				for range form(1, 50) {
 					d := startPlayers(t, anyPort, "rendezvous", direct, direct)
 					d.advance(1 + rng.IntN(4))

@@ -128,7 +128,7 @@ func forEachShape(t *testing.T, f func(*testing.T, testbed.Transport, string)) {
 			return
 		}
 		// A sender changes to these when it finds them faster.
-		for protocol, shape := range map[string]string{"rndv-pipeline": "heap", "eager-buffered": "medium", "eager-get": "medium"} {
+		for protocol, shape := range map[string]string{"rndv-pipeline": "heap", "rndv-split": "heap", "eager-buffered": "medium", "eager-get": "medium"} {
 			t.Run(protocol, func(t *testing.T) {
 				t.Setenv("WEFT_PROTOCOL", protocol)
 				f(t, tr, shape)

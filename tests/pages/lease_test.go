@@ -10,9 +10,13 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/testing/rig"
 	"github.com/weft-hpc/weft/internal/testing/testbed"
 )
+
+// preferProcessCopies keeps shm from using frames, which on some processors are faster. The other transports test those.
+func preferProcessCopies(t *testing.T) { t.Setenv(config.EnvProtocol, "process-copy") }
 
 func TestLeaseIsARegion(t *testing.T) {
 	forEachRegion(t, func(t *testing.T, tr transport, memory testbed.Memory) {
@@ -148,6 +152,7 @@ func (u underFire) checkRound(round int) {
 }
 
 func TestLeaseClosesUnderARunningWriter(t *testing.T) {
+	preferProcessCopies(t)
 	forEachRegion(t, func(t *testing.T, tr transport, memory testbed.Memory) {
 		rounds, rng := max(tr.Scale(30), 3), testbed.Rand(2)
 		u := startWriter(t, tr, memory, rounds)
@@ -161,6 +166,7 @@ func TestLeaseClosesUnderARunningWriter(t *testing.T) {
 }
 
 func TestLeaseClosesUnderAStoppedWriter(t *testing.T) {
+	preferProcessCopies(t)
 	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
 		testbed.ForEachMemory(t, func(t *testing.T, memory testbed.Memory) {
 			rounds, rng := max(tr.Scale(20), 3), testbed.Rand(3)
@@ -177,6 +183,7 @@ func TestLeaseClosesUnderAStoppedWriter(t *testing.T) {
 }
 
 func TestLeaseClosesUnderAKilledWriter(t *testing.T) {
+	preferProcessCopies(t)
 	testbed.ForEachAcross(t, func(t *testing.T, tr transport) {
 		testbed.ForEachMemory(t, func(t *testing.T, memory testbed.Memory) {
 			rng := testbed.Rand(4)
@@ -192,6 +199,7 @@ func TestLeaseClosesUnderAKilledWriter(t *testing.T) {
 
 // A get that succeeds has read nothing that the owner wrote after closing the lease.
 func TestLeaseClosesUnderAGet(t *testing.T) {
+	preferProcessCopies(t)
 	forEachRegion(t, func(t *testing.T, tr transport, memory testbed.Memory) {
 		a, b := testbed.Pair(t, tr)
 		arrived, rng := collectNotices(b), testbed.Rand(5)
@@ -218,6 +226,7 @@ func TestLeaseClosesUnderAGet(t *testing.T) {
 
 // More leases are open at once than a link has tickets.
 func TestManyLeases(t *testing.T) {
+	preferProcessCopies(t)
 	testbed.ForEach(t, []transport{testbed.Shm}, func(t *testing.T, tr transport) {
 		a, b := testbed.Pair(t, tr)
 		pool, spans, data := b.Alloc(mib, 0), spaced(4, page, 0, 2*page), make([]byte, 4*page)

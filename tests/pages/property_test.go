@@ -259,6 +259,7 @@ func TestRandomListsByEachProtocol(t *testing.T) {
 
 // A container may forbid either side to copy between processes.
 func TestRandomListsWhenCopiesAreDenied(t *testing.T) {
+	preferProcessCopies(t)
 	for name, denied := range map[string][]string{"reads": {"process_vm_readv"}, "writes": {"process_vm_writev"}} {
 		t.Run(name, func(t *testing.T) {
 			testbed.ForEach(t, []transport{testbed.Shm}, func(t *testing.T, tr transport) {

@@ -13,6 +13,19 @@ const stringFrom = 4 << 10
 // than half the speed of a loop once its target no longer fits the core's own cache.
 var fastStrings = cpu.X86.HasERMS && cpu.X86.HasAVX512F
 
+// CrossingByte returns about how many nanoseconds a byte takes to get from one core to another,
+// if the first copies it into shared memory while the second copies it out.
+func CrossingByte() float64 {
+	const authenticAMD = 0x68747541 // "Auth"
+	if fastStrings && vendor() == authenticAMD {
+		return 0.04
+	}
+	return 0.1
+}
+
+// vendor returns the first four letters of the name of the processor's maker.
+func vendor() uint32
+
 // CopyShared is copy for memory that another core has been using. Ordinary stores first
 // fetch each line that they overwrite, and a string instruction does not, which makes it
 // two to five times as fast there. The runtime uses one only on Intel's processors.

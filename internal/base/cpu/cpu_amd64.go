@@ -46,8 +46,9 @@ func StoreRelease64(p *uint64, v uint64) {
 	*p = v
 }
 
-// CanStream reports whether [Stream] differs from copy.
-const CanStream = true
+// StreamMayPay reports whether [Stream] can be faster than [CopyShared]. It saves the
+// fetching of each line that is overwritten, which a fast string copy saves too.
+var StreamMayPay = !fastStrings
 
 // Stream copies src to dst, which starts on a cache line and does not overlap
 // it, with stores that bypass the caches. They are ordered before later stores.

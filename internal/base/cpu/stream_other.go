@@ -2,8 +2,8 @@
 
 package cpu
 
-// CanStream reports whether [Stream] differs from copy.
-const CanStream = false
+// StreamMayPay reports whether [Stream] can be faster than [CopyShared].
+const StreamMayPay = false
 
 // Stream copies src to dst.
 func Stream(dst, src []byte) { copy(dst, src) }

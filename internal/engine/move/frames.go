@@ -31,7 +31,7 @@ func (p *Path) Gathers(buf layout.Buffer, n int) bool {
 func (p *Path) Emit(h transport.Header, c *layout.Cursor, off, n int, inPlace bool) int {
 	l := p.Conn
 	if !inPlace {
-		return p.EmitBuffered(h, nil, c, off, min(n, l.Route.Fragment))
+		return p.EmitBuffered(h, nil, c, off, min(n, l.Route.FragmentOf(c.Buffer().Len())))
 	}
 	caps := &l.Route.Caps
 	parts, n := c.Parts(p.Shard.parts[:0], off, min(n, caps.MaxGather), caps.MaxParts)
@@ -131,7 +131,7 @@ func (t *Transfer) stepFrames(budget int) int {
 		return n
 	}
 	if !t.inPlace {
-		n = min(n, t.path.Conn.Route.Fragment)
+		n = min(n, t.path.Conn.Route.FragmentOf(t.Buf.Buffer().Len()))
 	}
 	n, cost := t.affordable(n, budget)
 	n = t.path.Emit(h, &t.Buf, t.off, n, t.inPlace)

@@ -2,29 +2,32 @@ package shm
 
 // A bundle is several short frames that take one slot, and so one fence and few cache
 // lines. The producer gathers them in its own memory. The slot's length is bundleMark, and
-// its A is how many bytes are used of the bundleSize that it takes in data, on a narrow lap.
+// its A is how many bytes it takes in data, on a narrow lap.
 // Each frame in there is a record:
 //
-//	0     1        2      4     8     16
-//	| op  | length | aux  |  B  |  A  | payload, padded to a multiple of 8
+//	0     1      3        5     8     16
+//	| op  | aux  | length |  B  |  A  | payload, padded to a multiple of 8
 
 import (
 	"encoding/binary"
 	"fmt"
-	"math"
 
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
 const (
-	bundleMark   = 1 << 30
-	bundleSize   = 2048
+	bundleMark = 1 << 30
+	// A bundle has room for about bundleFrames frames, within these bounds.
+	bundleFrames, minBundle, maxBundle = 32, 2 << 10, 16 << 10
+
+	maxBundledB  = 1<<24 - 1
 	recordHeader = 16
 )
 
 type bundle struct {
 	held  int
-	bytes *[bundleSize]byte // It is made on first use.
+	bytes *[maxBundle]byte // It is made on first use.
 }
 
 func recordSize(length int) int { return recordHeader + (length+7)&^7 }
@@ -32,17 +35,18 @@ func recordSize(length int) int { return recordHeader + (length+7)&^7 }
 // Defer implements [transport.Deferrer].
 func (l *link) Defer(h transport.Header, payload []byte) bool {
 	n, b := len(payload), &l.bundle
-	if n > transport.MaxDeferred || h.B > math.MaxUint32 {
+	if n > transport.MaxDeferred || h.B > maxBundledB {
 		return false
 	}
-	if (b.held == 0 || b.held+recordSize(n) > bundleSize) && !l.beginBundle() {
+	size := recordSize(n)
+	if (b.held == 0 || b.held+size > min(max(minBundle, bundleFrames*size), maxBundle)) && !l.beginBundle() {
 		return false
 	}
 	record := b.bytes[b.held:]
-	binary.NativeEndian.PutUint64(record, uint64(h.Op)|uint64(n)<<8|uint64(h.Aux)<<16|h.B<<32)
+	binary.NativeEndian.PutUint64(record, uint64(h.Op)|uint64(h.Aux)<<8|uint64(n)<<24|h.B<<40)
 	binary.NativeEndian.PutUint64(record[8:], h.A)
 	copy(record[recordHeader:], payload)
-	b.held += recordSize(n)
+	b.held += size
 	return true
 }
 
@@ -50,13 +54,13 @@ func (l *link) Defer(h transport.Header, payload []byte) bool {
 func (l *link) beginBundle() bool {
 	l.Flush()
 	if l.bundle.bytes == nil {
-		l.bundle.bytes = new([bundleSize]byte)
+		l.bundle.bytes = new([maxBundle]byte)
 	}
 	return l.bundleFits() || l.refresh() && l.bundleFits()
 }
 
 func (l *link) bundleFits() bool {
-	_, end := narrow.place(l.dataSent, bundleSize)
+	_, end := narrow.place(l.dataSent, maxBundle)
 	return l.sent != l.limit && end-l.dataFreed <= ringSize
 }
 
@@ -68,8 +72,8 @@ func (l *link) Flush() {
 		return
 	}
 	var start uint32
-	start, l.dataSent = narrow.place(l.dataSent, bundleSize)
-	copy(l.out.data[offset(start):], l.bundle.bytes[:used])
+	start, l.dataSent = narrow.place(l.dataSent, used)
+	cpu.CopyShared(l.out.data[offset(start):], l.bundle.bytes[:used])
 	l.publish(&l.out.slots[l.sent%slotCount], transport.Header{A: uint64(used)}, bundleMark)
 	if l.peerSleeps() {
 		l.wake(&l.out.asleep)
@@ -79,21 +83,25 @@ func (l *link) Flush() {
 // deliverBundle hands over the frames of a bundle, from where the last poll stopped. It
 // reports whether that was all, and the slot is done with.
 func (l *link) deliverBundle(used uint64) (done bool) {
-	start, end := narrow.place(l.dataRead, bundleSize)
-	records := l.in.data[offset(start):][:bundleSize]
+	size := int(min(used, maxBundle))
+	start, end := narrow.place(l.dataRead, size)
+	records := l.in.data[offset(start):][:size]
 	for more := true; uint64(l.inBundle) < used; {
 		if !more {
 			return false
 		}
 		at := l.inBundle
-		word := binary.NativeEndian.Uint64(records[min(at, bundleSize-recordHeader):])
-		n := int(uint8(word >> 8))
+		var word uint64
+		if at+recordHeader <= size {
+			word = binary.NativeEndian.Uint64(records[at:])
+		}
+		n := int(uint16(word >> 24))
 		l.inBundle += recordSize(n)
-		if l.inBundle > bundleSize || uint64(l.inBundle) > used {
+		if l.inBundle > size {
 			l.fail(fmt.Errorf("%w: shm: a frame reaches beyond its bundle", transport.ErrProtocol))
 			return false
 		}
-		h := transport.Header{Op: transport.Op(word), Aux: uint16(word >> 16), A: binary.NativeEndian.Uint64(records[at+8:]), B: word >> 32}
+		h := transport.Header{Op: transport.Op(word), Aux: uint16(word >> 8), A: binary.NativeEndian.Uint64(records[at+8:]), B: word >> 40}
 		more = l.to.Receive(h, records[at+recordHeader:][:n:n])
 	}
 	l.inBundle, l.dataRead = 0, end

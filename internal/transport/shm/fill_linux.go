@@ -16,7 +16,7 @@ const (
 // A filler copies long payloads into the ring. Stores that stay in the cache are
 // fastest, unless the cores share none and the processor fetches each line before it
 // overwrites it. Then streaming stores, which go to memory, are twice as fast. Threads
-// move and virtual machines hide their layout, so the filler keeps trying both.
+// move and virtual machines hide their layout, so on such a processor the filler keeps trying both.
 type filler struct {
 	count     uint32
 	streaming bool
@@ -29,7 +29,7 @@ type filler struct {
 func (f *filler) fill(dst, src []byte) {
 	f.count++
 	switch n := len(src); {
-	case cpu.CanStream && f.count%trialEvery == 0:
+	case cpu.StreamMayPay && f.count%trialEvery == 0:
 		f.current, f.length = timeCopy(f.streaming, dst, src), n
 	case n < 2*f.length && f.length < 2*n: // only like lengths compare
 		f.length = 0

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -40,13 +41,9 @@ func (l *link) Caps() transport.Caps {
 }
 
 // costs lie between what the benchmarks give for cores that share a cache and for cores that do not.
-func costs() transport.Costs {
-	c := transport.Costs{Latency: 180, Frame: 30, Byte: 0.1, Direct: 1500, DirectByte: 0.1}
-	if !cpu.CanStream {
-		c.Byte = 0.13
-	}
-	return c
-}
+var costs = sync.OnceValue(func() transport.Costs {
+	return transport.Costs{Latency: 180, Frame: 30, Byte: cpu.CrossingByte(), Direct: 1500, DirectByte: 0.1}
+})
 
 func (l *link) PeerMemory() transport.PeerMemory       { return &l.memory }
 func (l *link) RDMA() transport.RDMA                   { return nil }

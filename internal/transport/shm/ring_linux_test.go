@@ -122,6 +122,9 @@ func TestPlacesInTheRing(t *testing.T) {
 		{wide, narrowEnd + 64, 100, narrowEnd + 64},
 		{wide, wideEnd - 64, 100, wideEnd},
 		{wide, wideEnd - 64, longFrom, wideEnd},
+		{wide, 64, alignedFrom - 1, 64},
+		{wide, 64, alignedFrom, alignment},
+		{narrow, narrowEnd - alignedFrom - 64, alignedFrom + 64, wideEnd},
 	} {
 		if start, _ := c.lap.place(c.last, c.length); start != c.start {
 			t.Errorf("%+v: it starts at %d", c, start)
@@ -156,6 +159,26 @@ func TestCrowdedLinksKeepToNarrowLaps(t *testing.T) {
 	}
 	if laps = slices.Compact(laps); !slices.Equal(laps, []lap{wide, narrow, wide}) {
 		t.Errorf("the laps were %v", laps)
+	}
+}
+
+func TestOnlyALongMessageKeepsToNarrowLaps(t *testing.T) {
+	for framesInMessage, want := range map[int]lap{16: wide, 256: narrow} {
+		a, b := sides(t)
+		b.OnFrame = func(transport.Header, []byte) bool { return true }
+		full := make([]byte, maxFrame)
+		for i := range 256 {
+			if i%framesInMessage == 0 {
+				must(t, a.Send(transport.Header{}, nil))
+			}
+			for !a.link.Send(transport.Header{}, full) {
+				b.Poll()
+			}
+			b.Poll()
+		}
+		if a.link.lap != want {
+			t.Errorf("messages of %d frames end on lap %d", framesInMessage, a.link.lap)
+		}
 	}
 }
 
@@ -305,9 +328,11 @@ func TestBundlesKeepTheOrder(t *testing.T) {
 	const frames = 40_000
 	a, b := sides(t)
 	header := func(i int) transport.Header {
-		return transport.Header{Op: transport.Op(i % 100), Aux: uint16(i), A: uint64(i) << 40, B: uint64(i%4000) << 21}
+		return transport.Header{Op: transport.Op(i % 100), Aux: uint16(i), A: uint64(i) << 40, B: uint64(i%4000) << 13}
 	}
-	payload := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, i*7%250+i%997/996*5000) }
+	payload := func(i int) []byte {
+		return bytes.Repeat([]byte{byte(i)}, i*7%250+i/5000%2*(i%transport.MaxDeferred)+i%997/996*5000)
+	}
 	got, deferred := 0, 0
 	b.OnFrame = func(h transport.Header, p []byte) bool {
 		if h != header(got) || !bytes.Equal(p, payload(got)) {

@@ -18,10 +18,13 @@ const (
 	slotCount   = 512
 	maxInline   = 40
 	ticketCount = 1024
-	maxFrame    = 32 << 10
+	maxFrame    = 64 << 10
 
 	// longFrom is the shortest payload that goes on into the far part of a ring.
 	longFrom = 512
+	// A payload of alignedFrom bytes starts on a page of its own. Processors read ahead to
+	// the end of a page, and would take from the producer the lines that it is filling.
+	alignedFrom, alignment = 12 << 10, 4 << 10
 )
 
 // ringSize is how many bytes a ring has for payloads.
@@ -29,7 +32,8 @@ const ringSize = 1 << 20
 
 // A lap says how much of a ring long payloads go round in. A core reads faster from the cache
 // that it shares with the writer than from the writer's own, so one stream needs a lap that
-// outgrows the latter. Many streams need laps that together fit the former.
+// outgrows the latter. Many streams need laps that together fit the former, and so does a
+// message whose own buffers fill it.
 type lap uint8
 
 const (
@@ -105,6 +109,9 @@ func stamp(n uint32) uint8 { return uint8(n/slotCount + 1) }
 // Short ones always turn back where a narrow lap ends, so that they touch no more pages.
 func (p lap) place(last uint32, length int) (start, end uint32) {
 	size := (uint32(length) + cpu.CacheLine - 1) &^ (cpu.CacheLine - 1)
+	if length >= alignedFrom {
+		last = (last + alignment - 1) &^ (alignment - 1)
+	}
 	at := offset(last)
 	if left := ringSize - at; size > left || size > narrowSize-at && (length < longFrom || p == narrow) {
 		last += left

@@ -34,6 +34,8 @@ type producer struct {
 	lap        lap
 	lapsSeen   uint32 // lapsBegun, when this link began its last
 	narrowLaps int    // that are to follow this one
+	fullRun    uint32 // the frames of the longest kind that have just followed each other
+	lastFull   uint32 // sent, after the last of those
 
 	filler     filler
 	readAtData uint32 // frames received, at the last payload in data
@@ -119,6 +121,9 @@ func (l *link) Commit(h transport.Header) {
 	}
 	before := l.dataSent
 	_, l.dataSent = l.lap.place(before, n)
+	if n == maxFrame {
+		l.countFullFrame()
+	}
 	if n >= longFrom && before/ringSize != l.dataSent/ringSize {
 		l.beginLap()
 	}
@@ -139,11 +144,19 @@ func (l *link) Commit(h transport.Header) {
 // lapsBegun counts the laps of long payloads on all links of this process.
 var lapsBegun atomic.Uint32
 
-// beginLap keeps to narrow laps for a while whenever a crowd of other laps has come in between.
+func (l *link) countFullFrame() {
+	if l.sent != l.lastFull+1 {
+		l.fullRun = 0
+	}
+	l.fullRun, l.lastFull = l.fullRun+1, l.sent
+}
+
+// beginLap keeps to narrow laps for a while whenever a crowd of other laps has come in between,
+// or one message has gone on for long.
 func (l *link) beginLap() {
-	const crowd, wary = 8, 16
+	const crowd, longMessage, wary = 8, 4 << 20, 32
 	begun := lapsBegun.Add(1)
-	if l.lapsSeen != 0 && begun-l.lapsSeen > crowd {
+	if l.lapsSeen != 0 && begun-l.lapsSeen > crowd || l.lastFull == l.sent && l.fullRun >= longMessage/maxFrame {
 		l.narrowLaps = wary
 	}
 	if l.lapsSeen, l.lap = begun, wide; l.narrowLaps > 0 {
