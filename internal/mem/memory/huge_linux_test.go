@@ -28,6 +28,7 @@ func looked(s *Segment) {
 
 func TestSegmentThatIsHardlyTouchedStaysCheap(t *testing.T) {
 	s := newSegment(t, 32*block)
+	defer s.Release()
 	for i := 0; i < len(s.Data); i += block / 8 {
 		s.Data[i] = 1
 	}
@@ -41,6 +42,7 @@ func TestSegmentThatIsHardlyTouchedStaysCheap(t *testing.T) {
 func TestHugePagesKeepTheBytesAndStayNearTheFiller(t *testing.T) {
 	rig.CheckLeaks(t)
 	s := newSegment(t, 32*block)
+	defer s.Release()
 	peer, want := view(t, s, true), bytes.Repeat([]byte{1, 2, 3}, block)
 	defer peer.Release()
 	for i := 0; i < len(want); i += block / 2 {

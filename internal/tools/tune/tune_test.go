@@ -36,7 +36,7 @@ func TestVerdicts(t *testing.T) {
 		{"a lead with one stall", append(slices.Repeat([][]float64{{100, 80}}, 7), []float64{100, 9000}), true, false},
 		{"a tie", [][]float64{{100, 99}, {100, 99}, {100, 99}}, false, false},
 		{"a lead half the time", [][]float64{{100, 60}, {100, 105}, {100, 60}, {100, 105}}, false, false},
-		{"a lead except while the cores are far apart", append(slices.Repeat([][]float64{{100, 70}}, 6), []float64{100, 150}, []float64{100, 150}), false, false},
+		{"a lead except while the cores are far apart", append(slices.Repeat([][]float64{{100, 70}}, 6), []float64{100, 130}, []float64{100, 130}), false, false},
 		{"stalls alone", [][]float64{{900, 110}, {100, 110}, {900, 110}, {100, 900}, {100, 110}}, false, true},
 	} {
 		r := &race{size: 9, rivals: []string{"built-in", "rival"}, heats: c.heats}
