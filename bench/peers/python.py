@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,7 @@ def blocking() -> None:
     np.frombuffer(region, np.uint8)[:] = 1
     e.send(2, region.key)
     remote = e.open(e.recv(2))
+    finished = threading.Semaphore(0)
 
     def latency(n: int, src: weft.Data, dst: weft.Data) -> None:
         for i in range(RANK, n + RANK):
@@ -86,9 +88,14 @@ def blocking() -> None:
             e.recv(0) if i & 1 else e.send(0, src)
 
     def call(n: int, src: bytearray, dst: bytearray) -> None:
-        w.handle(1, weft.Message.read)
-        for _ in range(0 if RANK else n):
+        if RANK:  # The main thread of a server sleeps.
+            w.handle(1, weft.Message.read)
+            w.handle(2, lambda _: finished.release())
+            finished.acquire()
+            return
+        for _ in range(n):
             e.call(1, src)
+        e.send_active(2)
 
     def alone(step: Callable[[bytearray, bytearray], object]) -> Callable[[int, bytearray, bytearray], None]:
         def work(n: int, src: bytearray, dst: bytearray) -> None:

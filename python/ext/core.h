@@ -33,6 +33,8 @@ typedef struct {
 	PyObject *spare_op;     // one that an operation which ended at once did not need, or NULL
 	const void *last_task;  // is only compared
 	int64_t turn_ends;      // when polling must give the event loop a turn, or zero
+	bool armed;             // the event loop may have slept since it last took from the queue
+	bool heavy;             // the event loop has moved long data, and has not waited in vain since
 	struct patience for_operations, for_queue;
 } Worker;
 

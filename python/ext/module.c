@@ -103,6 +103,7 @@ static PyObject *worker_fd(Worker *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *worker_arm(Worker *self, PyObject *Py_UNUSED(unused)) {
 	int code = weft_queue_arm(self->queue);
+	self->armed = code == WEFT_OK;
 	return code < 0 ? raise_code(code) : PyBool_FromLong(code == WEFT_OK);
 }
 

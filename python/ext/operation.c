@@ -6,6 +6,7 @@
 enum {
 	patience_ns = 100 * 1000,
 	max_penalty = 63,
+	heavy_bytes = 64 << 10,      // the peer takes longer over so many, and needs this side awake to copy them
 	turn_ns = 500 * 1000,        // of polling, after which an event loop gets a turn
 	slice_ns = 50 * 1000 * 1000, // of waiting, after which signals are looked at
 	read_ns = 100 * 1000 * 1000, // at least, for reading a message that has been taken; see time_since in _common.py
@@ -105,13 +106,15 @@ static bool turn_lasts(Worker *w) {
 	return t < w->turn_ends;
 }
 
-static inline int64_t patience(struct patience *p) {
+static inline int64_t patience(Worker *w, struct patience *p) {
+	if (w->heavy) return turn_ns;
 	if (!p->skip) return patience_ns;
 	p->skip--;
 	return 0;
 }
 
-static void lose_patience(struct patience *p) {
+static void lose_patience(Worker *w, struct patience *p) {
+	w->heavy = false;
 	p->skip = p->penalty;
 	p->penalty = p->penalty < max_penalty ? 2 * p->penalty + 1 : max_penalty;
 }
@@ -169,12 +172,13 @@ static inline int first_try(Worker *w, struct arguments *a, weft_buffer b, bool 
 		Py_END_ALLOW_THREADS
 		return code;
 	}
+	if (w->current_task && b.len >= heavy_bytes) w->heavy = true;
 	bool never_quick = v == OPEN || v == ACCEPT || v == DIAL || v == WATCH;
-	if (!no_wait && !never_quick && (!w->current_task || (is_alone(w) && turn_lasts(w)))) a->options.poll = patience(&w->for_operations);
+	if (!no_wait && !never_quick && (!w->current_task || (is_alone(w) && turn_lasts(w)))) a->options.poll = patience(w, &w->for_operations);
 	if (a->options.timeout < 0 && !a->options.poll) a->options.poll = 1; // It gets one look at the links.
 	int code = start(a, b, st);
 	if (a->options.poll && code == WEFT_PENDING)
-		lose_patience(&w->for_operations);
+		lose_patience(w, &w->for_operations);
 	else if (a->options.poll && (v == RECV || v == RECV_MATCH || v == CLAIM || v == CALL))
 		w->for_operations.penalty = 0;
 	return code;
@@ -302,10 +306,12 @@ PyObject *worker_take(Worker *self, PyObject *Py_UNUSED(unused)) {
 		self->turn_ends = 0;
 		Py_RETURN_NONE;
 	}
-	int64_t poll = patience(&self->for_queue);
+	// What has woken the loop says nothing of whether polling pays.
+	int64_t poll = self->armed ? 0 : patience(self, &self->for_queue);
+	self->armed = false;
 	int code = weft_queue_poll(self->queue, taken, batch, &count, poll);
 	if (poll && count == 0)
-		lose_patience(&self->for_queue);
+		lose_patience(self, &self->for_queue);
 	else if (poll)
 		self->for_queue.penalty = 0;
 	if (count == 0) self->turn_ends = 0;

@@ -20,6 +20,8 @@ log = logging.getLogger("weft")
 AtomicOp: TypeAlias = Literal["add", "and", "or", "xor", "swap"]
 _ATOMIC_OPS = {"add": 0, "and": 1, "or": 2, "xor": 3, "swap": 4}
 LOAD, COMPARE_SWAP = 5, 6
+_ATOMIC_CODES: dict[str | int, int] = dict([*_ATOMIC_OPS.items(), (LOAD, LOAD), (COMPARE_SWAP, COMPARE_SWAP)])
+_LIMITS = {width: 1 << 8 * width for width in (1, 2, 4, 8)}
 
 
 class Config(TypedDict, total=False):
@@ -83,16 +85,23 @@ def dial_arguments(address: str, secret: str | bytes | None) -> tuple[bytes, byt
     return b"" if secret is None else _encoded(secret), address.encode(), (secret is not None,)
 
 
-def atomic_arguments(op: str | int, width: int, value: int, expected: int) -> tuple[int, int, int, int]:
+def _operand(value: int, limit: int) -> int:
     """A negative operand is taken in two's complement."""
-    if op not in _ATOMIC_OPS and op not in (LOAD, COMPARE_SWAP):
+    value = operator.index(value)
+    if not -limit <= 2 * value < 2 * limit:
+        raise ValueError(f"weft: an operand does not fit in {limit.bit_length() // 8} bytes")
+    return value % limit
+
+
+def atomic_arguments(op: str | int, width: int, value: int, expected: int) -> tuple[int, int, int, int]:
+    code, limit = _ATOMIC_CODES.get(op), _LIMITS.get(width)
+    if code is None:
         raise ValueError(f"weft: {op!r} is not an atomic operation; want one of {', '.join(_ATOMIC_OPS)}")
-    if width not in (1, 2, 4, 8):
+    if limit is None:
         raise ValueError(f"weft: an atomic works on 1, 2, 4 or 8 bytes, and not on {width!r}")
-    limit, value, expected = 1 << 8 * width, operator.index(value), operator.index(expected)
-    if not (-limit <= 2 * value < 2 * limit and -limit <= 2 * expected < 2 * limit):
-        raise ValueError(f"weft: an operand does not fit in {width} bytes")
-    return width, _ATOMIC_OPS[op] if isinstance(op, str) else op, value % limit, expected % limit
+    if type(value) is int and type(expected) is int and 0 <= value | expected < limit:
+        return width, code, value, expected
+    return width, code, _operand(value, limit), _operand(expected, limit)
 
 
 def time_since(start: float, timeout: float) -> float:
