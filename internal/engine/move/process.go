@@ -45,6 +45,7 @@ type process struct {
 	leaseHint int
 	helper    Helper
 	shares    int  // that the owner has not answered
+	shared    int  // about how many bytes those have
 	spoilt    bool // a copy has failed
 }
 
@@ -98,10 +99,11 @@ func (t *Transfer) stepProcess(budget int) int {
 	return 2 * cost
 }
 
-// share gives the owner the next pieces, but never the last, and reports whether it did.
+// share gives the owner the next pieces, unless it would then have more left to do
+// than this side, and reports whether it did.
 func (t *Transfer) share(limit int) bool {
 	p := t.path
-	if limit = min(limit, (t.end-t.off)/2); limit < minShare || p.unhelpful || !p.Conn.Route.Caps.PeerWrite || !t.helper.CanShare() {
+	if limit = min(limit, (t.end-t.off-t.shared)/2); limit < minShare || p.unhelpful || !p.Conn.Route.Caps.PeerWrite || !t.helper.CanShare() {
 		return false
 	}
 	if t.ticket == 0 {
@@ -118,14 +120,14 @@ func (t *Transfer) share(limit int) bool {
 	if !t.helper.Share(wire.AppendCopies(env.Scratch(), t.ticket, copies)) {
 		return false
 	}
-	t.shares++
+	t.shares, t.shared = t.shares+1, t.shared+n
 	t.advance(n)
 	return true
 }
 
 // Helped handles the owner's answer to a share.
 func (t *Transfer) Helped(result wire.Result) {
-	t.shares--
+	t.shares, t.shared = t.shares-1, t.shared-t.shared/t.shares
 	t.path.unhelpful = t.path.unhelpful || result == wire.NoDevice
 	if t.spoilt = t.spoilt || result != wire.OK; t.spoilt || t.off == t.end {
 		t.endProcess()
