@@ -69,7 +69,7 @@ Agent::~Agent() {
 		peer->close();
 		closing_.push_back(peer);
 	}
-	const auto deadline = std::chrono::steady_clock::now() + linger;
+	const auto deadline = Clock::now() + linger;
 	for (const auto &closing : closing_) {
 		const auto peer = closing.lock();
 		if (peer) peer->settle(deadline);

@@ -1,14 +1,18 @@
 """Times NIXL's WEFT back end beside its UCX back end, through NIXL's Python API and between two processes.
 
-Each setting gets a pair of processes for each round, and the rounds alternate. A transfer is made from prepared lists,
-posted with a notification, polled until it is done, and released, one at a time, as an inference engine does it.
+Each setting has a pair of processes, which are stopped except for their turns. Turns are short and alternate, since a
+host's speed drifts. A transfer is made from prepared lists, posted with a notification, polled until it is done, and
+released, one at a time, as an inference engine does it.
 """
 
 import argparse
+import itertools
 import json
+import mmap
 import multiprocessing
 import os
 import re
+import signal
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -63,16 +67,25 @@ def start(name: str, setting: Setting) -> tuple[nixl_agent, NDArray[np.uint8]]:
     os.environ.update(setting.variables)
     agent = nixl_agent(name, nixl_agent_config(enable_prog_thread=setting.thread, backends=[]))
     agent.create_backend(setting.backend, setting.parameters)
-    memory = np.ones(2 * POOL, np.uint8)
+    # NumPy would ask for huge pages, which the system gives to some of the processes and not to others.
+    memory = np.frombuffer(mmap.mmap(-1, 2 * POOL, mmap.MAP_PRIVATE), np.uint8)
+    memory[:] = 1
     base, layer = memory.ctypes.data, POOL // LAYERS
     agent.register_memory([(base, POOL, 0, ""), *((base + POOL + i * layer, layer, 0, "") for i in range(LAYERS))], "DRAM")
     return agent, memory
 
 
+def keep_to(index: int) -> None:
+    """Keeps this thread alone on one processor, so that the two sides never share one after a stop."""
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[index]])
+
+
 def serve(setting: Setting, pipe: Connection, pause: float) -> None:
     agent, memory = start("target", setting)
     pipe.send((agent.get_agent_metadata(), memory.ctypes.data))
-    while b"stop" not in agent.get_new_notifs().get("initiator", ()):
+    keep_to(-1)
+    while True:
+        agent.get_new_notifs()
         if pause:
             time.sleep(pause)
 
@@ -87,22 +100,26 @@ def layout(shape: str, random: np.random.Generator) -> tuple[NDArray[np.int64], 
     return np.zeros(1, np.int64), int(shape.removesuffix("KiB")) * KIB
 
 
-def measure(setting: Setting, pipe: Connection, results: Connection, rows: list[str], seconds: float) -> None:
+def measure(setting: Setting, pipe: Connection, orders: Connection, seconds: float) -> None:
     agent, memory = start("initiator", setting)
     metadata, far_base = pipe.recv()
     agent.add_remote_agent(metadata)
-    times = {}
-    for row in rows:
-        operation, shape = row.split("/")
+    keep_to(0)
+    while True:
+        row = orders.recv()
+        verb, shape = row.upper().split("/")[0], row.split("/")[1]
         random = np.random.default_rng(1)
-        sides = []
-        for name, base in (("NIXL_INIT_AGENT", memory.ctypes.data), ("target", far_base)):
-            offsets, length = layout(shape, random)
-            sides.append(agent.prep_xfer_dlist(name, [(base + int(offset), length, 0) for offset in offsets], "DRAM"))
-        indices, verb = np.arange(len(offsets), dtype=np.int32), operation.upper()
-        for limit in (seconds / 4, seconds):  # The first pass warms up.
+        (local_offsets, length), (far_offsets, _) = layout(shape, random), layout(shape, random)
+        sides = [
+            agent.prep_xfer_dlist(name, [(base + int(offset), length, 0) for offset in offsets], "DRAM")
+            for name, base, offsets in (("NIXL_INIT_AGENT", memory.ctypes.data, local_offsets), ("target", far_base, far_offsets))
+        ]
+        indices = np.arange(len(local_offsets), dtype=np.int32)
+        if verb == "READ":
+            memory[local_offsets] = memory[local_offsets + length - 1] = 0
+        for limit in (seconds / 3, seconds):  # The first pass warms up.
             count, began = 0, time.perf_counter()
-            while count < 2 or time.perf_counter() - began < limit:
+            while count == 0 or time.perf_counter() - began < limit:
                 handle = agent.make_prepped_xfer(verb, sides[0], indices, sides[1], indices, b"done")
                 state = agent.transfer(handle)
                 while state == "PROC":
@@ -111,35 +128,46 @@ def measure(setting: Setting, pipe: Connection, results: Connection, rows: list[
                 if state != "DONE":
                     raise RuntimeError(f"{row} failed with {setting.name}")
                 count += 1
-            times[row] = (time.perf_counter() - began) / count
-    agent.send_notif("target", b"stop")
-    results.send(times)
-    while not pipe.poll():  # UCX may need progress to send that. The pipe closes when the target ends.
-        agent.get_new_notifs()
+            each = (time.perf_counter() - began) / count
+        if not (memory[local_offsets].all() and memory[local_offsets + length - 1].all()):
+            raise RuntimeError(f"{row} left pieces out with {setting.name}")
+        for side in sides:
+            agent.release_dlist_handle(side)
+        orders.send(each)
 
 
-def run(setting: Setting, rows: list[str], seconds: float, pause: float) -> dict[str, float]:
-    context = multiprocessing.get_context("fork")
-    near, far = context.Pipe()
-    target = context.Process(target=serve, args=(setting, far, pause), daemon=True)
-    target.start()
-    far.close()
-    results, sender = context.Pipe(duplex=False)
-    initiator = context.Process(target=measure, args=(setting, near, sender, rows, seconds), daemon=True)
-    initiator.start()
-    sender.close()
-    times: dict[str, float] = results.recv()
-    initiator.join()
-    target.join()
-    return times
+class Pair:
+    def __init__(self, setting: Setting, seconds: float, pause: float) -> None:
+        context = multiprocessing.get_context("fork")
+        near, far = context.Pipe()
+        self.target = context.Process(target=serve, args=(setting, far, pause))
+        self.target.start()
+        far.close()
+        self.orders, theirs = context.Pipe()
+        self.initiator = context.Process(target=measure, args=(setting, near, theirs, seconds))
+        self.initiator.start()
+        theirs.close()
+
+    def time(self, row: str) -> float:
+        """Returns the seconds that one transfer takes."""
+        self.signal(signal.SIGCONT)
+        self.orders.send(row)
+        seconds: float = self.orders.recv()
+        self.signal(signal.SIGSTOP)
+        return seconds
+
+    def signal(self, number: int) -> None:
+        for process in (self.target, self.initiator):
+            if process.pid:
+                os.kill(process.pid, number)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", default="", help="a regular expression for rows such as read/pages and write/4KiB")
     parser.add_argument("--settings", default="", help="a regular expression for settings such as shm/WEFT and tcp/UCX 256K")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.04, help="for each row in a round")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=0.015, help="the length of a turn")
     parser.add_argument("--pause", type=float, default=0, help="the seconds that the target sleeps between looks at its notifications")
     parser.add_argument("--json", help="a file for every time that was measured")
     options = parser.parse_args()
@@ -147,15 +175,22 @@ def main() -> None:
     rows = [row for shape in SHAPES for row in (f"read/{shape}", f"write/{shape}") if re.search(options.rows, row)]
     chosen = [s for s in settings() if re.search(options.settings, f"{s.link}/{s.name}")]
     times: dict[str, dict[str, list[float]]] = {}
-    for _ in range(options.rounds):
+    pairs = []
+    try:
         for setting in chosen:
-            for row, seconds in run(setting, rows, options.seconds, options.pause).items():
-                times.setdefault(f"{setting.link}/{row}", {}).setdefault(setting.name, []).append(seconds)
+            pairs.append(Pair(setting, options.seconds, options.pause))
+            pairs[-1].time(rows[0])
+        for _, row in itertools.product(range(options.rounds), rows):
+            for setting, pair in zip(chosen, pairs, strict=True):
+                times.setdefault(f"{setting.link}/{row}", {}).setdefault(setting.name, []).append(pair.time(row))
+    finally:
+        for process in multiprocessing.active_children():
+            process.kill()
     if options.json:
         with open(options.json, "w") as file:
             json.dump(times, file)
     print("| Row | WEFT, µs | UCX, µs | UCX's best setting | Ratio | Spread |\n|---|--:|--:|---|--:|---|")
-    for row, by_setting in times.items():
+    for row, by_setting in sorted(times.items(), key=lambda item: item[0].split("/")[0]):
         ours = by_setting.pop("WEFT", None)
         if not ours or not by_setting:
             parser.error("--settings must choose WEFT and a setting of UCX on each link")

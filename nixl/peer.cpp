@@ -7,8 +7,6 @@
 namespace weft_nixl {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // So many registrations are opened at once.
 constexpr size_t max_opens = 256;
 

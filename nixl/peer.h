@@ -11,6 +11,8 @@
 
 namespace weft_nixl {
 
+using Clock = std::chrono::steady_clock;
+
 // How long notifications that have not left are given, when a connection or an agent closes.
 constexpr std::chrono::seconds linger{5};
 
@@ -45,14 +47,14 @@ public:
 	void close();
 
 	// Waits until the thread has no work, and reports whether that was before the deadline.
-	bool settle(std::chrono::steady_clock::time_point deadline);
+	bool settle(Clock::time_point deadline);
 
 private:
 	void wake();
 	void run();
 	void dial();
 	void send(const std::vector<std::string> &headers);
-	void collect_sent(std::chrono::steady_clock::time_point deadline);
+	void collect_sent(Clock::time_point deadline);
 
 	const weft_worker worker_;
 	const std::string name_, address_, secret_;

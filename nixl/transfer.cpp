@@ -1,7 +1,5 @@
 #include "transfer.h"
 
-#include <algorithm>
-
 #include "notification.h"
 
 namespace weft_nixl {
@@ -9,6 +7,13 @@ namespace {
 
 // This is weft's limit for one list.
 constexpr size_t max_spans = 1 << 20;
+
+// A post polls for so long, in which a short transfer ends on this host.
+constexpr std::chrono::microseconds post_patience{15};
+
+// A caller that tests again within tight_loop has nothing else to do. Its test polls for a while,
+// and far more often than it could itself. Other callers' tests poll once.
+constexpr std::chrono::microseconds tight_loop{10}, loop_patience{50};
 
 } // namespace
 
@@ -53,7 +58,7 @@ bool Transfer::post(std::optional<std::string_view> notification) {
 		return false;
 	}
 	start();
-	return advance();
+	return advance(Clock::now() + post_patience);
 }
 
 void Transfer::wait_in_line() {
@@ -71,8 +76,9 @@ void Transfer::start() {
 		} catch (const Error &error) {
 			failed(*list, error);
 		}
+		// Starting a list does not poll, and the peer takes on more of the work only as its answers are read.
+		if (lists_.size() > 1) collect();
 	}
-	std::reverse(pending_.begin(), pending_.end());
 	state_ = State::running;
 }
 
@@ -111,21 +117,34 @@ void Transfer::failed(const List &list, const Error &cause) {
 
 bool Transfer::test() {
 	const std::lock_guard lock(mutex_);
-	return state_ == State::running ? advance() : state_ == State::idle;
+	if (state_ != State::running) return state_ == State::idle;
+	const auto now = Clock::now();
+	return advance(now - left_at_ < tight_loop ? now + loop_patience : now);
 }
 
-bool Transfer::advance() {
-	for (; !pending_.empty() && !failure_; pending_.pop_back()) {
-		const auto [request, list] = pending_.back();
+// Ends the requests that have finished, in order, and reports whether there is nothing left to wait for.
+bool Transfer::collect() {
+	for (; ended_ < pending_.size() && !failure_; ended_++) {
+		const auto [request, list] = pending_[ended_];
 		const int code = weft_wait(request, 0, nullptr);
 		if (code == WEFT_PENDING) return false;
 		if (code < 0) failed(*list, Error::last(code));
+	}
+	return true;
+}
+
+bool Transfer::advance(Clock::time_point deadline) {
+	while (!collect()) {
+		left_at_ = Clock::now();
+		if (left_at_ >= deadline) return false;
 	}
 	if (failure_) {
 		const Error error = *failure_;
 		stop();
 		throw error;
 	}
+	pending_.clear();
+	ended_ = 0;
 	if (!unstarted_.empty()) {
 		retried_ = true;
 		for (const List *list : unstarted_) peer_->reopen(list->remote);
@@ -143,6 +162,7 @@ void Transfer::cancel() {
 }
 
 void Transfer::stop() {
+	pending_.erase(pending_.begin(), pending_.begin() + std::exchange(ended_, 0));
 	for (const auto &[request, list] : pending_) weft_cancel(request);
 	for (const auto &[request, list] : pending_) weft_wait(request, WEFT_FOREVER, nullptr);
 	pending_.clear();

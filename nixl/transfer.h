@@ -15,7 +15,7 @@ public:
 
 	void add(const Region &local, uintptr_t local_address, const std::shared_ptr<Remote> &remote, uintptr_t remote_address, size_t len);
 
-	// These never wait for the peer. They report whether all the copies have taken effect, and the notification
+	// These wait for the peer for microseconds at most. They report whether all the copies have taken effect, and the notification
 	// is on its way. When they throw, as when cancel returns, this agent's memory is no longer in use.
 	bool post(std::optional<std::string_view> notification = std::nullopt);
 	bool test();
@@ -41,7 +41,8 @@ private:
 	void start_list(const List &list);
 	void copy_directly(const List &list) const;
 	void failed(const List &list, const Error &cause);
-	bool advance();
+	bool collect();
+	bool advance(Clock::time_point deadline);
 	void stop();
 
 	const Direction direction_;
@@ -56,7 +57,9 @@ private:
 	std::mutex mutex_;
 	State state_ = State::idle;
 	std::vector<const List *> unstarted_;
-	std::vector<std::pair<weft_request, const List *>> pending_; // the oldest is last
+	std::vector<std::pair<weft_request, const List *>> pending_; // from ended_ on, oldest first
+	size_t ended_ = 0;
+	Clock::time_point left_at_; // when a post or test last found it unfinished
 	bool retried_ = false;
 	std::optional<Error> failure_;
 	std::vector<std::string> notification_;
