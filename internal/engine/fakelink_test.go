@@ -147,11 +147,11 @@ func (d fakeDevice) post(done transport.Completion) bool {
 	return !d.l.full
 }
 
-func (fakeDevice) Width() int                        { return 1 }
-func (fakeDevice) Intact() bool                      { return true }
-func (d fakeDevice) Fabric() transport.Fabric        { return fakeFabric{} }
-func (d fakeDevice) Fence()                          {}
-func (d fakeDevice) Drain(done transport.Completion) { d.l.completions = append(d.l.completions, done) }
+func (fakeDevice) Width() int                                  { return 1 }
+func (fakeDevice) Push(transport.Target, transport.Completion) {}
+func (d fakeDevice) Fabric() transport.Fabric                  { return fakeFabric{} }
+func (d fakeDevice) Fence()                                    {}
+func (d fakeDevice) Drain(done transport.Completion)           { d.l.completions = append(d.l.completions, done) }
 
 func (d fakeDevice) Put(_ []byte, _ transport.Registration, _ transport.Target, done transport.Completion) bool {
 	return d.post(done)

@@ -141,12 +141,8 @@ type Piece struct {
 type RDMA interface {
 	Fabric() Fabric
 
-	// Width returns how many connections share the work just now: at least one.
+	// Width returns how many times the work of one plain connection must be under way to keep the link busy: at least one.
 	Width() int
-
-	// Intact reports whether this side's device has shown no fault that could keep the writes
-	// which it has acknowledged from reaching memory. It may also be asked of a closed link.
-	Intact() bool
 
 	// Put writes 1 to Caps.MaxTransfer bytes. With a nil registration it copies
 	// src, of at most Caps.MaxBounce bytes, before it returns, and done may be nil
@@ -173,4 +169,8 @@ type RDMA interface {
 	// Drain calls done once every earlier operation has completed and taken
 	// effect. It is never refused.
 	Drain(done Completion)
+
+	// Push is Drain for the puts that have completed, and holds up none that are under way. It covers
+	// the peer's host memory, or the device's memory that at lies in if that is OnDevice.
+	Push(at Target, done Completion)
 }

@@ -157,7 +157,7 @@ func TestPeersWithAndWithoutLanesShareARegistration(t *testing.T) {
 	}
 }
 
-// putsAtOnce returns how many puts leave before the first is acknowledged, which is how many a round trip carries.
+// putsAtOnce returns how many puts leave before the first is acknowledged.
 func putsAtOnce(t *testing.T, ports, size, atLeast int) (n int) {
 	t.Run(fmt.Sprint(ports, " ports"), func(t *testing.T) {
 		const count = 256
@@ -195,8 +195,8 @@ func TestTwoPortsCarryTwiceThePuts(t *testing.T) {
 	needSimulation(t)
 	for size, onePort := range map[int]int{32 << 10: 64, 64 << 10: 32} {
 		one := putsAtOnce(t, 1, size, onePort)
-		two := putsAtOnce(t, 2, size, one*18/10)
-		t.Logf("of %d bytes, %d puts with one port and %d with two", size, one, two)
+		two := putsAtOnce(t, 2, size, 2*one*18/10) / 2 // On lanes, each takes two round trips.
+		t.Logf("of %d bytes, a round trip carries %d puts with one port and %d with two", size, one, two)
 		if one < onePort || two < one*18/10 {
 			t.Fail()
 		}

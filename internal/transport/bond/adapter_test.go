@@ -34,17 +34,6 @@ func (s *storm) putAcross() (here, there []byte, open *int) {
 	return here, there, open
 }
 
-// acknowledgedPuts steps only until the puts have completed, so that some may not be in memory yet.
-func (s *storm) acknowledgedPuts() (here, there []byte) {
-	here, there, open := s.putAcross()
-	for *open > 0 {
-		s.network.Step()
-		s.a.poll()
-		s.b.poll()
-	}
-	return here, there
-}
-
 func (s *storm) drain() error {
 	result := errors.New("the drain has not ended")
 	s.a.RDMA().Drain(completion(func(_ uint64, err error) { result = err }))
@@ -52,39 +41,29 @@ func (s *storm) drain() error {
 	return result
 }
 
-func TestAdapterThatDiesLosesNoPutSilently(t *testing.T) {
-	losses := 0
-	for seed := range uint64(8) {
-		s := newStorm(t, seed)
-		here, there := s.acknowledgedPuts()
-		s.network.FailPort(int(seed % 2))
+// An adapter dies at each moment in turn, also when it has acknowledged puts that are not yet in memory.
+func TestAdapterThatDiesLosesNoPut(t *testing.T) {
+	for steps := 0; ; steps++ {
+		s := newStorm(t, uint64(steps))
+		here, there, open := s.putAcross()
+		for n := 0; n < steps && *open > 0; n++ {
+			s.network.Step()
+			s.a.poll()
+			s.b.poll()
+		}
+		ended := *open == 0
+		s.network.FailPort(steps % 2)
 		s.b.to = onFrame{s.b, func() {
 			if !bytes.Equal(here, there) {
-				t.Errorf("seed %d: a frame followed puts that were lost", seed)
+				t.Errorf("after %d steps, a frame followed puts that were lost", steps)
 			}
 		}}
 		s.a.Send(transport.Header{}, nil)
-		if err := s.drain(); !bytes.Equal(here, there) {
-			if losses++; !errors.Is(err, errPutsInDoubt) {
-				t.Errorf("seed %d: puts were lost, and the drain gave %v", seed, err)
-			}
-		}
-	}
-	if losses == 0 {
-		t.Error("no adapter died with a put in it")
-	}
-}
-
-func TestPutsOutliveFaultsThatCannotLoseThem(t *testing.T) {
-	for name, fault := range map[string]func(*storm){
-		"a cable is pulled":             func(s *storm) { s.network.CutPort(0, true) },
-		"the adapter dies a beat later": func(s *storm) { s.beats(1); s.network.FailPort(0) },
-	} {
-		s := newStorm(t, 1)
-		here, there := s.acknowledgedPuts()
-		fault(s)
 		if err := s.drain(); err != nil || !bytes.Equal(here, there) {
-			t.Errorf("%s: the drain gave %v, or the bytes differ", name, err)
+			t.Fatalf("after %d steps, the drain gave %v, or the bytes differ", steps, err)
+		}
+		if ended {
+			return
 		}
 	}
 }

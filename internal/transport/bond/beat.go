@@ -65,7 +65,6 @@ func (b *Bond) runTimers() {
 
 func (b *Bond) beat(now time.Duration) {
 	if b.device != nil {
-		b.device.flush()
 		b.abandonSlowPorts(now)
 	}
 	idle := b.opt.Rest > 0 && !b.arrived && !b.waiting() && !b.peerClosed && len(b.carriers) > 0 && b.health.settled()

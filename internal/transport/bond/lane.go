@@ -12,7 +12,6 @@ import (
 type slot struct {
 	lane  *lane  // nil while it is down
 	floor uint64 // no lane of this generation or an earlier one may join
-	fatal uint64 // the newest generation that was closed on a failed adapter
 	LaneInfo
 }
 
@@ -77,11 +76,12 @@ type lane struct {
 	ackFlags       uint16
 	pace
 
-	rdma          transport.RDMA // nil if it has none
-	transfers     gauge
-	tasks         tally
-	puts, drained uint64 // tasks that have completed, and how many of them are known to be in memory
-	fenced        bool   // the peer has been, or will be, asked to destroy its end
+	rdma      transport.RDMA // nil if it has none
+	transfers gauge
+	tasks     tally
+	acked     []*task // puts that have completed here, and that no push covers yet
+	pushes    int     // under way
+	fenced    bool    // the peer has been, or will be, asked to destroy its end
 }
 
 // owe has the next push begin with an opAck.
@@ -191,9 +191,6 @@ func (b *Bond) closeRetired() {
 		l := b.retired[0]
 		b.retired[0], b.retired = nil, b.retired[1:]
 		l.Link.Close()
-		if l.rdma != nil && !l.rdma.Intact() {
-			l.slot.fatal = max(l.slot.fatal, l.Generation)
-		}
 	}
 }
 

@@ -10,9 +10,10 @@ import (
 
 // poster is the state of giving operations to lanes.
 type poster struct {
-	waiting fifo.Queue[*task]
-	keys    keyCache
-	written []written
+	waiting     fifo.Queue[*task]
+	keys        keyCache
+	unpushed    []*lane // those with acked puts
+	sparePushes []*push
 
 	// A put or atomic on a failed lane may still be on its way. Nothing is posted,
 	// nor that operation retired, until the peer has destroyed its end of the lane.
@@ -29,7 +30,8 @@ type task struct {
 	op     *op
 	pieces []transport.Piece
 	lane   *lane
-	lost   bool // an atomic whose lane has failed
+	key    uint32 // of the peer's memory, on that lane
+	lost   bool   // an atomic whose lane has failed
 }
 
 func (t *task) bytes() (n int) {
@@ -60,7 +62,7 @@ func (d *device) fenceOff(l *lane) {
 func (d *device) post() {
 	for len(d.unfenced) > 0 {
 		l := d.unfenced[0]
-		if !d.ask(kindFence, transport.Header{A: uint64(l.Slot), B: l.Generation}, nil, question{lane: l}) {
+		if !d.ask(kindFence, transport.Header{A: uint64(l.Slot), B: l.Generation}, nil, question{}) {
 			return
 		}
 		d.unfenced = d.unfenced[1:]
@@ -170,7 +172,7 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 	o, taken := t.op, 0
 	d.list = append(d.list[:0], t.pieces...)
 	for i := range d.list {
-		d.list[i].Remote.Key = key
+		d.list[i].Remote = transport.Target{Addr: d.list[i].Remote.Addr, Key: key} // A push sees to a device's memory.
 	}
 	var local transport.Registration
 	if o.local != nil {
@@ -199,7 +201,7 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 		o.pending++
 		d.waiting.PushFront(&task{device: d, op: o, pieces: t.pieces[taken:]})
 	}
-	t.pieces, t.lane = t.pieces[:taken], l
+	t.pieces, t.lane, t.key = t.pieces[:taken], l, key
 	l.transfers.start(t.bytes(), d.bond.now)
 	l.tasks.start(o.right)
 	return true
@@ -208,25 +210,31 @@ func (d *device) postOn(l *lane, t *task, key uint32) bool {
 // Complete implements [transport.Completion].
 func (t *task) Complete(old uint64, err error) {
 	d, l, o := t.device, t.lane, t.op
-	if err == nil {
-		n := t.bytes()
-		l.transfers.finish(n, d.bond.now())
-		l.tasks.finish(o.right)
-		if o.right == transport.RemoteWrite {
-			l.slot.Sent += uint64(n)
-			d.wrote(l, o.number)
-		} else {
-			l.slot.Received += uint64(n)
-		}
-		o.old = old
-		d.settle(o)
+	if err != nil {
+		l.Fail(err)
+		t.redo()
 		return
 	}
-	l.Fail(err)
-	if o.right != transport.RemoteRead {
-		d.fenceOff(l)
+	n := t.bytes()
+	l.transfers.finish(n, d.bond.now())
+	l.tasks.finish(o.right)
+	if o.right == transport.RemoteWrite {
+		l.slot.Sent += uint64(n)
+		d.awaitPush(t)
+		return
 	}
-	t.lost = o.right == transport.RemoteAtomic
+	l.slot.Received += uint64(n)
+	o.old = old
+	d.settle(o)
+}
+
+// redo has a task of a lane that has failed wait for another.
+func (t *task) redo() {
+	d := t.device
+	if t.op.right != transport.RemoteRead {
+		d.fenceOff(t.lane)
+	}
+	t.lost = t.op.right == transport.RemoteAtomic
 	d.waiting.PushFront(t)
 	if d.bond.err == nil {
 		d.bond.count(func(c *Counts) { c.ResentBytes.Add(uint64(t.bytes())) })

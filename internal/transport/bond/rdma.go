@@ -11,7 +11,7 @@ const (
 	// maxTransfer bounds one operation, which takes one lane, so that a large transfer takes many.
 	maxTransfer = 256 << 10
 	maxPieces   = 64
-	maxOps      = 256 // for each lane
+	maxOps      = 256 // for each unit of Width
 	// A put of up to this many bytes may be a signal that its target resets. It
 	// travels in the stream, where no failure can make it happen twice.
 	maxStreamed = transport.MinFrame
@@ -32,10 +32,10 @@ type device struct {
 	spare           []*op
 	issued, retired uint64
 	lastPosted      uint64 // the newest that does not travel in the stream
+	lastPut         uint64 // the newest put among those
 	fenced          uint64 // what later posts wait for
 	holdUntil       uint64 // what later frames and streamed puts wait for
 	corked          bool   // requests in the stream wait for a Flush
-	unflushed       bool   // a put has been posted since the last flush
 
 	held      fifo.Queue[heldRecord]
 	heldBytes int
@@ -44,7 +44,7 @@ type device struct {
 	server
 }
 
-// An op is a flush, or one call of Put, Get, a list, Atomic or Drain.
+// An op is one call of Put, Get, a list, Atomic or Drain.
 type op struct {
 	number  uint64
 	after   uint64 // it is not posted until this one has been retired
@@ -52,7 +52,6 @@ type op struct {
 	done    transport.Completion
 	old     uint64
 	err     error
-	flushes bool
 
 	right  transport.Rights // what it does to the peer's memory
 	local  *registration
@@ -74,13 +73,10 @@ type heldRecord struct {
 
 func (d *device) Fabric() transport.Fabric { return d.fabric }
 
-func (d *device) Width() int { return max(len(d.bond.carriers), 1) }
-
-// Intact is always true, since a bond ends if one of its adapters may have lost a write.
-func (d *device) Intact() bool { return true }
+// Width counts each lane twice, since a put takes a second round trip for its push.
+func (d *device) Width() int { return 2 * max(len(d.bond.carriers), 1) }
 
 func (d *device) Fence() {
-	d.flush()
 	d.fenced, d.holdUntil = d.issued, max(d.holdUntil, d.lastPosted)
 }
 
@@ -111,7 +107,7 @@ func (d *device) newOp(right transport.Rights, done transport.Completion) *op {
 }
 
 // holds reports whether a frame sent now would overtake something that it must follow.
-func (d *device) holds() bool { return d.unflushed || d.holdsRequests() }
+func (d *device) holds() bool { return d.retired < d.lastPut || d.holdsRequests() }
 
 // holdsRequests is holds for a put in the stream, which may pass puts that no fence parts it from.
 func (d *device) holdsRequests() bool { return d.retired < d.holdUntil || d.held.Len() > 0 }
@@ -119,7 +115,7 @@ func (d *device) holdsRequests() bool { return d.retired < d.holdUntil || d.held
 // hold keeps a record, which owns its payload, until its turn.
 func (d *device) hold(r heldRecord) {
 	if r.op == nil {
-		d.flush()
+		d.holdUntil = max(d.holdUntil, d.lastPut)
 	}
 	r.after = d.holdUntil
 	d.held.Push(r)
@@ -185,7 +181,9 @@ func (d *device) transfer(right transport.Rights, list []transport.Piece, local 
 		}
 		fallthrough
 	default:
-		d.unflushed = d.unflushed || put
+		if put {
+			d.lastPut = o.number
+		}
 		d.start(o)
 	}
 	if d.corked = d.asked.Len() > burst; !d.corked {
@@ -222,7 +220,6 @@ func (d *device) Drain(done transport.Completion) {
 		done.Complete(0, b.err)
 		return
 	}
-	d.flush()
 	o := d.newOp(0, done)
 	if b.err == nil && (b.outbox.live().len() > 0 || d.held.Len() > 0) {
 		d.request(o, kindPing, transport.Header{}, nil)
@@ -230,6 +227,9 @@ func (d *device) Drain(done transport.Completion) {
 	}
 	b.handle.Heat()
 }
+
+// Push has nothing of its own to do, since a bond's puts complete only once they have taken effect.
+func (d *device) Push(_ transport.Target, done transport.Completion) { d.Drain(done) }
 
 // settle ends one of the things that o waits for.
 func (d *device) settle(o *op) {
@@ -242,22 +242,19 @@ func (d *device) settle(o *op) {
 func (d *device) advance() (worked bool) {
 	end := d.bond.outbox.end
 	d.answer()
+	d.pushAcked()
 	d.post()
-	for d.ops.Len() > 0 && d.ended(*d.ops.At(0)) {
+	for d.ops.Len() > 0 && (*d.ops.At(0)).pending == 0 {
 		d.retire(nil)
 		worked = true
 	}
-	d.post() // what waited for those, or a lane's fence that a flush needs
+	d.post() // what waited for those
 	d.release()
 	if d.bond.outbox.end != end || d.corked {
 		d.corked = false
 		d.bond.Flush()
 	}
 	return worked
-}
-
-func (d *device) ended(oldest *op) bool {
-	return oldest.pending == 0 && (!oldest.flushes || d.flushed(oldest))
 }
 
 func (d *device) retire(failure error) {

@@ -11,17 +11,16 @@ const (
 	kindPut    kind = 1 + iota // Bulk; A key, B address; payload data. Answered by kindDone.
 	kindGet                    // A length<<32 | key, B address. Answered by kindData.
 	kindLookup                 // A key. Answered by kindKeys.
-	kindFence                  // A slot, B generation. Answered by kindFenced, once that lane is destroyed.
+	kindFence                  // A slot, B generation. Answered by kindDone, once that lane is destroyed.
 	kindPing                   // Answered by kindDone.
 
-	kindDone   // A how many requests it answers
-	kindData   // Bulk; payload data
-	kindKeys   // payload remoteKeys
-	kindFenced // A 1 if the lane's adapter has failed
+	kindDone // A how many requests it answers
+	kindData // Bulk; payload data
+	kindKeys // payload remoteKeys
 )
 
 // maxAnswers, for each slot, is more than a correct peer can be owed.
-const maxAnswers = 2 * maxOps * maxPieces
+const maxAnswers = 4 * maxOps * maxPieces
 
 func targetHeader(at transport.Target) transport.Header {
 	return transport.Header{Op: transport.Bulk, A: uint64(at.Key), B: at.Addr}
@@ -39,7 +38,6 @@ type question struct {
 	op   *op
 	into []byte // what a get still lacks
 	key  uint32
-	lane *lane // that a fence is for
 }
 
 func (d *device) ask(k kind, h transport.Header, payload []byte, q question) bool {
@@ -70,7 +68,7 @@ func (d *device) take(r record, payload []byte) (err error) {
 			return violation("a get of %d bytes", r.A>>32)
 		}
 	case kindLookup, kindPing:
-	case kindDone, kindData, kindKeys, kindFenced:
+	case kindDone, kindData, kindKeys:
 		return d.answered(r, payload)
 	default:
 		return violation("a record of kind %d", r.kind)
@@ -86,7 +84,7 @@ func (d *device) owe(r record) error {
 	switch {
 	case n >= maxAnswers*len(d.bond.slots):
 		return violation("it keeps asking and reads no answers")
-	case r.kind == kindGet, r.kind == kindLookup, r.kind == kindFence:
+	case r.kind == kindGet, r.kind == kindLookup:
 		d.owed.Push(r)
 	case n > 0 && d.owed.At(n-1).kind == kindDone:
 		d.owed.At(n-1).A++
@@ -105,12 +103,6 @@ func (d *device) answer() {
 			written = b.write(kindDone, r.Header, nil)
 		case kindLookup:
 			written = b.write(kindKeys, transport.Header{}, d.describe(uint32(r.A)))
-		case kindFence:
-			var h transport.Header
-			if b.slots[r.A].fatal >= r.B {
-				h.A = 1
-			}
-			written = b.write(kindFenced, h, nil)
 		default:
 			at := transport.Target{Addr: r.B, Key: uint32(r.A)}
 			err := d.fabric.use(at, int(r.A>>32), transport.RemoteRead, func(data []byte) {
@@ -148,9 +140,6 @@ func (d *device) answered(r record, payload []byte) (err error) {
 			d.keys[q.key], err = parseKeys(payload)
 		case kindFence:
 			d.fencing--
-			if r.A != 0 && q.lane.drained < q.lane.puts {
-				return errPutsInDoubt
-			}
 		}
 		if q := d.asked.Pop(); q.op != nil {
 			d.settle(q.op)
@@ -165,8 +154,6 @@ func answerTo(request kind) kind {
 		return kindData
 	case kindLookup:
 		return kindKeys
-	case kindFence:
-		return kindFenced
 	}
 	return kindDone
 }

@@ -15,7 +15,6 @@ type Event struct {
 	Kind      EventKind
 	QueuePair uint32 // for PairFailed and LastRequest
 	Err       error  // for PairFailed and DeviceFailed
-	Harmless  bool   // for DeviceFailed: the adapter itself still works
 }
 
 // EventKind says what has happened.
@@ -47,7 +46,6 @@ type inbox struct {
 	tornDown []*link // whose teardown can go on
 	events   []Event
 	any      atomic.Bool // one of those is not empty
-	fatal    atomic.Bool // report has heard that the adapter itself has failed; Intact reads it
 
 	last     map[uint32]chan struct{} // by queue pair; is closed by its LastRequest
 	ever     bool                     // the device has sent one
@@ -59,9 +57,6 @@ func (f *Fabric) report(ev Event) {
 	in := &f.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if ev.Kind == DeviceFailed && !ev.Harmless {
-		in.fatal.Store(true)
-	}
 	if ev.Kind != LastRequest {
 		in.events = append(in.events, ev)
 		f.alert()

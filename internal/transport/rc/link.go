@@ -61,7 +61,6 @@ func (l *link) PeerMemory() transport.PeerMemory       { return nil }
 func (l *link) RDMA() transport.RDMA                   { return l }
 func (l *link) Fabric() transport.Fabric               { return l.f }
 func (l *link) Width() int                             { return 1 }
-func (l *link) Intact() bool                           { return !l.f.inbox.fatal.Load() }
 func (l *link) Gather(transport.Header, [][]byte) bool { return false }
 func (l *link) Flush()                                 { l.f.ring() }
 

@@ -111,3 +111,19 @@ func (l *link) Drain(done transport.Completion) {
 		l.start(l.f.newOp(opDrain, Write), transport.Target{}, done)
 	}
 }
+
+func (l *link) Push(at transport.Target, done transport.Completion) {
+	switch {
+	case l.err != nil:
+		l.Drain(done)
+	case l.visible:
+		l.f.later(event{link: l, kind: eventDone, done: done})
+	default:
+		o := l.f.newOp(opGet, Read)
+		o.local, o.key = l.scratch[:1], l.memory.key
+		if !at.OnDevice {
+			o.local, at = l.scratch, l.probe
+		}
+		l.start(o, at, done)
+	}
+}

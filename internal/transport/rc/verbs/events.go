@@ -89,7 +89,7 @@ func (d *Device) translate(ev *C.struct_weft_event) (event rc.Event, matters boo
 	case C.IBV_EVENT_PORT_ACTIVE:
 		return rc.Event{Kind: rc.PortUp}, mine
 	case C.IBV_EVENT_GID_CHANGE, C.IBV_EVENT_LID_CHANGE, C.IBV_EVENT_PKEY_CHANGE:
-		event = rc.Event{Kind: rc.DeviceFailed, Err: fmt.Errorf("%v has lost its address", d.port), Harmless: true}
+		event = rc.Event{Kind: rc.DeviceFailed, Err: fmt.Errorf("%v has lost its address", d.port)}
 		return event, mine && !d.keepsAddress()
 	}
 	return event, false

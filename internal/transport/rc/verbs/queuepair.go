@@ -170,10 +170,7 @@ func (q *QueuePair) Ring() error {
 // Break implements [rc.QueuePair].
 func (q *QueuePair) Break() {
 	attr := C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}
-	// A dead adapter may show here before its driver has noticed. Close stops the queue pair all the same.
-	if err := errno(C.weft_modify_qp(q.qp, &attr, C.IBV_QP_STATE)); err != nil && q.connected {
-		q.d.report(rc.Event{Kind: rc.DeviceFailed, Err: fmt.Errorf("%s cannot stop a queue pair: %w", q.d.port.Device, err)})
-	}
+	C.weft_modify_qp(q.qp, &attr, C.IBV_QP_STATE) // Close stops it even if this fails
 }
 
 // Close implements [rc.QueuePair].
