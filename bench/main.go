@@ -38,6 +38,7 @@ type options struct {
 	json, plot string
 	page       string
 	profile    string
+	against    string
 }
 
 func main() {
@@ -88,6 +89,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 		return nil
 	})
 	f.StringVar(&o.profile, "cpuprofile", "", "have weft's processes write CPU profiles to `name`.driver and name.responder; use it with one row")
+	f.StringVar(&o.against, "against", "", "in place of each row's peers, run weft as this other build of the `program` has it")
 	err := f.Parse(args)
 	switch {
 	case err != nil:
@@ -141,6 +143,9 @@ func (o options) run(ctx context.Context, out io.Writer) error {
 	rows := slices.DeleteFunc(sweeps[o.sweep](o.sizes), func(r row) bool { return o.excludes(r.name) })
 	if len(rows) == 0 {
 		return errNoRows
+	}
+	if o.against != "" {
+		rows = against(rows, o.against)
 	}
 	if o.list {
 		for _, r := range rows {

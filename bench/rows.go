@@ -41,6 +41,7 @@ func allRows(sizes []int) []row {
 		networkRows(),
 		laneRows(),
 		scalingRows(),
+		crowdRows(),
 		waitingRows(),
 	)
 }

@@ -26,6 +26,7 @@ type service struct {
 // A load is what the client does.
 type load struct {
 	Callers, Size int
+	Connections   int // in all, for the protocols that use them in turn
 	BulkCallers   int // these fetch maxValue bytes meanwhile, and do not count
 	PerSecond     int // if positive, each caller keeps to this pace
 	Timed         bool

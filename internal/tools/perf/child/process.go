@@ -1,6 +1,7 @@
 package child
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,15 +30,27 @@ type Process struct {
 	close func() error
 }
 
+var substitute struct {
+	program string
+	env     []string
+}
+
+// Substitute has Start run another build of this program, with more in its
+// environment, until undo is called. No Start may run beside either.
+func Substitute(program string, env []string) (undo func()) {
+	substitute.program, substitute.env = program, env
+	return func() { substitute.program, substitute.env = "", nil }
+}
+
 // Start runs this program again, in a role.
 func Start(role string, opts Options) (*Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	args := append(slices.Clone(opts.Launcher), self)
+	args := append(slices.Clone(opts.Launcher), cmp.Or(substitute.program, self))
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Env = append(append(os.Environ(), opts.Env...), Role(role), envProfile+"="+opts.CPUProfile)
+	cmd.Env = append(slices.Concat(os.Environ(), opts.Env, substitute.env), Role(role), envProfile+"="+opts.CPUProfile)
 	cmd.Stderr = os.Stderr
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
