@@ -155,6 +155,13 @@ func (l load) run(users []*user) (o outcome, err error) {
 	for _, u := range users {
 		wg.Go(func() { u.run(l, &stop) })
 	}
+	for range l.Hogs {
+		wg.Go(func() {
+			for !stop.Load() {
+				continue
+			}
+		})
+	}
 	wg.Wait()
 	elapsed := time.Since(start)
 	var times []float64

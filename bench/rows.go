@@ -24,6 +24,7 @@ var sweeps = map[string]func(sizes []int) []row{
 	"sizes":      sizeRows,
 	"protocols":  protocolRows,
 	"operations": operationRows,
+	"constants":  constantRows,
 	"bindings":   bindingsSweep,
 	"openshmem":  openSHMEMSweep,
 }

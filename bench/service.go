@@ -28,6 +28,7 @@ type load struct {
 	Callers, Size int
 	Connections   int // in all, for the protocols that use them in turn
 	BulkCallers   int // these fetch maxValue bytes meanwhile, and do not count
+	Hogs          int // These goroutines only compute meanwhile.
 	PerSecond     int // if positive, each caller keeps to this pace
 	Timed         bool
 	Duration      time.Duration // at least
@@ -88,6 +89,7 @@ func serviceRows() []row {
 		{"calls/100B/1-caller/p50", "calls", "conn", lone, byP50, 0, 0},
 		{"calls/100B/1-caller/p50/beside-grpc", "calls", "grpc", lone, byP50, 0, 0},
 		{"calls/100B/p99-beside-1MiB", "calls", "conn", crowded, byP99, 4, 2},
+		{"calls/100B/beside-a-busy-goroutine", "calls", "conn", load{Callers: 1, Size: 100, Hogs: 1, Duration: long}, byRate, 0, 0},
 		{"calls/100B/1000-a-second/server-cpu", "calls", "conn", slow, byServerCPU, 0.8, 0.8},
 		{"calls/100B/1000-a-second/p50", "calls", "conn", slow, byP50, 1, 1},
 		{"calls/100B/10000-a-second/server-cpu", "calls", "conn", brisk, byServerCPU, 0.8, 0.8},

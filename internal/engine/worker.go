@@ -31,6 +31,9 @@ import (
 // defaultShards bounds the shards of a worker that leaves their number to weft.
 const defaultShards = 8
 
+// maxShards bounds those of any worker, since each has descriptors and a goroutine.
+const maxShards = 255
+
 // Hooks connect a worker to its public wrapper.
 type Hooks struct {
 	// Wrap makes an endpoint's public face, whose type this package cannot name.
@@ -93,7 +96,7 @@ func newWorker(s config.Settings, hooks Hooks) (w *Worker, err error) {
 		return nil, fmt.Errorf("%s: %q is not a protocol; use one of %s", config.EnvProtocol, s.Protocol, strings.Join(choose.ProtocolNames(), ", "))
 	}
 	if s.Shards > 0 {
-		w.maxShards = min(s.Shards, msg.MaxShards)
+		w.maxShards = min(s.Shards, maxShards)
 	}
 	w.Messages.Init(w.group, s.MaxBuffered, hooks.Hooks)
 	w.Regions = region.NewTable(w.group, func() (transport.Fabric, error) { return withAtomics(w.node.Fabric()) })

@@ -1,8 +1,7 @@
 package msg
 
-// A receive from any endpoint of several shards posts a stub in each. The first
-// stub to match wins, by compare-and-swap, and the others are dropped when they
-// are next met.
+// A receive from any endpoint of several shards is an op of the hub, and is posted there. The
+// shard that finds a message for it takes it out, and then treats it as one of its own.
 
 import (
 	"math"
@@ -10,27 +9,34 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/engine/match"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
+	"github.com/weft-hpc/weft/internal/transport"
 )
 
-// An anyReceive is an op of the hub.
-type anyReceive struct {
-	progress.Op
-	domain *Domain
-	claims bool
+// anywhere is guarded by the hub's lock, which may be taken under a shard's.
+type anywhere struct {
+	posted     match.Posted[*receive]
+	nobody     match.Source[*receive] // It is the source that no receive names.
+	receives   progress.Pool
+	unfinished int
+	closed     bool
 
-	// state is a ticket, which stubs carry, plus one more than the index of the
-	// shard whose stub has won. Each new ticket makes the earlier stubs stale.
-	state  atomic.Uint64
-	winner *receive // guarded by the lock of that shard
-	places []uint64 // in each shard's order of receives
+	// Wanted has a bit for each tag that an unfinished receive may take, so that other
+	// messages need not ask. Its stores pair with those of a shard's holding.
+	wanted atomic.Uint64
 }
 
-// MaxShards is what the low byte of a state can name.
-const MaxShards = nextTicket - 1
+// tagBits returns the bits of wanted that stand for the tags of a match.
+func tagBits(tag, ignore uint64) uint64 {
+	if ignore != 0 {
+		return math.MaxUint64
+	}
+	return 1 << (tag * 0x9e3779b97f4a7c15 >> 58)
+}
 
-const nextTicket = 256
+func (d *Domain) mayWant(tag, ignore uint64) bool { return d.wanted.Load()&tagBits(tag, ignore) != 0 }
 
 // fix keeps further shards from being added, and returns the only one if there is just one.
 func (d *Domain) fix() *Shard {
@@ -45,26 +51,32 @@ func (d *Domain) fix() *Shard {
 	return d.only.Load()
 }
 
-// byAge returns the shards, and the one to try first: that whose match has waited
-// longest. It reserves a place in each, unless places is nil.
-func (d *Domain) byAge(m Match, places []uint64) (shards []*Shard, first int) {
-	if shards = *d.shards.Load(); len(shards) == 1 {
-		return shards, 0
+// byAge yields the shards that may hold a match, beginning with that whose match has waited longest.
+func (d *Domain) byAge(m Match, yield func(*Shard) bool) {
+	shards, first, holding := *d.shards.Load(), 0, 0
+	for _, s := range shards {
+		if s.holding.Load() {
+			holding++
+		}
 	}
 	oldest := time.Duration(math.MaxInt64)
-	for i, s := range shards {
-		s.loop.Lock()
-		if found := s.findMessage(m); found != nil && found.arrivedAt < oldest {
-			oldest, first = found.arrivedAt, i
+	for i := 0; holding > 1 && i < len(shards); i++ {
+		if s := shards[i]; s.holding.Load() {
+			s.loop.Lock()
+			if found := s.findMessage(m); found != nil && found.arrivedAt < oldest {
+				oldest, first = found.arrivedAt, i
+			}
+			s.loop.Unlock()
 		}
-		if places != nil {
-			places[i] = s.posted.Next()
-		}
-		s.loop.Unlock()
 	}
-	return shards, first
+	for i := 0; holding > 0 && i < len(shards); i++ {
+		if s := shards[(first+i)%len(shards)]; s.holding.Load() && !yield(s) {
+			return
+		}
+	}
 }
 
+// startAnywhere starts a receive or a claim whose shard is not known.
 func (d *Domain) startAnywhere(m Match, buf layout.Buffer, into *Claimed) progress.Request {
 	err := buf.Err()
 	if m.From != nil {
@@ -74,154 +86,189 @@ func (d *Domain) startAnywhere(m Match, buf layout.Buffer, into *Claimed) progre
 	case err != nil:
 		return progress.Failed(m.describe(receiveName(into != nil), err))
 	case d.fix() == nil:
-		return d.spread(m, buf, into)
+		return d.startAtHub(m, buf, into)
 	case into != nil:
 		return d.StartClaim(m, into)
 	}
 	return d.StartRecv(m, buf)
 }
 
-func (d *Domain) spread(m Match, buf layout.Buffer, into *Claimed) progress.Request {
+func (d *Domain) startAtHub(m Match, buf layout.Buffer, into *Claimed) progress.Request {
 	hub := &d.group.Hub
 	hub.Lock()
-	a, _ := d.anyReceives.Get().(*anyReceive)
-	if a == nil {
-		a = &anyReceive{domain: d, places: make([]uint64, len(*d.shards.Load()))}
-		a.Init(hub, &d.anyReceives, a, 0)
+	r, _ := d.receives.Get().(*receive)
+	if r == nil {
+		r = &receive{hub: d}
+		r.entry.Init(r, 0)
+		r.Init(hub, &d.receives, r, 0)
 	}
-	a.claims = into != nil
-	d.waiting++
-	request, ticket := a.Request(), a.state.Load()
-	hub.Unlock()
-
-	shards, first := d.byAge(m, a.places)
-	for i := 0; i < len(shards) && a.state.Load() == ticket; i++ {
-		s := shards[(first+i)%len(shards)]
-		s.loop.Lock()
-		s.newStub(a, ticket, m, buf, into, a.places[s.index]).findOrPost()
-		s.loop.Unlock()
+	r.match, r.into, r.rank = m, into, d.posted.Next()
+	r.buf.Reset(buf)
+	d.unfinished++
+	if wanted, bits := d.wanted.Load(), tagBits(m.Tag, m.Ignore); bits&^wanted != 0 {
+		d.wanted.Store(wanted | bits)
 	}
+	request, rank := r.Request(), r.rank
+	r.postAtHub(nil)
+	hub.UnlockOnly()
+	d.search(r, m, rank)
 	return request
 }
 
-func (s *Shard) newStub(a *anyReceive, ticket uint64, m Match, buf layout.Buffer, into *Claimed, place uint64) *receive {
-	s.sweepStub()
-	s.sweepStub()
-	r := s.newReceive(m, buf)
-	r.special, r.into, r.any, r.ticket, r.place = true, into, a, ticket, place
-	r.list()
-	return r
-}
-
-func (r *receive) list() {
-	r.shard.stubs.Push(&r.stub, r)
-	r.shard.stubCount++
-}
-
-// sweepStub looks at the stub that has gone longest without, and reports whether it dropped it.
-func (s *Shard) sweepStub() bool {
-	r := s.stubs.First()
-	if r == nil {
-		return false
+// postAtHub needs the hub's lock, and that of by unless it is nil.
+func (r *receive) postAtHub(by *Shard) {
+	d := r.hub
+	r.shard = nil
+	if d.closed {
+		r.failAtHub(by, transport.ErrClosed)
+	} else {
+		d.posted.AddAt(r.rank, &r.entry, r.match.Tag, r.match.Ignore, nil)
 	}
-	if r.any.state.Load() == r.ticket || !r.entry.Queued() {
-		r.stub.MoveToBack()
-		return false
-	}
-	s.posted.Remove(&r.entry)
-	r.unlist()
-	r.free()
-	return true
 }
 
-func (r *receive) unlist() {
-	r.stub.Remove()
-	r.shard.stubCount--
-}
-
-func (r *receive) free() {
-	r.special, r.into, r.any = false, nil, nil
-	r.buf.Forget()
-	r.Free()
-}
-
-// win makes a stub that is not posted the one that ends its receive, or else frees it.
-func (r *receive) win() bool {
-	if r.unlist(); !r.any.state.CompareAndSwap(r.ticket, r.ticket+uint64(r.shard.index)+1) {
-		r.free()
-		return false
-	}
-	r.any.winner = r
-	return true
-}
-
-// completeAnywhere ends the receive that a stub has won.
-func (r *receive) completeAnywhere(err error) {
-	a, hub := r.any, &r.shard.domain.group.Hub
-	hub.Lock()
-	a.SetStatus(r.Tag, r.Len, r.From)
-	a.winner = nil
-	a.state.Store(r.ticket + nextTicket)
-	a.complete(err)
-	hub.UnlockOnly()
-	r.shard.heat()
-	r.shard.loop.NoteWoken()
-	r.free()
-}
-
-func (a *anyReceive) complete(err error) {
-	a.domain.waiting--
-	a.Complete(err)
-}
-
-// retryAnywhere has the receive of a stub that has lost its message wait again,
-// in the places that it had. Unless overtaken is nil, it fails with that error
-// if a later receive has started in another shard.
-func (r *receive) retryAnywhere(overtaken error) {
-	home, a, m, buf, into := r.shard, r.any, r.match, r.buf.Buffer(), r.into
-	ticket, places := r.ticket+nextTicket, slices.Clone(a.places)
-	r.ticket, a.winner = ticket, nil
-	a.state.Store(ticket)
-	r.list()
-	r.takeOrPost(home.findInOrder(m, r.place))
-	home.loop.Offload(func() {
-		for i, s := range *home.domain.shards.Load() {
-			if s == home || a.state.Load() != ticket {
-				continue
-			}
-			s.loop.Lock()
-			if r := s.newStub(a, ticket, m, buf, into, places[i]); overtaken == nil || s.posted.Newest(r.place) {
-				r.takeOrPost(s.findInOrder(m, r.place))
-			} else if r.win() {
-				r.fail(overtaken)
-			}
-			s.loop.Unlock()
+// search gives r, if it is still posted with this rank, a message that has arrived. It takes the locks.
+func (d *Domain) search(r *receive, m Match, rank uint64) {
+	d.byAge(m, func(s *Shard) (goOn bool) {
+		s.loop.Lock()
+		defer s.loop.Unlock()
+		found := s.findStanding(m, rank)
+		if found == nil {
+			s.holding.Store(!s.unexpected.Empty())
+			return true
 		}
-	}, nil)
+		d.group.Hub.Lock()
+		posted := r.rank == rank && r.shard == nil && r.entry.Queued()
+		if posted {
+			s.adopt(r)
+		}
+		d.group.Hub.UnlockOnly()
+		if posted {
+			r.takeQueued(found)
+		}
+		return false
+	})
 }
 
-// Name implements [progress.Owner].
-func (a *anyReceive) Name() string { return receiveName(a.claims) }
+// adopt takes a receive from the hub, whose lock it needs too.
+func (s *Shard) adopt(r *receive) {
+	s.domain.posted.Remove(&r.entry)
+	r.shard = s
+}
 
-// Cancel implements [progress.Owner]. It lets go of the hub's lock meanwhile.
-func (a *anyReceive) Cancel(err error) {
-	hub := &a.domain.group.Hub
-	for canceled, gen := false, a.Generation(); !canceled && a.Generation() == gen && !a.Done(); {
-		state := a.state.Load()
-		if state%nextTicket == 0 {
-			if a.state.CompareAndSwap(state, state+nextTicket) {
-				a.SetStatus(0, 0, nil)
-				a.complete(err)
-			}
-			continue
+// rankAtHub orders a shard's own receive among those of the hub.
+func (d *Domain) rankAtHub() uint64 {
+	d.group.Hub.Lock()
+	defer d.group.Hub.UnlockOnly()
+	d.forgetTags()
+	return d.posted.Next()
+}
+
+// forgetTags clears wanted if it can. That is left to whoever has asked in vain, which spares a server's loop two stores a message.
+func (d *Domain) forgetTags() {
+	if d.unfinished == 0 {
+		d.wanted.Store(0)
+	}
+}
+
+// takeFromHub is the part of receiveFor that asks the hub. Earlier says whether a receive
+// there comes before own, which may be nil.
+func (s *Shard) takeFromHub(tag uint64, size int, own *receive) (r *receive, earlier bool) {
+	d := s.domain
+	for d.mayWant(tag, 0) && (own == nil || own.rank != 0) {
+		d.group.Hub.Lock()
+		found := d.posted.Find(tag, &d.nobody)
+		earlier = found != nil && (own == nil || found.Value.rank < own.rank)
+		r = nil
+		if earlier && found.Value.stores(size) {
+			r = found.Value
+			s.adopt(r)
 		}
-		s := (*a.domain.shards.Load())[state%nextTicket-1]
+		d.forgetTags()
+		d.group.Hub.UnlockOnly()
+		if r == nil {
+			return nil, earlier
+		}
+		// It may have been posted so lately that its search has yet to come here.
+		older := s.findInOrder(r.match, r.rank)
+		if older == nil {
+			return r, true
+		}
+		r.takeQueued(older)
+	}
+	return nil, false
+}
+
+// retryAtHub has a receive that has lost its message wait again, with the rank that it had. Unless
+// overtaken is nil, it fails with that error where a later receive has had, or could get, a message first.
+func (r *receive) retryAtHub(overtaken error) {
+	s, d, m, rank := r.shard, r.hub, r.match, r.rank
+	found := s.findInOrder(m, rank)
+	d.group.Hub.Lock()
+	switch {
+	case overtaken != nil && (!d.posted.Newest(rank) || found == nil && d.heldBeside(s)):
+		r.failAtHub(s, overtaken)
+		found = nil
+	case found == nil:
+		r.postAtHub(s)
+		s.loop.Offload(func() { d.search(r, m, rank) }, nil)
+	}
+	d.group.Hub.UnlockOnly()
+	if found != nil {
+		r.takeQueued(found)
+	}
+}
+
+func (d *Domain) heldBeside(s *Shard) bool {
+	return slices.ContainsFunc(*d.shards.Load(), func(other *Shard) bool { return other != s && other.holding.Load() })
+}
+
+// cancelAtHub needs the hub's lock, and lets go of it if a shard has the receive.
+func (r *receive) cancelAtHub(err error) {
+	hub := &r.hub.group.Hub
+	for canceled, gen := false, r.Generation(); !canceled && r.Generation() == gen && !r.Done(); {
+		s := r.shard
+		if s == nil {
+			r.hub.posted.Remove(&r.entry)
+			r.failAtHub(nil, err)
+			return
+		}
 		hub.UnlockOnly()
 		s.loop.Lock()
-		if canceled = a.state.Load() == state; canceled {
-			a.winner.Cancel(err)
+		hub.Lock()
+		canceled = r.Generation() == gen && !r.Done() && r.shard == s
+		hub.UnlockOnly()
+		if canceled {
+			r.cancelInShard(err)
 		}
 		s.loop.Unlock()
 		hub.Lock()
+	}
+}
+
+func (r *receive) failAtHub(by *Shard, err error) {
+	r.SetStatus(0, 0, nil)
+	r.completeAtHub(by, err)
+}
+
+// completeAtHub needs the hub's lock, and that of by unless it is nil.
+func (r *receive) completeAtHub(by *Shard, err error) {
+	d, loop := r.hub, &r.hub.group.Hub
+	if by != nil {
+		loop = by.loop
+	}
+	r.buf.Forget()
+	r.into = nil
+	d.unfinished--
+	r.CompleteFor(loop, err)
+}
+
+// closeHub fails the receives that are posted there, and all later ones.
+func (d *Domain) closeHub() {
+	d.group.Hub.Lock()
+	defer d.group.Hub.UnlockOnly()
+	d.closed = true
+	for found := d.posted.Naming(nil); found != nil; found = d.posted.Naming(nil) {
+		d.posted.Remove(found)
+		found.Value.failAtHub(nil, transport.ErrClosed)
 	}
 }

@@ -51,7 +51,8 @@ func (e *Messages) Receive(h transport.Header, payload []byte) (more bool) {
 func (e *Messages) receiveSorted(h transport.Header, payload []byte) (more bool) {
 	s, n := e.shard, len(payload)
 	found := s.posted.Find(h.A, &e.asPosted)
-	if found != nil && !e.fits(found.Value, n) || e.partial.arriving() || !e.account.Spend(int64(n+flow.Overhead)) {
+	unsure := found == nil && (!s.holding.Load() || s.domain.mayWant(h.A, 0))
+	if unsure || found != nil && !e.fits(found.Value, n) || e.partial.arriving() || !e.account.Spend(int64(n+flow.Overhead)) {
 		return e.receiveSlowly(h, payload)
 	}
 	if found == nil {
@@ -132,21 +133,16 @@ func (e *Messages) admitEager(header int, size uint64, got int) bool {
 }
 
 func (e *Messages) onTag(tag, size uint64, data []byte) {
-	s, n := e.shard, int(size)
+	n := int(size)
 	if !e.admitEager(0, size, len(data)) {
 		return
 	}
-	var r *receive
-	for r == nil {
-		found := s.posted.Find(tag, &e.asPosted)
-		if found == nil || found.Value.into != nil || n > found.Value.buf.Buffer().Len() || found.Value.buf.Buffer().Staged() {
-			e.buffer(e.bufferMessage(tag, 0, n), data)
-			return
-		}
-		if s.unpost(found.Value) {
-			r = found.Value
-		}
+	r := e.receiveFor(tag, n)
+	if r == nil {
+		e.buffer(e.bufferMessage(tag, 0, n), data)
+		return
 	}
+	e.latestRank = max(e.latestRank, r.rank)
 	r.matched(e, tag, n)
 	r.buf.Unpack(0, data)
 	if len(data) < n {
@@ -160,8 +156,9 @@ func (e *Messages) onTag(tag, size uint64, data []byte) {
 func (e *Messages) received(r *receive) {
 	e.conn.NoteArrived(1)
 	e.conn.Counts.Received(r.Len)
+	satisfies := r.hub == nil
 	r.finish(nil)
-	if e.satisfiesPoller(r) {
+	if satisfies && e.satisfiesPoller(r) {
 		e.loop.Halt()
 	}
 	e.topUp()
@@ -184,14 +181,11 @@ func (e *Messages) arrive(m *message) {
 		e.arriveActive(m)
 		return
 	}
-	s := e.shard
-	for found := s.posted.Find(m.entry.Tag, &e.asPosted); found != nil; found = s.posted.Find(m.entry.Tag, &e.asPosted) {
-		if r := found.Value; s.unpost(r) {
-			r.take(m)
-			return
-		}
+	if r := e.receiveFor(m.entry.Tag, -1); r != nil {
+		r.take(m)
+	} else {
+		e.queueUnexpected(m)
 	}
-	e.queueUnexpected(m)
 }
 
 func (e *Messages) queueUnexpected(m *message) {
@@ -200,7 +194,6 @@ func (e *Messages) queueUnexpected(m *message) {
 	if len(*e.shard.domain.shards.Load()) > 1 {
 		m.arrivedAt = e.loop.Now()
 	}
-	e.shard.heat()
 	e.shard.unexpected.Add(&m.entry, m.entry.Tag, &e.asUnexpected)
 	e.loop.NoteUnexpected()
 }

@@ -28,11 +28,10 @@ import (
 
 // A Domain is a worker's tag space and handlers, over all its shards.
 type Domain struct {
-	only     atomic.Pointer[Shard] // once it is known that there will be no other
-	shards   atomic.Pointer[[]*Shard]
-	fixed    atomic.Bool   // no shard may be added; stored under mu
-	roamings atomic.Uint32 // It has roamers begin at each shard in turn.
-	starved  atomic.Int32  // shards with an endpoint that lacks room
+	only    atomic.Pointer[Shard] // once it is known that there will be no other
+	shards  atomic.Pointer[[]*Shard]
+	fixed   atomic.Bool  // no shard may be added; stored under mu
+	starved atomic.Int32 // shards with an endpoint that lacks room
 
 	group       *progress.Group
 	maxBuffered int64
@@ -44,10 +43,7 @@ type Domain struct {
 	handlers map[uint16]registration
 	labelled map[uint16]bool
 
-	// Under the lock of the group's hub.
-	anyReceives progress.Pool
-
-	waiting int // receives from any endpoint that have stubs
+	anywhere
 }
 
 // Hooks make the values of the public package.
@@ -92,19 +88,15 @@ type Shard struct {
 	tallies                         map[uint16]*tally
 	handlerPanics, unhandledDropped uint64
 
-	stubs     list.List[*receive]
-	stubCount int
-	misses    int // It counts the visits of roamers since one found a message.
 	lending
 
 	domain *Domain
 	env    *conn.Env
-	index  int
 
-	// Roamers load warm without the lock, so it has a cache line to itself.
-	_    [cpu.CacheLine]byte
-	warm atomic.Bool
-	_    [cpu.CacheLine]byte
+	// Holding is true while unexpected is not empty, and perhaps longer. It is loaded without the lock.
+	_       [cpu.CacheLine]byte
+	holding atomic.Bool
+	_       [cpu.CacheLine]byte
 }
 
 // Grow adds s as a shard on env, if open succeeds. It declines once the worker
@@ -120,7 +112,7 @@ func (d *Domain) Grow(s *Shard, env *conn.Env, open func() error) (added bool, e
 		return false, err
 	}
 	old := *d.shards.Load()
-	s.domain, s.env, s.loop, s.index, s.pool = d, env, &env.Loop, len(old), d.pool.Share()
+	s.domain, s.env, s.loop, s.pool = d, env, &env.Loop, d.pool.Share()
 	s.unhandled, s.tallies = make(map[uint16]*list.List[*backlog]), make(map[uint16]*tally)
 	s.noHandler.tally = &tally{label: "other"}
 	for id, r := range d.handlers {
@@ -136,13 +128,11 @@ func (d *Domain) Gauges(gauges map[string]int64) {
 	d.group.Hub.Lock()
 	defer d.group.Hub.Unlock()
 	gauges["lent_bytes"] = d.pool.Lent()
-	gauges["posted_receives"] += int64(d.waiting)
+	gauges["posted_receives"] += int64(d.posted.Len())
 }
 
 // Trim lets go of an idle shard's memory.
 func (s *Shard) Trim() {
-	for s.sweepStub() {
-	}
 	s.sends.Trim()
 	s.offers.Trim()
 	for _, st := range s.stations {
@@ -154,10 +144,9 @@ func (s *Shard) Trim() {
 func (s *Shard) Close() {
 	s.closed = true
 	for found := s.posted.Naming(nil); found != nil; found = s.posted.Naming(nil) {
-		if r := found.Value; s.unpost(r) {
-			r.fail(transport.ErrClosed)
-		}
+		found.Value.Cancel(transport.ErrClosed)
 	}
+	s.domain.closeHub()
 }
 
 // Drop frees what the endpoints of a closed shard have left.
@@ -183,6 +172,7 @@ type Messages struct {
 	longPath     longPath
 	partial      partialMessage
 	latestPlace  uint64 // the last receive, in the order of starting, that has matched one of its messages
+	latestRank   uint64 // It is the same among the receives that have a rank.
 	asPosted     match.Source[*receive]
 	asUnexpected match.Source[*message]
 	inbox

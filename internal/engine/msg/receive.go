@@ -3,8 +3,8 @@ package msg
 import (
 	"context"
 	"errors"
+	"math"
 
-	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/engine/match"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
@@ -40,21 +40,18 @@ type receive struct {
 	buf   layout.Cursor
 	entry match.Entry[*receive]
 	match Match
-	place uint64 // in the order of starting; zero if it has no criteria to wait with
+	place uint64 // in its shard's order of starting; zero if it has no criteria to wait with
+	rank  uint64 // It is its place in the hub's order, if it could want the same message as a receive there.
 
-	special bool     // the short path must leave it alone: it is a claim or a stub
+	special bool     // the short path must leave it alone: it is a claim or has a rank
 	into    *Claimed // It is where a claim stores its message.
-	shard   *Shard
+	shard   *Shard   // For a receive of the hub, it is nil while that is posted.
+	hub     *Domain  // It is set for a receive of the hub.
 
 	// These are set while its message is not whole.
 	e        *Messages
 	message  *message
 	canceled error
-
-	// A stub stands for a receive from any endpoint of several shards.
-	any    *anyReceive
-	ticket uint64
-	stub   list.Node[*receive]
 }
 
 // Name implements [progress.Owner].
@@ -85,7 +82,7 @@ func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status
 	}
 	s := d.shardFor(m)
 	if s == nil {
-		return d.recvAnywhere(ctx, m, layout.Bytes(buf), nil)
+		return d.startAnywhere(m, layout.Bytes(buf), nil).Wait(ctx)
 	}
 	s.loop.Lock()
 	return s.recvAndUnlock(ctx, m, buf)
@@ -114,7 +111,9 @@ func (s *Shard) recvAndUnlock(ctx context.Context, m Match, buf []byte) (progres
 }
 
 // onlyPosts reports whether a new receive has a record to use and no message to look at.
-func (s *Shard) onlyPosts() bool { return !s.receives.Empty() && !s.closed && s.unexpected.Empty() }
+func (s *Shard) onlyPosts() bool {
+	return !s.receives.Empty() && !s.closed && s.unexpected.Empty() && s.domain.wanted.Load() == 0
+}
 
 // StartRecv is Recv without waiting. Its own code is the short path, for when
 // there is nothing to do but post.
@@ -168,7 +167,7 @@ func (d *Domain) Claim(ctx context.Context, m Match, into *Claimed) (progress.St
 	}
 	s := d.shardFor(m)
 	if s == nil {
-		return d.recvAnywhere(ctx, m, layout.Buffer{}, into)
+		return d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
 	}
 	s.loop.Lock()
 	return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Buffer{}, into).Op)
@@ -182,13 +181,19 @@ func (d *Domain) TryClaim(m Match) (Claimed, bool) {
 		}
 		return Claimed{}, false
 	}
-	shards, first := d.byAge(m, nil)
-	for i := range shards {
-		if c, ok := shards[(first+i)%len(shards)].tryClaim(m); ok {
-			return c, true
+	var c Claimed
+	var ok bool
+	try := func(s *Shard) (goOn bool) {
+		c, ok = s.tryClaim(m)
+		return !ok
+	}
+	d.byAge(m, try)
+	for _, s := range *d.shards.Load() {
+		if ok || !try(s) {
+			break
 		}
 	}
-	return Claimed{}, false
+	return c, ok
 }
 
 func (s *Shard) tryClaim(m Match) (Claimed, bool) {
@@ -206,6 +211,9 @@ func (s *Shard) tryClaim(m Match) (Claimed, bool) {
 	}
 	s.unexpected.Remove(&found.entry)
 	found.e.latestPlace = s.posted.Next()
+	if s.domain.mayWant(found.entry.Tag, 0) {
+		found.e.latestRank = s.domain.rankAtHub()
+	}
 	return found.claimed(), true
 }
 
@@ -242,37 +250,35 @@ func (s *Shard) newReceive(m Match, buf layout.Buffer) *receive {
 
 func (s *Shard) startReceive(m Match, buf layout.Buffer, into *Claimed) *receive {
 	r := s.newReceive(m, buf)
-	r.into, r.special = into, into != nil
-	r.place = s.posted.Next()
-	r.findOrPost()
+	if s.domain.mayWant(m.Tag, m.Ignore) {
+		r.rank = s.domain.rankAtHub()
+	}
+	r.into, r.special, r.place = into, into != nil || r.rank != 0, s.posted.Next()
+	r.takeOrPost(s.findStanding(m, math.MaxUint64))
 	return r
 }
 
-// findOrPost gives a new receive a message if one is there.
-func (r *receive) findOrPost() {
-	s := r.shard
-	var found *message
-	if !s.unexpected.Empty() {
-		// The link may hold word that an offer has been withdrawn.
-		if found = s.findMessage(r.match); found != nil && !found.stands() {
-			s.loop.PollAside()
-			found = s.findMessage(r.match)
-		}
+// findStanding is findInOrder that first reads any word that an offer has been withdrawn.
+func (s *Shard) findStanding(m Match, place uint64) *message {
+	if s.unexpected.Empty() {
+		return nil
 	}
-	r.takeOrPost(found)
+	found := s.findInOrder(m, place)
+	if found != nil && !found.stands() {
+		s.loop.PollAside()
+		found = s.findInOrder(m, place)
+	}
+	return found
 }
 
 // takeOrPost gives a receive the message that it has found, or else posts it.
 func (r *receive) takeOrPost(found *message) {
 	s, e := r.shard, r.match.From
 	switch from, open := r.match.source(); {
-	case found == nil && open && !s.closed:
-		s.posted.AddAt(r.place, &r.entry, r.match.Tag, r.match.Ignore, from)
-	case r.any != nil && !r.win():
 	case found != nil:
-		s.unexpected.Remove(&found.entry)
-		s.loop.NoteTaken()
-		r.take(found)
+		r.takeQueued(found)
+	case open && !s.closed:
+		s.posted.AddAt(r.place, &r.entry, r.match.Tag, r.match.Ignore, from)
 	case s.closed || e.conn.ClosedHere():
 		r.fail(transport.ErrClosed)
 	default:
@@ -280,10 +286,35 @@ func (r *receive) takeOrPost(found *message) {
 	}
 }
 
-// unpost takes a receive out of the queue, and reports whether it still wants a message.
-func (s *Shard) unpost(r *receive) bool {
-	s.posted.Remove(&r.entry)
-	return r.any == nil || r.win()
+func (r *receive) takeQueued(m *message) {
+	r.shard.unexpected.Remove(&m.entry)
+	r.shard.loop.NoteTaken()
+	r.take(m)
+}
+
+// receiveFor takes out the earliest receive for a new message. With a size that is not negative, it
+// leaves one that cannot store so many bytes as they come. If there is none, the message may be
+// queued, and a receive that is posted at the hub later will look here.
+func (e *Messages) receiveFor(tag uint64, size int) *receive {
+	s := e.shard
+	var own *receive
+	if found := s.posted.Find(tag, &e.asPosted); found != nil {
+		own = found.Value
+	}
+	r, earlier := s.takeFromHub(tag, size, own)
+	if !earlier && own == nil && !s.holding.Load() {
+		s.holding.Store(true)
+		r, earlier = s.takeFromHub(tag, size, nil)
+	}
+	if earlier || own == nil || !own.stores(size) {
+		return r
+	}
+	s.posted.Remove(&own.entry)
+	return own
+}
+
+func (r *receive) stores(size int) bool {
+	return size < 0 || r.into == nil && size <= r.buf.Buffer().Len() && !r.buf.Buffer().Staged()
 }
 
 // matched records the message that the receive has got.
@@ -295,6 +326,7 @@ func (r *receive) matched(e *Messages, tag uint64, size int) {
 // take gives a message that is in no queue to the receive or claim that has matched it.
 func (r *receive) take(m *message) {
 	r.matched(m.e, m.entry.Tag, m.size)
+	m.e.latestRank = max(m.e.latestRank, r.rank)
 	if r.into != nil {
 		*r.into = m.claimed()
 		r.complete(nil)
@@ -323,11 +355,11 @@ func (r *receive) lost(cause error, touched bool) {
 	switch {
 	case r.canceled != nil:
 		r.finish(r.canceled)
-	case r.place == 0:
+	case r.place == 0 && r.hub == nil:
 		r.finish(cause)
 	case ended != nil && r.match.From == nil:
 		r.retry(nil)
-	case !touched && s.posted.Newest(r.place):
+	case !touched && (r.hub != nil || s.posted.Newest(r.place)):
 		r.retry(cause)
 	case progress.IsEOF(ended):
 		r.finish(ended)
@@ -338,12 +370,9 @@ func (r *receive) lost(cause error, touched bool) {
 
 func (r *receive) retry(overtaken error) {
 	r.e, r.message = nil, nil
-	switch {
-	case r.any != nil:
-		r.retryAnywhere(overtaken)
-	case r.match.From == nil && r.shard.domain.only.Load() == nil:
-		r.finish(errRoamOn)
-	default:
+	if r.hub != nil {
+		r.retryAtHub(overtaken)
+	} else {
 		r.takeOrPost(r.shard.findInOrder(r.match, r.place))
 	}
 }
@@ -353,7 +382,7 @@ func (r *receive) retry(overtaken error) {
 // are left to later ones still.
 func (s *Shard) findInOrder(m Match, place uint64) *message {
 	found := s.findMessage(m)
-	for found != nil && m.From == nil && (found.gone() || found.e.conn.Err() != nil && found.e.latestPlace > place) {
+	for found != nil && m.From == nil && (found.gone() || found.e.conn.Err() != nil && found.e.latest() > place) {
 		next := s.unexpected.Later(&found.entry, m.Tag, m.Ignore)
 		if found = nil; next != nil {
 			found = next.Value
@@ -362,8 +391,24 @@ func (s *Shard) findInOrder(m Match, place uint64) *message {
 	return found
 }
 
+// latest returns the last receive that has had a message, in the order of those from any endpoint.
+func (e *Messages) latest() uint64 {
+	if e.shard.domain.only.Load() != nil {
+		return e.latestPlace
+	}
+	return e.latestRank
+}
+
 // Cancel implements [progress.Owner].
 func (r *receive) Cancel(err error) {
+	if r.hub != nil {
+		r.cancelAtHub(err)
+	} else {
+		r.cancelInShard(err)
+	}
+}
+
+func (r *receive) cancelInShard(err error) {
 	switch {
 	case r.entry.Queued():
 		r.shard.posted.Remove(&r.entry)
@@ -397,11 +442,14 @@ func (r *receive) finish(err error) {
 }
 
 func (r *receive) complete(err error) {
-	r.buf.Forget()
-	r.into, r.special = nil, false
-	if r.any != nil {
-		r.completeAnywhere(err)
-	} else {
-		r.Complete(err)
+	if r.hub != nil {
+		hub := &r.hub.group.Hub
+		hub.Lock()
+		r.completeAtHub(r.shard, err)
+		hub.UnlockOnly()
+		return
 	}
+	r.buf.Forget()
+	r.into, r.special, r.rank = nil, false, 0
+	r.Complete(err)
 }

@@ -54,7 +54,7 @@ func (s *Shard) tallyOf(id uint16, labelled bool) *tally {
 // AddStats adds the shard's figures to those of Stats.
 func (s *Shard) AddStats(counters map[string]uint64, gauges map[string]int64) {
 	gauges["buffered_bytes"] += s.pool.Held()
-	gauges["posted_receives"] += int64(s.posted.Len() - s.stubCount)
+	gauges["posted_receives"] += int64(s.posted.Len())
 	counters["handler_panics"] += s.handlerPanics
 	counters["unhandled_dropped"] += s.unhandledDropped
 	s.noHandler.tally.addTo(counters, gauges)

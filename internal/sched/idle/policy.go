@@ -6,42 +6,16 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // Tick is how late something may be noticed that wakes nobody.
 const Tick = time.Millisecond
 
-const (
-	// MinRounds is how many idle polls of memory a waiter makes between yields
-	// while yielding lets something else run. A poll with a system call counts as that many.
-	MinRounds = 16
-	// MaxRounds is how many it makes while yielding is of no use.
-	MaxRounds = 256
-	// A yield that takes longer than this has let something else run.
-	sharedYield = 3 * time.Microsecond
-
-	// Spinning pays if work comes within about the time that sleeping and waking
-	// take. An answer is sure to come, and may have to wake the peer first. Beside
-	// large transfers, a longer spin is a small share of the work.
-	arrivalSpin = 50 * time.Microsecond
-	answerSpin  = 3 * arrivalSpin
-	heavySpin   = 6 * arrivalSpin
-	// The times above suit a machine that wakes a goroutine within usualWake.
-	usualWake = 15 * time.Microsecond
-
-	// A yield to a hog costs its whole time slice. After one, a waiter does without
-	// for hogMemory, and parks sooner instead.
-	slowYield = Tick / 2
-	hogMemory = 20 * time.Millisecond
-
-	// A waiter stops spinning once maxMisses of its last eight waits were too long.
-	maxMisses = 3
-	// Whatever is tried only now and then has its turn once in so many times.
-	seldom = 16
-	// If both ends sleep, each sees long waits only because the other must wake. So
-	// a waiter tries spinning again, ever more rarely, but at least this often.
-	maxTrialEvery = 1024
-)
+// If both ends sleep, each sees long waits only because the other must wake. So
+// a waiter tries spinning again, ever more rarely, but at least this often.
+const maxTrialEvery = 1024
 
 // A Kind says what a wait is for.
 type Kind uint8
@@ -72,8 +46,8 @@ type Policy struct {
 // New returns a policy. A setting that is not zero is the time to spin for.
 func New(setting time.Duration) Policy {
 	return Policy{
-		rounds: MaxRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1},
-		payoffs: [2]payoff{Arrival: {within: arrivalSpin}, Answer: {within: answerSpin}},
+		rounds: tuning.MaxRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1},
+		payoffs: [2]payoff{Arrival: {within: tuning.ArrivalSpin}, Answer: {within: tuning.AnswerSpin}},
 	}
 }
 
@@ -96,7 +70,7 @@ type payoff struct {
 }
 
 func (p *payoff) pays() bool {
-	return p.trial > 0 || p.misses&3 == 0 || bits.OnesCount8(p.misses) < maxMisses
+	return p.trial > 0 || p.misses&3 == 0 || bits.OnesCount8(p.misses) < tuning.MaxMisses
 }
 
 func (p *payoff) note(missed bool) {
@@ -112,8 +86,8 @@ func (p *payoff) note(missed bool) {
 		return
 	}
 	p.dry++
-	if p.dry >= seldom && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
-		p.trial = 2 * maxMisses
+	if p.dry >= uint(tuning.Seldom) && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
+		p.trial = 2 * tuning.MaxMisses
 	}
 }
 
@@ -170,8 +144,8 @@ func (p *Policy) Awake(now time.Duration) {
 	}
 	t.resumedAt = 0
 	t.wakes++
-	if t.wakes >= seldom {
-		t.factor = min(1+t.fastest/usualWake, Tick/arrivalSpin)
+	if t.wakes >= tuning.Seldom {
+		t.factor = min(1+t.fastest/(tuning.ArrivalSpin/3), Tick/tuning.ArrivalSpin)
 	}
 }
 
@@ -194,10 +168,10 @@ type Plan struct {
 func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].within}
 	if p.Heavy {
-		r.SpinFor = heavySpin
+		r.SpinFor = tuning.HeavySpin
 	}
 	if p.payoffs[s.Kind].trial > 0 {
-		r.SpinFor = max(r.SpinFor, answerSpin)
+		r.SpinFor = max(r.SpinFor, tuning.AnswerSpin)
 	}
 	hog := now < p.threadHog
 	if hog {
@@ -209,7 +183,7 @@ func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 		hog = hog || !r.Gosched
 	}
 	if hog {
-		r.SpinFor = arrivalSpin / 2
+		r.SpinFor = tuning.ArrivalSpin / 2
 	}
 	r.SpinFor *= p.pace.factor
 	if p.setting != 0 {
@@ -223,17 +197,17 @@ func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
 	switch {
 	case !did.Gosched && !did.YieldThread:
 		return false
-	case took <= p.pace.factor*sharedYield:
-		p.rounds = min(2*p.rounds, MaxRounds)
+	case took <= p.pace.factor*tuning.SharedYield:
+		p.rounds = min(2*p.rounds, tuning.MaxRounds)
 		return false
-	case took <= p.pace.factor*slowYield:
+	case took <= p.pace.factor*Tick/2:
 		move = !did.Gosched && p.shouldMove(now)
 	case did.Gosched:
-		p.goroutineHog = now + hogMemory
+		p.goroutineHog = now + tuning.HogMemory
 	default:
-		p.threadHog = now + hogMemory
+		p.threadHog = now + tuning.HogMemory
 	}
-	p.rounds = MinRounds
+	p.rounds = tuning.MinRounds
 	return move
 }
 
@@ -244,7 +218,7 @@ func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
 // and where every processor is taken, moving does not help and becomes rare.
 func (p *Policy) shouldMove(now time.Duration) bool {
 	since := now - p.movedAt
-	if since < p.moveEvery || rand.IntN(seldom) != 0 {
+	if since < p.moveEvery || rand.IntN(tuning.MoveOdds) != 0 {
 		return false
 	}
 	if since < 2*p.moveEvery {
@@ -258,3 +232,23 @@ func (p *Policy) shouldMove(now time.Duration) bool {
 
 // NoteHeavy follows the moving of much data.
 func (p *Policy) NoteHeavy() { p.Heavy = true }
+
+// A Backoff has something tried ever more rarely while it keeps failing.
+type Backoff struct{ failures uint }
+
+// Due reports whether to try now. Note must then follow.
+func (b *Backoff) Due() bool {
+	due := bits.OnesCount(b.failures) <= 1 || b.failures%maxTrialEvery == 0
+	if !due {
+		b.failures++
+	}
+	return due
+}
+
+// Note follows a try.
+func (b *Backoff) Note(succeeded bool) {
+	b.failures++
+	if succeeded {
+		b.failures = 0
+	}
+}

@@ -3,6 +3,8 @@ package idle
 import (
 	"testing"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 const (
@@ -64,7 +66,7 @@ func TestSpinsOnlyWhileItPays(t *testing.T) {
 func TestOneLongWaitChangesNothing(t *testing.T) {
 	m := newModel(0)
 	for range 100 {
-		if m.waits(10, 0, soon); m.wait(0, late, soon) != arrivalSpin || !m.Spins(0) {
+		if m.waits(10, 0, soon); m.wait(0, late, soon) != tuning.ArrivalSpin || !m.Spins(0) {
 			t.Fatal("it stopped spinning")
 		}
 	}
@@ -93,13 +95,13 @@ func TestSettingDecides(t *testing.T) {
 func TestSlowMachineSpinsLonger(t *testing.T) {
 	slow, loaded := newModel(0), newModel(0)
 	for i := range 100 {
-		slow.wait(0, late, 4*usualWake)
+		slow.wait(0, late, 4*(tuning.ArrivalSpin/3))
 		loaded.wait(0, late, soon+time.Duration(min(i, 1))*late)
 	}
-	if got := slow.Plan(slow.now, Situation{}).SpinFor; got != 5*arrivalSpin {
+	if got := slow.Plan(slow.now, Situation{}).SpinFor; got != 5*tuning.ArrivalSpin {
 		t.Errorf("a slow machine spins for %v", got)
 	}
-	if got := loaded.Plan(loaded.now, Situation{}).SpinFor; got != arrivalSpin {
+	if got := loaded.Plan(loaded.now, Situation{}).SpinFor; got != tuning.ArrivalSpin {
 		t.Errorf("a fast machine under load spins for %v", got)
 	}
 }
@@ -108,14 +110,14 @@ func TestHogsAreRememberedForAWhile(t *testing.T) {
 	for name, s := range map[string]Situation{"thread": {}, "goroutine": {Runnable: true}} {
 		m := newModel(0)
 		usual := m.Plan(m.now, s)
-		m.Learn(usual, 2*slowYield, m.now)
-		if p := m.Plan(m.now+hogMemory/2, s); p.SpinFor != arrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
+		m.Learn(usual, 2*Tick/2, m.now)
+		if p := m.Plan(m.now+tuning.HogMemory/2, s); p.SpinFor != tuning.ArrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
 			t.Errorf("beside a %s that hogs, the plan is %+v", name, p)
 		}
 		if p := m.Plan(m.now, Situation{Worked: true, Runnable: true}); !p.Gosched {
 			t.Errorf("beside a %s that hogs, a busy poller does not yield", name)
 		}
-		if p := m.Plan(m.now+hogMemory, s); p != usual {
+		if p := m.Plan(m.now+tuning.HogMemory, s); p != usual {
 			t.Errorf("after a %s has hogged, the plan stays %+v", name, p)
 		}
 	}
@@ -131,13 +133,13 @@ func TestMovesOffASharedProcessorEverMoreRarely(t *testing.T) {
 		}
 		return moves
 	}
-	if n := movesIn(time.Second, sharedYield/2); n != 0 {
+	if n := movesIn(time.Second, tuning.SharedYield/2); n != 0 {
 		t.Errorf("it moved %d times from a processor of its own", n)
 	}
-	if movesIn(time.Millisecond, 3*sharedYield) == 0 {
+	if movesIn(time.Millisecond, 3*tuning.SharedYield) == 0 {
 		t.Error("it stayed on a shared processor")
 	}
-	if n := movesIn(10*time.Second, 3*sharedYield); n > 25 {
+	if n := movesIn(10*time.Second, 3*tuning.SharedYield); n > 25 {
 		t.Errorf("it moved %d times where no processor is free", n)
 	}
 }

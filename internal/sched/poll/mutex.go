@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
-	"github.com/weft-hpc/weft/internal/sched/idle"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Mutex can be held while spinning, because its holder sees when it is wanted.
@@ -27,19 +27,6 @@ const (
 	asleep   // it waits for bell
 	starving // likewise, and for the lock to be handed to it
 	handed
-)
-
-const (
-	// LockSpins covers the time that a spinning holder takes to notice and let go.
-	LockSpins = 48
-	// Unlock has no fence between its store and its look at sleeping, so it can
-	// miss a sleeper. The sleeper's last spins find such a store in practice, and
-	// it wakes after backstop in any case.
-	lastSpins = 8
-	backstop  = idle.Tick
-	// A holder that locks again at once wins every race with a sleeper. After
-	// this long at the front, the sleeper has the lock handed to it.
-	maxUnfair = idle.Tick
 )
 
 // Lock takes the lock.
@@ -89,30 +76,33 @@ func (m *Mutex) spin(times int) bool {
 	return false
 }
 
+// Unlock has no fence between its store and its look at sleeping, so it can miss a sleeper. The
+// sleeper's last spins find such a store in practice, and it wakes after a tick in any case. A holder
+// that locks again at once wins every race with a sleeper, so after a tick the lock is handed over.
 func (m *Mutex) contend() {
 	// Spinning behind another contender would only slow the holder down.
 	first := m.wanted.Add(1) == 1
 	defer m.wanted.Add(-1)
-	if first && m.spin(LockSpins) {
+	if first && m.spin(tuning.LockSpins) {
 		return
 	}
 	m.front.Lock()
 	defer m.front.Unlock()
 	if m.bell == nil {
-		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(backstop)
+		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(tuning.Tick)
 	}
-	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(lastSpins); {
+	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(tuning.LockSpins/6); {
 		if state := atomic.LoadUint32(&m.sleeping); state < starving {
 			state = asleep
-			if time.Since(since) > maxUnfair {
+			if time.Since(since) > tuning.Tick {
 				state = starving
 			}
 			atomic.StoreUint32(&m.sleeping, state)
 		}
-		if m.spin(lastSpins) {
+		if m.spin(tuning.LockSpins / 6) {
 			break
 		}
-		m.timer.Reset(backstop)
+		m.timer.Reset(tuning.Tick)
 		select {
 		case <-m.bell:
 		case <-m.timer.C:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Source is a link, or a device that serves several.
@@ -40,22 +41,8 @@ const (
 // NoFD stands for the descriptor of a source that only calls [Handle.Wake].
 const NoFD = -1
 
-const (
-	// Beyond this many sockets, one call to the system beats one for each.
-	maxHotSyscall = 2
-	// Cold sources are checked once in this many rounds while hot ones are busy.
-	// A round with a system call in it counts as syscallRounds. After a check
-	// that found work, the interval starts again from checkSoon and doubles.
-	checkEvery    = 2048
-	checkSoon     = 3 * syscallRounds
-	syscallRounds = 32
-	// A source goes cold after this many rounds without work, if others are hot too.
-	coolAfter = 1 << 14
-	// A hot socket leaves epoll after this much work, since watching slows each packet.
-	unwatchAfter = 64
-	// One Poll or Arm deals with at most this many sources, however many are hot.
-	maxRound = 64
-)
+// One Poll or Arm deals with at most this many sources, however many are hot.
+const maxRound = 64
 
 // A Set is the sources of one shard of a worker. Mu guards it, and everything that its
 // sources reach; only Wait, Interrupt and Handle.Wake are called without.
@@ -66,11 +53,12 @@ type Set struct {
 	Paused bool
 
 	hot      []*Handle
-	next     int    // where in hot the next round starts
-	round    uint64 // rounds so far
-	due      int    // rounds until cold sources are checked
-	interval int    // what due was after the last check
-	syscalls int    // hot sources that cost a system call
+	latest   *Handle // It is the last that had work.
+	next     int     // where in hot the next round starts
+	round    uint64  // rounds so far
+	due      int     // rounds until cold sources are checked
+	interval int     // what due was after the last check
+	syscalls int     // hot sources that cost a system call
 	stop     bool
 	armed    bool
 	holdOff  holdOff
@@ -95,6 +83,7 @@ type Handle struct {
 	fd      int
 	cost    Cost
 	hot     bool
+	regular bool // It has had work twice with none elsewhere between, since it was last cold.
 	write   bool
 	removed bool
 	woken   bool // guarded by set.wokenMu
@@ -157,6 +146,7 @@ func (h *Handle) Remove() {
 	}
 	delete(h.set.handles, h.id)
 	h.set.drop(h)
+	h.set.latest = nil
 }
 
 // Heat has the source polled soon although its descriptor is not ready.
@@ -184,7 +174,7 @@ func (h *Handle) heat() {
 // Watched reports whether a source that has used up its input should wait for
 // Notify, and not ask its descriptor: it is going cold, or many others are hot.
 func (h *Handle) Watched() bool {
-	return h.streak < unwatchAfter && (!h.hot || h.set.syscalls > maxHotSyscall)
+	return h.streak < tuning.UnwatchAfter && (!h.hot || h.set.syscalls > tuning.HotSockets)
 }
 
 // WantWrite says whether room to write also makes the descriptor ready.
@@ -234,13 +224,11 @@ func (s *Set) Stop() { s.stop = true }
 // reports whether any had work.
 func (s *Set) Poll() bool {
 	s.round++
-	s.due--
-	if s.syscalls > 0 && s.syscalls == len(s.handles) && !s.Blind() {
-		s.due = checkEvery // each source is asked directly, and tells of its own end
-	} else if s.syscalls > 0 {
-		s.due -= syscallRounds
-	}
-	if s.due < 0 || len(s.hot) == 0 || s.anyWoken.Load() {
+	s.due -= len(s.hot)
+	switch {
+	case s.syscalls > 0 && s.syscalls == len(s.handles) && !s.Blind() && !s.anyWoken.Load():
+		// Each source is asked directly, and tells of its own end.
+	case s.due < 0 || s.Costly() && s.Blind() || len(s.hot) == 0 || s.anyWoken.Load():
 		s.Check()
 	}
 	s.stop = false
@@ -253,14 +241,14 @@ func (s *Set) Poll() bool {
 		s.next++
 		switch {
 		case h.src.Poll():
-			h.worked, worked = s.round, true
-			if h.cost == Syscall && h.streak < unwatchAfter && h.fd != NoFD && !h.removed {
+			h.worked, h.regular, s.latest, worked = s.round, h.regular || s.latest == h, h, true
+			if h.cost == Syscall && h.streak < tuning.UnwatchAfter && h.fd != NoFD && !h.removed {
 				h.streak++
-				if h.streak == unwatchAfter {
+				if h.streak == tuning.UnwatchAfter {
 					s.sys.remove(h)
 				}
 			}
-		case h.cost == Never, len(s.hot) > 1 && s.stale(h):
+		case h.cost == Never, s.stale(h):
 			worked = s.cool(h) || worked
 		}
 	}
@@ -269,9 +257,9 @@ func (s *Set) Poll() bool {
 
 func (s *Set) stale(h *Handle) bool {
 	if h.cost == Syscall {
-		return s.syscalls > maxHotSyscall || s.round-h.worked > coolAfter/syscallRounds
+		return s.syscalls > tuning.HotSockets || !h.regular && s.Blind() || len(s.hot) > 1 && s.round-h.worked > uint64(tuning.CoolAfter/tuning.MinRounds)
 	}
-	return (s.round-h.worked)*uint64(len(s.hot)) > coolAfter
+	return len(s.hot) > 1 && (s.round-h.worked)*uint64(len(s.hot)) > uint64(tuning.CoolAfter)
 }
 
 // cool makes an idle source cold, unless work slipped in, which it reports.
@@ -279,25 +267,22 @@ func (s *Set) cool(h *Handle) bool {
 	if h.removed {
 		return false
 	}
-	if h.streak == unwatchAfter && s.sys.add(h) != nil {
+	if h.streak == tuning.UnwatchAfter && s.sys.add(h) != nil {
 		return true // it stays hot until the system has memory again
 	}
-	h.streak = 0
+	h.streak, h.regular = 0, false
 	// Dropping it first lets a Heat from within its own poll take effect.
 	s.drop(h)
 	h.src.Arm()
 	if h.src.Poll() {
 		h.heat()
 	}
-	if h.cost == Syscall {
-		s.due = 0
-	}
 	return h.hot
 }
 
 // Check heats the sources whose descriptors are ready or that were woken.
 func (s *Set) Check() {
-	s.interval = min(max(2*s.interval, checkSoon), checkEvery)
+	s.interval = min(max(2*s.interval, tuning.MinRounds), tuning.CheckEvery)
 	if s.anyWoken.Load() {
 		s.wokenMu.Lock()
 		for _, h := range s.woken {
@@ -313,7 +298,7 @@ func (s *Set) Check() {
 		if h := s.handles[eventID(ev)]; h != nil {
 			h.heat()
 			h.src.Notify()
-			s.interval = checkSoon
+			s.interval = tuning.MinRounds
 		}
 	}
 	s.due = s.interval
@@ -323,7 +308,7 @@ func (s *Set) Check() {
 func (s *Set) Costly() bool { return s.syscalls > 0 || len(s.hot) == 0 }
 
 // Blind reports whether Poll can miss work that only Check finds.
-func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) || s.syscalls > maxHotSyscall }
+func (s *Set) Blind() bool { return len(s.hot) < len(s.handles) || s.syscalls > tuning.HotSockets }
 
 // Cool makes every source cold, so that the next work shows at a [Door]. It
 // reports false if it met work instead, or has more sources to go.

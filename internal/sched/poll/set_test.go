@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 const patience = 20 * time.Second
@@ -123,13 +125,13 @@ func TestIdleSourcesCostNothingAndAreNotStarved(t *testing.T) {
 		for i := range idle {
 			idle[i] = add(t, set)
 		}
-		for range 2 * coolAfter {
+		for range 2 * tuning.CoolAfter {
 			set.Poll()
 		}
 		for _, s := range idle {
 			s.polls = 0
 		}
-		for range 2 * checkEvery {
+		for range 2 * tuning.CheckEvery {
 			set.Poll()
 		}
 		for i, s := range idle {
@@ -138,7 +140,7 @@ func TestIdleSourcesCostNothingAndAreNotStarved(t *testing.T) {
 			}
 			s.add()
 		}
-		for range 2*checkEvery + 4 { // one Check takes only so many events
+		for range 2*tuning.CheckEvery + 4 { // one Check takes only so many events
 			set.Poll()
 		}
 		for i, s := range idle {

@@ -1,6 +1,9 @@
 package poll
 
-import "github.com/weft-hpc/weft/internal/base/cpu"
+import (
+	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
+)
 
 // A look at memory that a peer is about to write takes the cache line from it,
 // so that the line has to cross twice. A waiter therefore learns how soon
@@ -17,8 +20,6 @@ const (
 	// soon adds. Each side's delay lengthens the other's wait, so a larger ratio overshoots.
 	delayDown = 1
 	delayUp   = 2
-	// An answer that takes more pauses than this is not worth timing.
-	maxDelay = 40
 )
 
 // lone returns the only hot source, if there is one and it is in memory.
@@ -48,7 +49,7 @@ func (s *Set) Expect() {
 func (h *holdOff) learn() {
 	h.learning = false
 	switch {
-	case h.pauses > maxDelay:
+	case h.pauses > uint(tuning.MaxDelay):
 		h.delay -= min(h.delay, delayUp)
 	case h.pauses > h.delay/delayUnit:
 		h.delay += delayUp

@@ -15,8 +15,10 @@ import (
 type Group struct {
 	loops      atomic.Pointer[[]*Loop]
 	dependents atomic.Int32
-	watched    atomic.Bool // watchers is not empty
-	stopped    atomic.Bool // a loop has been stopped
+	watched    atomic.Bool  // watchers is not empty
+	stopped    atomic.Bool  // a loop has been stopped
+	touring    atomic.Bool  // A goroutine that runs handlers is spinning over all the loops.
+	busyUntil  atomic.Int64 // Until then, each loop has such a goroutine to itself.
 	born       time.Time
 	spin       time.Duration
 
@@ -25,8 +27,8 @@ type Group struct {
 	Hub Loop
 
 	mu           sync.Mutex
-	watchers     []*bell // calls of Until that sleep
-	untilStopped []*bell // waiters of queues that sleep
+	watchers     []*watch // calls of Until that sleep
+	untilStopped []*watch // waiters of queues that sleep
 	offloaded    int
 	drained      sync.Cond // offloaded has become zero
 }
@@ -49,6 +51,7 @@ func (g *Group) Add(l *Loop) error {
 	l.group, l.ticking, l.instantSerial = g, true, newInstantSerial()
 	l.policy = idle.New(g.spin)
 	l.lender.style, l.serveFunc = runsHandlers, l.serve
+	l.warm.Store(true)
 	l.scheduler.init()
 	loops := append(slices.Clone(g.Loops()), l)
 	g.loops.Store(&loops)
@@ -90,25 +93,27 @@ func (g *Group) AwaitOffloaded() {
 // Until polls the group's loops, and runs handlers, until ok is true, ctx ends
 // or quit is set. It reports whether ok was true. The caller holds no lock.
 func (g *Group) Until(ctx context.Context, ok func() bool, quit *atomic.Bool) (was bool) {
-	var r runner
-	defer r.cleanUp()
-	loops := g.loops.Load()
+	w := newWatch(AwaitsAnswer | runsHandlers | unrung)
+	defer w.free()
+	var loops *[]*Loop
 	met := func() bool {
 		cpu.RaceAcquire()
 		was = ok()
 		cpu.RaceAcquire()
 		return was || quit.Load() || g.loops.Load() != loops
 	}
-	for await(ctx, *loops, &r, met, func(b *bell, add bool) { g.enlist(&g.watchers, b, add) }) && !was && !quit.Load() {
+	for again := true; again; again = again && !was && !quit.Load() {
 		loops = g.loops.Load()
+		w.loops = append(w.loops[:0], *loops...)
+		again = w.await(ctx, met, func(add bool) { g.enlist(&g.watchers, w, add) })
 	}
 	return was
 }
 
-func (g *Group) enlist(among *[]*bell, b *bell, add bool) {
+func (g *Group) enlist(among *[]*watch, w *watch, add bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	*among = withBell(*among, b, add)
+	*among = withWatch(*among, w, add)
 	g.watched.Store(len(g.watchers) > 0)
 }
 
@@ -116,8 +121,8 @@ func (g *Group) noteStopped() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.stopped.Store(true)
-	for _, b := range g.untilStopped {
-		b.ring()
+	for _, w := range g.untilStopped {
+		w.ring()
 	}
 }
 
@@ -125,8 +130,8 @@ func (g *Group) noteStopped() {
 func (g *Group) WakeWatchers() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, b := range g.watchers {
-		b.ring()
+	for _, w := range g.watchers {
+		w.ring()
 	}
 	clear(g.watchers)
 	g.watchers = g.watchers[:0]

@@ -6,8 +6,11 @@ package progress
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Handling has a handler to run.
@@ -24,11 +27,13 @@ type handlers struct {
 	aside     bool   // The current poll is a side effect of starting an operation.
 	starting  bool   // a goroutine has been started and has not run yet
 	lentTurn  uint64 // the last turn of an Until
-	lender    Op     // what a goroutine awaits that polls in order to run handlers
+	lender    Op     // It is what a server awaits that has this loop to itself.
 	serveFunc func()
 }
 
-func (l *Loop) pollerRunsHandlers() bool { return l.awaited == &l.lender }
+func (l *Loop) pollerRunsHandlers() bool {
+	return l.awaited != nil && l.awaited.style&runsHandlers != 0
+}
 
 // Ready has somebody call h.RunHandler once. With readOn the current poll goes
 // on, so that the answers to all that it brings can leave together.
@@ -36,7 +41,10 @@ func (l *Loop) Ready(n *list.Node[Handling], h Handling, readOn bool) {
 	l.ready.Push(n, h)
 	if !l.pollerRunsHandlers() {
 		l.hasPending = true
-	} else if l.lender.done = true; !readOn {
+		return
+	}
+	l.awaited.done = true
+	if !readOn {
 		l.Halt()
 	}
 }
@@ -49,15 +57,6 @@ func (l *Loop) UnlockAfterExit() {
 	l.running--
 	l.hasPending = true
 	l.Unlock()
-}
-
-// A runner is a goroutine that runs handlers. It defers cleanUp once for them all.
-type runner struct{ running Handling }
-
-func (r *runner) cleanUp() {
-	if r.running != nil {
-		r.running.HandlerExited()
-	}
 }
 
 // HandlersWait reports whether some handler is ready to run.
@@ -102,58 +101,111 @@ func (l *Loop) startHandlerGoroutine() {
 	}
 }
 
+// A server is a goroutine that runs handlers. While one can keep up, it tours all the
+// loops, and others leave theirs to it. Otherwise each loop has its own.
+type server struct {
+	*watch
+	tours   bool
+	idled   bool          // It has had nothing to do at some time since the last check.
+	checkAt time.Duration // It is when to ask again whether it keeps up.
+}
+
 func (l *Loop) serve() {
-	var r runner
-	defer r.cleanUp()
+	s := server{watch: newWatch(runsHandlers), idled: true}
+	defer s.free()
+	s.met = false
 	l.Lock()
 	l.starting = false
-	for !l.ready.Empty() || l.awaitHandler() {
-		l.runHandler(&r)
+	for {
+		if l.ready.Empty() {
+			l = s.awaitHandler(l)
+		}
+		if l.ready.Empty() {
+			break
+		}
+		l.runHandler(s.watch)
+		if l.timedAt >= s.checkAt && len(l.group.Loops()) > 1 {
+			s.checkLoad(l)
+		}
 	}
 	l.Uncork()
 	l.Unlock()
-}
-
-// awaitHandler polls until a handler is ready. It reports false if the
-// goroutine is not needed: all is quiet, or another can run handlers.
-func (l *Loop) awaitHandler() bool {
-	if l.stopped || l.lentTurn == l.turn && l.turn != 0 || l.pollerRunsHandlers() {
-		return false
+	if s.tours {
+		s.leaveLoops(0, true)
 	}
-	l.lender.done = false
-	l.spin(context.Background(), &l.lender)
-	return !l.ready.Empty()
 }
 
-// runHandler runs the first handler that is ready.
-func (l *Loop) runHandler(r *runner) {
+// checkLoad gives each loop a server of its own if this one has not been idle for a slice.
+func (s *server) checkLoad(l *Loop) {
+	if !s.idled {
+		l.group.busyUntil.Store(int64(l.timedAt + tuning.BusyMemory))
+	}
+	if !s.idled && s.tours {
+		s.tours = false
+		s.loops = slices.DeleteFunc(s.loops, func(other *Loop) bool { return other == l })
+		l.Unlock()
+		s.leaveLoops(0, false)
+		l.Lock()
+	}
+	s.idled, s.checkAt = false, l.timedAt+tuning.Slice
+}
+
+// awaitHandler polls until a handler is ready, and returns the loop whose lock it then holds. If
+// none is ready there, the server is not needed: all is quiet, or another can run handlers.
+func (s *server) awaitHandler(l *Loop) *Loop {
+	g := l.group
+	switch {
+	case l.stopped || l.lentTurn == l.turn && l.turn != 0 || l.pollerRunsHandlers():
+	case len(g.Loops()) == 1 || int64(l.timedAt) < g.busyUntil.Load():
+		l.lender.done = false
+		yields := l.idleYields
+		l.spin(context.Background(), &l.lender, nil)
+		s.idled = s.idled || l.idleYields != yields
+	case g.touring.CompareAndSwap(false, true):
+		if !s.tours {
+			s.loops, s.tours = append(s.loops[:0], g.Loops()...), true
+			s.at = slices.Index(s.loops, l)
+		}
+		l = s.spinFrom(context.Background(), l, nil)
+		g.touring.Store(false)
+		s.idled = s.idled || s.passes > 2
+	default:
+		s.tours = false
+		l.StartWatchdog() // The server that tours visits the loops whose watchdogs tick.
+	}
+	return l
+}
+
+// runHandler has the goroutine of w run the first handler that is ready.
+func (l *Loop) runHandler(w *watch) {
 	if !l.ticking && (l.ready.Several() || !l.Set.Armed()) {
-		l.StartWatchdog() // it takes over if the handler takes long
+		l.StartWatchdog() // It takes over if the handler takes long.
 	}
 	l.shared = true
-	r.running = l.ready.Pop()
+	w.running = l.ready.Pop()
 	l.running++
-	r.running.RunHandler()
+	w.running.RunHandler()
 	l.running--
-	r.running = nil
+	w.running = nil
 	if l.wakeWatchers() {
 		l.lentTurn = l.turn
 	}
-	if l.countWork(); l.sliceOver {
-		l.pollBetweenHandlers()
+	l.countWork()
+	if l.sliceOver {
+		l.pollBetweenHandlers(w)
 	}
 }
 
 // pollBetweenHandlers lets other peers join the queue of handlers, and other goroutines run.
-func (l *Loop) pollBetweenHandlers() {
+func (l *Loop) pollBetweenHandlers(w *watch) {
 	l.Uncork()
 	if l.ready.Empty() && l.Set.Armed() {
 		l.sliceOver = false
 		return
 	}
-	l.yield(&waiter{rounds: maxSpinRounds}, true)
-	if !l.stopped && !l.ready.Empty() {
-		l.pollWithoutRole(&l.lender, &waiter{})
+	l.yieldNow()
+	if !l.ready.Empty() {
+		l.pollAsGuest(&w.Op, 1, true)
 	}
 }
 
@@ -169,7 +221,7 @@ func (l *Loop) LeaveInline() {
 	l.Lock()
 	l.Set.Pause(false)
 	l.served = true
-	if l.wakeWatchers() || l.pollerRunsHandlers() && l.lentTurn == l.turn {
+	if l.wakeWatchers() || l.awaited != nil && l.awaited.style&unrung != 0 {
 		l.Halt() // an Until should look at its condition
 	}
 	if l.countWork(); l.sliceOver {

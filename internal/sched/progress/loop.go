@@ -11,9 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Task is work that must not be done during a poll, or that takes several steps.
@@ -34,18 +36,6 @@ const (
 	ShortStep = 124 << 10
 	// RecordCost is what dealing with one record counts for in a budget.
 	RecordCost = 1 << 10
-
-	// After a slice of work, a poller looks at cold links and timers, and lets
-	// other goroutines run.
-	slice = 100 * time.Microsecond
-	// A peer that is reading makes room at least this often.
-	briefWait = 40 * time.Microsecond
-	// Steps stay short for this long after a small operation has had to wait.
-	sharingLasts = 5 * time.Millisecond
-	// Reading the clock costs as much as a small message, so cheap work is timed in groups.
-	maxUntimed = 16
-	// heavy is the least work that is always timed, and that is worth a longer spin.
-	heavy = 16 << 10
 )
 
 // A Loop is one shard's progress.
@@ -80,6 +70,7 @@ type Loop struct {
 	sharedUntil        time.Duration
 	timers             timers
 	policy             idle.Policy
+	briefly            idle.Backoff // It says whether Done should poll.
 
 	group        *Group
 	isHub        bool
@@ -87,6 +78,11 @@ type Loop struct {
 	watchdogAt   time.Duration // when it will wake at the latest
 	watchdogDone chan struct{}
 	knocking     atomic.Int32 // 1 while it waits for the lock
+
+	// Warm is true while the watchdog ticks. Watches load it without the lock, so it has a cache line to itself.
+	_    [cpu.CacheLine]byte
+	warm atomic.Bool
+	_    [cpu.CacheLine]byte
 }
 
 // Lock takes the lock.
@@ -180,7 +176,7 @@ func (l *Loop) Budget() int {
 
 // Moved notes that a step or a frame has moved n bytes.
 func (l *Loop) Moved(n int) {
-	if n >= heavy {
+	if n >= tuning.Heavy {
 		l.untimed = 0
 		l.policy.NoteHeavy()
 	}
@@ -196,14 +192,14 @@ func (l *Loop) countWork() {
 
 func (l *Loop) readClock() {
 	now := l.Now()
-	if now-l.timedAt > slice/4 {
+	if now-l.timedAt > tuning.Slice/4 {
 		l.timeEvery = 0
 	} else {
-		l.timeEvery = min(2*l.timeEvery+1, maxUntimed)
+		l.timeEvery = min(2*l.timeEvery+1, tuning.Untimed)
 	}
 	l.untimed, l.timedAt, l.sliceOver = l.timeEvery, now, now >= l.sliceEnd
 	if l.shared {
-		l.shared, l.sharedUntil = false, now+sharingLasts
+		l.shared, l.sharedUntil = false, now+tuning.SharingLasts
 	}
 }
 
@@ -299,7 +295,7 @@ func (l *Loop) PollBriefly(try func() bool, counter func() uint64) bool {
 		if counter() != seen {
 			seen, movedAt = counter(), now
 		}
-		if now-movedAt > briefWait || now-start > 2*slice {
+		if now-movedAt > tuning.ArrivalSpin || now-start > 2*tuning.Slice {
 			return false
 		}
 	}
@@ -316,6 +312,7 @@ func (l *Loop) checkCold() {
 func (l *Loop) StartWatchdog() {
 	if !l.ticking {
 		l.ticking = true
+		l.warm.Store(true)
 		l.Set.Interrupt()
 	}
 }
@@ -361,5 +358,5 @@ func (l *Loop) NoteServed() {
 	l.wakeWatchers()
 }
 
-// NoteWoken notes that work under this lock has ended an op of the hub.
+// NoteWoken notes that a goroutine has been made runnable, and may need this processor.
 func (l *Loop) NoteWoken() { l.woke = true }

@@ -11,6 +11,7 @@ import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A busyLoop has long work without end, a source, and an op to wait for. It has no watchdog.
@@ -37,7 +38,7 @@ func newBusyLoop(t *testing.T, arrived func() bool) *busyLoop {
 }
 
 func (b *busyLoop) Step(budget int) bool {
-	for start := time.Now(); time.Since(start) < slice; {
+	for start := time.Now(); time.Since(start) < tuning.Slice; {
 		cpu.Pause()
 	}
 	b.budgets = append(b.budgets, budget)
@@ -78,7 +79,7 @@ func TestTimersFireBesideLongWorkOnTheOnlyProcessor(t *testing.T) {
 	for range 5 {
 		var fired atomic.Bool
 		b := newBusyLoop(t, fired.Load)
-		time.AfterFunc(3*slice, func() { fired.Store(true) })
+		time.AfterFunc(3*tuning.Slice, func() { fired.Store(true) })
 		// Go would preempt the poller after a hundred.
 		if b.wait(t); len(b.budgets) > 20 {
 			t.Fatalf("a timer of 3 slices fired after %d", len(b.budgets))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/idle"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Peer is the other end of an endpoint, as statuses and errors name it.
@@ -69,8 +70,13 @@ const (
 	BatchesReceives
 	// YieldsFirst is for one whose waiter has just handed work to other goroutines.
 	YieldsFirst
-	runsHandlers
+	// The rest are for watches.
+	runsHandlers // It runs the handlers that become ready.
+	unrung       // Its condition may change with nobody to ring, as it does by a mapped store.
+	brief        // It gives up where another would sleep.
 )
+
+func (s Style) kind() idle.Kind { return idle.Kind(s & AwaitsAnswer) }
 
 // An Op is an operation that could not finish when it started. Its owner lets go
 // of whatever it refers to before completing it.
@@ -83,6 +89,7 @@ type Op struct {
 	pool  *Pool
 	next  *Op // in pool, or among the collected
 	owner Owner
+	watch *watch // It is set if the op only stands for one.
 	err   error
 	observers
 	membership
@@ -105,7 +112,7 @@ type observers struct {
 	wake     chan struct{} // holds one token; stays with the pooled op
 	standby  list.Node[*Op]
 	doneChan chan struct{}
-	bells    []*bell
+	watches  []*watch
 }
 
 // A Pool keeps the idle ops of one kind of record. The zero value is empty.
@@ -155,12 +162,20 @@ func (o *Op) Err() error { return o.err }
 
 // Complete hands the op back to whoever started it.
 func (o *Op) Complete(err error) {
-	o.done, o.clean, o.err = true, err == nil && o.Len < heavy, err
+	o.done, o.clean, o.err = true, err == nil && o.Len < tuning.Heavy, err
 	if l := o.loop; o == l.awaited && !o.batching && o.style&BatchesReceives == 0 {
 		l.Halt()
 	}
 	if o.observed {
 		o.Notify()
+	}
+}
+
+// CompleteFor is Complete for an op of the hub that work under l's lock has ended. It needs both locks.
+func (o *Op) CompleteFor(l *Loop, err error) {
+	o.done, o.clean, o.err = true, err == nil && o.Len < tuning.Heavy, err
+	if o.observed {
+		o.notify(l)
 	}
 }
 
@@ -182,15 +197,16 @@ func (l *Loop) Satisfied() (done, batching bool) {
 }
 
 // Notify tells the op's observers that it is done.
-func (o *Op) Notify() {
+func (o *Op) Notify() { o.notify(o.loop) }
+
+func (o *Op) notify(by *Loop) {
 	l := o.loop
+	woke := o.queue != nil && o.queue.collect(o)
+	woke = woke || o.doneChan != nil || o.asleep || o.yielding
 	o.observed = false
-	if o.queue == nil || o.queue.collect(o) || o.doneChan != nil {
-		l.woke, l.shared = true, l.shared || o.Len < heavy
-	}
 	if o.asleep {
 		l.wake(o)
-	} else if o.yielding && l.Set.Costly() { // Over memory there is no write to share.
+	} else if o.yielding && l.Set.Costly() && tuning.Resuming == 1 { // Over memory there is no write to share.
 		o.yielding, o.resuming = false, true
 		l.waking++
 	}
@@ -199,11 +215,20 @@ func (o *Op) Notify() {
 		o.doneChan = nil
 		l.depend(-1)
 	}
-	for _, b := range o.bells {
-		b.ring()
+	for _, w := range o.watches {
+		if by.awaited == &w.Op { // Its own poll has ended the op.
+			w.done, w.met = true, true
+			by.Halt()
+		} else {
+			w.ring()
+			woke = true
+		}
 	}
-	clear(o.bells)
-	o.bells = o.bells[:0]
+	clear(o.watches)
+	o.watches = o.watches[:0]
+	if woke {
+		by.woke, by.shared = true, by.shared || o.Len < tuning.Heavy
+	}
 }
 
 // End frees an op that is done, and returns its outcome.

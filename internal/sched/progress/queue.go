@@ -39,7 +39,7 @@ type Queue struct {
 	ended    []Completion // from first on
 	first    int
 	closed   bool
-	sleepers []*bell
+	sleepers []*watch
 	door     *poll.Door // nil until Descriptor is called
 	armed    bool       // the next completion rings the door
 }
@@ -215,16 +215,19 @@ func (q *Queue) await(ctx context.Context, ready func() bool) error {
 	}
 	loops := q.loops.Load()
 	met := func() bool { return ready() || q.over.Load() || q.loops.Load() != loops }
-	if await(ctx, *loops, nil, met, q.enlist) {
+	w := newWatch(AwaitsAnswer)
+	defer w.free()
+	w.loops = append(w.loops, *loops...)
+	if w.await(ctx, met, func(add bool) { q.enlist(w, add) }) {
 		return nil
 	}
 	return Describe("wait", nil, ctx.Err())
 }
 
-func (q *Queue) enlist(b *bell, add bool) {
-	q.group.enlist(&q.group.untilStopped, b, add)
+func (q *Queue) enlist(w *watch, add bool) {
+	q.group.enlist(&q.group.untilStopped, w, add)
 	q.mu.Lock()
-	q.sleepers = withBell(q.sleepers, b, add)
+	q.sleepers = withWatch(q.sleepers, w, add)
 	q.review()
 	q.mu.Unlock()
 }

@@ -1,11 +1,10 @@
 package progress
 
+import "github.com/weft-hpc/weft/internal/sched/tuning"
+
 // The receiver of a message that finds no receive may only lack a processor.
 // Reading further would then queue all its other messages too, which costs more
 // than leaving them in the link until it polls for them itself.
-
-// maxReadAhead is how many such messages a poller reads before it asks whether anybody takes them.
-const maxReadAhead = 32
 
 type readAhead struct {
 	unexpected bool   // a message has found no receive since the last yield
@@ -21,7 +20,7 @@ func (l *Loop) NoteUnexpected() {
 	}
 	l.unexpected = true
 	l.ahead++
-	if l.ahead%maxReadAhead == 0 || l.ahead == 1 && (l.yielders > 0 || l.waking > 0 || l.woke || l.awaited != nil && l.awaited.done) {
+	if l.ahead%tuning.ReadAhead == 0 || l.ahead == 1 && (l.yielders > 0 || l.waking > 0 || l.woke || l.awaited != nil && l.awaited.done) {
 		l.Halt()
 	}
 }
@@ -32,7 +31,7 @@ func (l *Loop) NoteTaken() { l.taken = true }
 // tooFarAhead follows a yield, and reports whether the poller should leave the
 // links to a goroutine that is working through the queue.
 func (l *Loop) tooFarAhead() bool {
-	if l.ahead < maxReadAhead || l.aheadTurn != l.turn {
+	if l.ahead < tuning.ReadAhead || l.aheadTurn != l.turn {
 		return false
 	}
 	busy := l.taken || l.waking > 0
@@ -43,6 +42,6 @@ func (l *Loop) tooFarAhead() bool {
 // stillTaking yields once more, for the waiter of o. Had that goroutine just taken
 // its last message, leaving the links to it would leave them until the next tick.
 func (l *Loop) stillTaking(o *Op) bool {
-	l.yieldFor(o, &waiter{rounds: maxSpinRounds}, true)
+	l.yieldFor(o, &waiter{rounds: tuning.MaxRounds}, true)
 	return l.taken || l.waking > 0
 }

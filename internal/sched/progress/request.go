@@ -8,7 +8,7 @@ import (
 	"unsafe" // a goroutine is told from others by the address of its stack
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
-	"github.com/weft-hpc/weft/internal/sched/idle"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 var (
@@ -153,7 +153,7 @@ func (r Request) Await(ctx context.Context) (st Status, ended bool, err error) {
 func (l *Loop) RunAndUnlock(ctx context.Context, o *Op) (Status, error) {
 	if !o.done {
 		o.waited = true
-		if end := l.spin(ctx, o); !o.done {
+		if end := l.spin(ctx, o, nil); !o.done {
 			l.giveUp(o, l.sleepUntilDone(ctx, o, end))
 		}
 	}
@@ -199,15 +199,23 @@ func (r Request) lockedPending() bool {
 	return r.pending()
 }
 
+// endIfClean ends a request that has succeeded and that nobody waits for. It needs the lock.
+func (r Request) endIfClean() bool {
+	ends := r.op.gen == r.gen && !r.op.waited && r.op.clean
+	if ends {
+		r.op.freeClean()
+	}
+	return ends
+}
+
 // Ready reports whether Wait would not block.
 func (r Request) Ready() bool {
 	if r.instant() || !r.lockedPending() {
 		return true
 	}
-	var few [fewLoops]*Loop
-	for _, l := range withMembers(few[:0], r.op.loop) {
-		l.lockAndPollOnce()
-	}
+	w := watchFor([]Request{r}, 0)
+	defer w.free()
+	w.pollOnce()
 	return !r.lockedPending()
 }
 
@@ -217,43 +225,40 @@ var closedChan = func() chan struct{} {
 	return c
 }()
 
-// Done is closed once Wait would not block.
+// Done is closed once Wait would not block. A channel costs a sleep, which takes far
+// longer than most answers. So the first call polls for a moment, while that pays.
 func (r Request) Done() <-chan struct{} {
 	if r.instant() {
 		return closedChan
 	}
-	o, l := r.op, r.op.loop
+	reqs := []Request{r}
+	w := watchFor(reqs, brief)
+	defer w.free()
+	l := r.op.loop
 	l.Lock()
-	done, made := closedChan, false
-	if r.pending() {
-		made = o.doneChan == nil
-		if made {
-			o.doneChan, o.observed = make(chan struct{}), true
-			l.depend(1)
-		}
-		done = o.doneChan
+	if r.pending() && r.op.doneChan == nil && l.briefly.Due() && tuning.Brief == 1 {
+		l.UnlockOnly()
+		ended := w.firstReady(context.Background(), reqs) == 0
+		l.Lock()
+		l.briefly.Note(ended)
 	}
+	done, made := r.channel()
 	l.Unlock()
 	if made {
-		var few [fewLoops]*Loop
-		loops := withMembers(few[:0], l)
-		for _, member := range loops {
-			member.Lock()
-			member.findPoller(len(loops) == 1)
-			member.Unlock()
-		}
+		w.leaveLoops(0, false)
 	}
 	return done
 }
 
-// findPoller precedes a wait on a channel. While spinning pays, a goroutine polls
-// in the waiter's place, and gives it its processor when the channel closes.
-func (l *Loop) findPoller(maySpin bool) {
-	if l.poller != 0 || !maySpin || l.stopped || !l.policy.Spins(idle.Arrival) {
-		l.handToWatchdog()
-		return
+// channel returns what Done does, and whether it is new. It needs the lock.
+func (r Request) channel() (done chan struct{}, made bool) {
+	o := r.op
+	if !r.pending() {
+		return closedChan, false
 	}
-	l.Uncork()
-	l.lentTurn = 0
-	l.startHandlerGoroutine()
+	if made = o.doneChan == nil; made {
+		o.doneChan, o.observed = make(chan struct{}), true
+		o.loop.depend(1)
+	}
+	return o.doneChan, made
 }

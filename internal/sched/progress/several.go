@@ -7,11 +7,11 @@ import (
 	"slices"
 )
 
-// So many loops need no allocation.
-const fewLoops = 12
-
 // withMembers adds to loops those whose polling can end an op of l.
 func withMembers(loops []*Loop, l *Loop) []*Loop {
+	if l.isHub && len(loops) == 0 {
+		return append(loops, l.group.Loops()...)
+	}
 	if l.isHub {
 		for _, member := range l.group.Loops() {
 			loops = withMembers(loops, member)
@@ -22,15 +22,17 @@ func withMembers(loops []*Loop, l *Loop) []*Loop {
 	return loops
 }
 
-func loopsOf(loops []*Loop, reqs []Request) []*Loop {
+// watchFor returns a watch over the loops that can end the requests.
+func watchFor(reqs []Request, style Style) *watch {
+	w := newWatch(style)
 	var last *Loop
 	for _, r := range reqs {
 		if !r.instant() && r.op.loop != last {
 			last = r.op.loop
-			loops = withMembers(loops, last)
+			w.loops = withMembers(w.loops, last)
 		}
 	}
-	return loops
+	return w
 }
 
 // WaitAll ends every request and returns the first error.
@@ -38,25 +40,29 @@ func WaitAll(ctx context.Context, reqs []Request) (first error) {
 	if ctx == nil {
 		return errNoContext
 	}
-	var few [fewLoops]*Loop
-	loops := loopsOf(few[:0], reqs)
-	for _, l := range loops {
+	w := watchFor(reqs, AwaitsAnswer)
+	defer w.free()
+	for _, l := range w.loops {
 		l.Lock()
 		l.Uncork()
 		l.Unlock()
 	}
-	for i, r := range reqs {
-		if r.op == nil {
-			continue
+	for len(reqs) > 0 {
+		// Those that have succeeded are ended under one lock.
+		i := findRequest(reqs, func(r Request) bool { return !r.endIfClean() })
+		if i < 0 {
+			clear(reqs)
+			break
 		}
-		if len(loops) > 1 {
+		if len(w.loops) > 1 {
 			// Its peer may be served by one of the other loops. If ctx ends, Wait cancels.
-			firstReady(ctx, loops, reqs[i:i+1])
+			w.firstReady(ctx, reqs[i:i+1])
 		}
-		if _, err := r.Wait(ctx); first == nil {
+		if _, err := reqs[i].Wait(ctx); first == nil {
 			first = err
 		}
-		reqs[i] = Request{}
+		clear(reqs[:i+1])
+		reqs = reqs[i+1:]
 	}
 	return first
 }
@@ -69,13 +75,12 @@ func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
 	case !slices.ContainsFunc(reqs, func(r Request) bool { return r.op != nil }):
 		return -1, Status{}, errNoneLeft
 	}
-	var few [fewLoops]*Loop
-	i := firstReady(ctx, loopsOf(few[:0], reqs), reqs)
+	w := watchFor(reqs, AwaitsAnswer)
+	defer w.free()
+	i := w.firstReady(ctx, reqs)
 	// With a context that has ended, it still finds what one poll brings.
 	if i < 0 {
-		for _, l := range loopsOf(few[:0], reqs) {
-			l.lockAndPollOnce()
-		}
+		w.pollOnce()
 		i = findRequest(reqs, func(r Request) bool { return !r.pending() })
 	}
 	if i < 0 {
@@ -86,34 +91,56 @@ func WaitAny(ctx context.Context, reqs []Request) (int, Status, error) {
 	return i, st, err
 }
 
-// waitAtHub is Wait for an op of the hub.
-func (l *Loop) waitAtHub(ctx context.Context, o *Op) error {
-	reqs := []Request{o.Request()}
-	l.UnlockOnly()
-	firstReady(ctx, l.group.Loops(), reqs)
-	l.Lock()
-	if o.done {
-		return nil
+func (w *watch) pollOnce() {
+	for _, l := range w.loops {
+		l.lockAndPollOnce()
 	}
-	return ctx.Err()
 }
 
-// firstReady polls the loops until one of the requests is ready. It returns -1 if ctx ends first.
-func firstReady(ctx context.Context, loops []*Loop, reqs []Request) int {
-	i := -1
-	met := func() bool {
-		i = findRequest(reqs, func(r Request) bool { return !r.pending() })
-		return i >= 0
+// waitAtHub is Wait for an op of the hub.
+func (l *Loop) waitAtHub(ctx context.Context, o *Op) error {
+	w := newWatch(o.style)
+	defer w.free()
+	w.loops = withMembers(w.loops, l)
+	w.rung.Store(false)
+	o.Request().observe(w, true)
+	l.UnlockOnly()
+	w.await(ctx, w.rung.Load, func(bool) {})
+	l.Lock()
+	if o.Request().observe(w, false) {
+		return ctx.Err()
 	}
-	await(ctx, loops, nil, met, func(b *bell, add bool) {
-		findRequest(reqs, func(r Request) bool {
-			if o := r.op; r.pending() {
-				o.bells, o.observed = withBell(o.bells, b, add), true
-			}
-			return false
-		})
-	})
-	return i
+	return nil
+}
+
+// observe has w rung when the request ends, or stops that. It reports false if that has happened.
+func (r Request) observe(w *watch, add bool) bool {
+	if r.pending() {
+		r.op.watches, r.op.observed = withWatch(r.op.watches, w, add), true
+	}
+	return r.pending()
+}
+
+// firstReady polls until one of the requests is ready. It returns -1 if the wait ends first.
+func (w *watch) firstReady(ctx context.Context, reqs []Request) int {
+	w.rung.Store(false)
+	first := findRequest(reqs, func(r Request) bool { return !r.observe(w, true) })
+	if first < 0 {
+		w.await(ctx, w.rung.Load, func(bool) {})
+	} else {
+		reqs = reqs[:first]
+	}
+	// Each search stops at a request that is ready, which no longer knows the watch.
+	for from := 0; ; {
+		i := findRequest(reqs[from:], func(r Request) bool { return !r.observe(w, false) })
+		if i < 0 {
+			return first
+		}
+		if first < 0 {
+			first = from + i
+		}
+		from += i + 1
+	}
 }
 
 // findRequest returns the first request that is instant or for which is, called

@@ -4,6 +4,8 @@ import (
 	"container/heap"
 	"math"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Timer calls a function under its loop's lock, and never during a poll.
@@ -55,7 +57,7 @@ func (l *Loop) fireTimers(now time.Duration) {
 	l.poll(1)
 	for n := 1; l.timers.next() <= now; n++ {
 		heap.Pop(&l.timers).(*Timer).fire()
-		if n%maxUntimed == 0 && l.Now()-now > slice {
+		if n%(tuning.Untimed+1) == 0 && l.Now()-now > tuning.Slice {
 			break
 		}
 	}

@@ -7,23 +7,7 @@ import (
 	"context"
 
 	"github.com/weft-hpc/weft/internal/base/list"
-	"github.com/weft-hpc/weft/internal/sched/idle"
-)
-
-const (
-	// A poller that leaves arms the set, which costs system calls on both sides,
-	// only if it has not been back this often. If it has, it will be again, and
-	// the watchdog's tick is enough. More is spent when others depend on polling.
-	shortStreak = 2
-	longStreak  = 16
-
-	// A standby poller is woken this often to poll again. Then it just sleeps, so that an
-	// idle one does not tax a busy one for ever. When all do, a poller that leaves for good
-	// leaves them to the next tick: with fewer turns, that halves the rate of a crowd.
-	maxStandbyTurns = 32
-	// Waits that end without a yield would keep the processor from a waiter that
-	// has yielded it. One in this many gives it back.
-	fairTurns = 61
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // pollers says who else could poll a loop.
@@ -35,6 +19,7 @@ type pollers struct {
 	handedTurn     uint64         // the turn after which the set was armed
 	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
 	finishedBytes  int            // of operations that ended since giveWay yielded
+	idleYields     uint
 	scheduler      scheduler
 }
 
@@ -78,7 +63,7 @@ func (l *Loop) Wait(ctx context.Context, o *Op) error {
 	case l.isHub:
 		return l.waitAtHub(ctx, o)
 	}
-	return l.sleepUntilDone(ctx, o, l.spin(ctx, o))
+	return l.sleepUntilDone(ctx, o, l.spin(ctx, o, nil))
 }
 
 // sleepUntilDone is the rest of Wait, after a spin.
@@ -87,10 +72,10 @@ func (l *Loop) sleepUntilDone(ctx context.Context, o *Op, end spinEnd) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		l.sleep(ctx, o, end == displaced && turns < maxStandbyTurns)
+		l.sleep(ctx, o, end == displaced && turns < tuning.StandbyTurns)
 		end = displaced
 		if !o.done && l.poller == 0 && ctx.Err() == nil {
-			end = l.spin(ctx, o)
+			end = l.spin(ctx, o, nil)
 		} else if l.waking == 0 {
 			l.afterLastResumed()
 		}
@@ -103,36 +88,44 @@ type spinEnd uint8
 const (
 	left      spinEnd = iota // done, cancelled, or idle with the set armed
 	displaced                // another goroutine polls, or is about to
+	ended                    // Only pause returns the last two.
+	goesOn
 )
 
-// spin polls with the poller's role. The newest waiter takes it, since its reply
-// is likely to come first. It holds the lock except while it yields.
-func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
-	w := waiter{burst: idle.MinRounds, style: o.style}
-	if l.waking > 0 || l.policy.Doubtful() {
-		if end, over := l.spareSpin(&w); over {
+// spin is the one wait loop. It polls until o is done or it is time to sleep, and holds a lock
+// except while it yields. A watch, whose condition is met, may end with another loop's.
+func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
+	w := waiter{burst: tuning.MinRounds, style: o.style}
+	learns := o.style&(unrung|brief) == 0
+	if (l.waking > 0 || l.policy.Doubtful()) && learns {
+		if end, over := l.spareSpin(o, &w); over {
 			return end
 		}
 	}
-	l.turn++
-	turn := l.turn
-	l.poller, l.awaited = turn, o
-	if !l.corked.Empty() {
-		l.Uncork()
-	}
-	if !l.ready.Empty() {
-		l.hasPending = true
-	}
-	if l.yielders > 0 && turn%fairTurns == 0 {
-		l.woke = true // which makes this wait yield
-	}
-	if !l.hasPending {
-		l.Set.Expect()
+	if o.watch == nil {
+		// The newest waiter takes the role, since its reply is likely to come first.
+		l.turn++
+		w.turn, l.poller, l.awaited = l.turn, l.turn, o
+		if !l.corked.Empty() {
+			l.Uncork()
+		}
+		if !l.ready.Empty() {
+			l.hasPending = true
+		}
+		if l.yielders > 0 && l.turn%uint64(tuning.FairTurns) == 0 {
+			l.woke = true // This makes the wait yield.
+		}
+		if !l.hasPending {
+			l.Set.Expect()
+		}
 	}
 	for {
-		// This is poll, without the call.
 		worked := false
-		if !l.Set.Paused {
+		if o.watch != nil {
+			worked = o.watch.visit(&w, met)
+			l = o.loop
+		} else if !l.Set.Paused {
+			// This is poll, without the call.
 			l.halt = false
 			worked = l.Set.Spin(l.burstOf(&w))
 			if l.hasPending {
@@ -145,44 +138,69 @@ func (l *Loop) spin(ctx context.Context, o *Op) spinEnd {
 		if l.spinOn(&w, worked) {
 			continue
 		}
-		shouldPark := l.yieldFor(o, &w, worked)
-		leavesToReceiver := l.poller == turn && !o.done && l.tooFarAhead() && l.stillTaking(o)
-		if l.poller != turn {
-			if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
-				return displaced
-			}
-			l.turn++
-			turn, l.poller, l.awaited = l.turn, l.turn, o
-		}
-		if o.done || l.stopped || ctx.Err() != nil {
+		end := l.pause(ctx, o, &w, worked)
+		if end == ended {
 			break
 		}
-		o.observed = o.doneChan != nil || len(o.bells) > 0
-		if l.waking == 0 {
-			l.Uncork()
+		if end == left && learns {
+			l.policy.Park(w.style.kind(), w.idleSince)
 		}
-		if leavesToReceiver {
-			l.poller, l.awaited, l.leftToReceiver, l.handedTurn = 0, nil, l.turn, l.turn
-			l.StartWatchdog()
-			return displaced
-		}
-		if shouldPark && l.arm() && l.poller == turn {
-			l.poller, l.awaited, l.streak = 0, nil, 0
-			l.policy.Park(w.kind(), w.idleSince)
-			return left
+		if end != goesOn {
+			return end
 		}
 	}
-	if l.policy.Doubtful() {
-		l.policy.Found(w.kind(), w.idleFor)
+	if l.policy.Doubtful() && learns {
+		l.policy.Found(w.style.kind(), w.idleFor)
 	}
-	if l.poller != turn {
+	if o.watch != nil || l.poller != w.turn {
 		return displaced
 	}
 	l.poller, l.awaited = 0, nil
-	if (l.streak <= longStreak || !l.ticking || !l.standbyPollers.Empty()) && o.style&runsHandlers == 0 {
+	if (l.streak <= tuning.LongStreak || !l.ticking || !l.standbyPollers.Empty()) && o.style&runsHandlers == 0 {
 		l.handOver()
 	}
 	return left
+}
+
+// pause yields in the middle of a spin, and says how that goes on.
+func (l *Loop) pause(ctx context.Context, o *Op, w *waiter, worked bool) spinEnd {
+	if o.watch != nil {
+		sliceOver := l.sliceOver
+		shouldPark := l.yield(w, worked)
+		switch {
+		case ctx.Err() != nil:
+			return ended
+		case shouldPark, o.style&brief != 0 && sliceOver, l.poller != 0 && o.watch.alone && o.style == runsHandlers:
+			return left
+		}
+		return goesOn
+	}
+	shouldPark := l.yieldFor(o, w, worked)
+	leavesToReceiver := l.poller == w.turn && !o.done && l.tooFarAhead() && l.stillTaking(o)
+	if l.poller != w.turn {
+		if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
+			return displaced
+		}
+		l.turn++
+		w.turn, l.poller, l.awaited = l.turn, l.turn, o
+	}
+	if o.done || l.stopped || ctx.Err() != nil {
+		return ended
+	}
+	o.observed = o.doneChan != nil || len(o.watches) > 0
+	if l.waking == 0 {
+		l.Uncork()
+	}
+	if leavesToReceiver {
+		l.poller, l.awaited, l.leftToReceiver, l.handedTurn = 0, nil, l.turn, l.turn
+		l.StartWatchdog()
+		return displaced
+	}
+	if shouldPark && l.arm() && l.poller == w.turn {
+		l.poller, l.awaited, l.streak = 0, nil, 0
+		return left
+	}
+	return goesOn
 }
 
 // stepBeside is runPending for the waiter of o. A small operation that has ended
@@ -217,20 +235,20 @@ func (l *Loop) needsPoller() bool {
 }
 
 // spareSpin deals with the waits that should poll little or not at all.
-func (l *Loop) spareSpin(w *waiter) (end spinEnd, over bool) {
+func (l *Loop) spareSpin(o *Op, w *waiter) (end spinEnd, over bool) {
 	switch {
-	case l.waking > 0 && w.style&runsHandlers == 0 && (l.waking >= crowd || l.Set.Costly()):
+	case l.waking > 0 && o.watch == nil && w.style&runsHandlers == 0 && (l.waking >= tuning.Crowd || l.Set.Costly()):
 		// Those goroutines need this processor, and the last of them finds a poller.
 		// For a few, sleeping would take longer than an answer through memory.
 		l.StartWatchdog()
 		return displaced, true
-	case l.policy.Spins(w.kind()):
+	case l.policy.Spins(w.style.kind()):
 		return left, false
 	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
 		l.Uncork()
 		if l.Set.Armed() {
 			l.handedTurn = l.turn
-			l.policy.Park(w.kind(), l.Now())
+			l.policy.Park(w.style.kind(), l.Now())
 			return left, true
 		}
 	}
@@ -255,10 +273,10 @@ func (l *Loop) handOver() {
 	case l.waking > 0 && !l.standbyPollers.Empty():
 	case !l.standbyPollers.Empty():
 		l.wake(l.standbyPollers.Last())
-	case l.streak <= longStreak && l.hasDependents():
+	case l.streak <= tuning.LongStreak && l.hasDependents():
 		l.armOrWakeWatchdog()
 		return
-	case !l.ticking && l.streak <= shortStreak && l.arm():
+	case !l.ticking && l.streak <= tuning.ShortStreak && l.arm():
 		return
 	}
 	l.StartWatchdog()

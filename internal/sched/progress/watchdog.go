@@ -4,11 +4,8 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft/internal/sched/idle"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
-
-// Of a crowd of goroutines that were woken together, one is about to poll. Arming
-// the links meanwhile would cost system calls on both sides for each of them.
-const crowd = 3
 
 // Watch starts the watchdog: the goroutine that polls when nobody else does. It
 // runs no handler that may block, so nothing that a user does can stop it. The
@@ -51,9 +48,11 @@ func (l *Loop) watch() {
 		l.ticking = !armed || flushed || l.hasPending || !l.corked.Empty() || !l.Set.Armed()
 		now := l.Now()
 		sleep := min(l.timers.next()-now, time.Hour)
-		if l.ticking && (sleep > idle.Tick || l.Set.Paused) {
-			sleep = idle.Tick
+		// The loops of a group tick together, so that one thread wakes for them all.
+		if tick := tuning.Tick - now%tuning.Tick; l.ticking && (sleep > tick || l.Set.Paused) {
+			sleep = tick
 		}
+		l.warm.Store(l.ticking)
 		l.watchdogAt = now + sleep
 		l.UnlockOnly()
 		l.Set.Wait(sleep)
@@ -72,7 +71,7 @@ func (l *Loop) takeOver() (armed bool) {
 	l.streak, l.lentTurn = 0, 0
 	l.unexpected, l.woke, l.ahead = false, false, 0
 	now := l.Now()
-	l.sliceEnd, l.sliceOver = now+slice, false
+	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.Set.Check()
 	var w waiter
 	for turn := l.turn; l.turn == turn && !l.stopped && !l.Set.Paused; {
@@ -87,7 +86,7 @@ func (l *Loop) takeOver() (armed bool) {
 				l.policy.Park(idle.Arrival, now)
 			}
 			l.served = false
-			if l.starting && spins || l.waking >= crowd {
+			if l.starting && spins || l.waking >= tuning.Crowd {
 				return false
 			}
 			if l.arm() {
@@ -101,7 +100,7 @@ func (l *Loop) takeOver() (armed bool) {
 			l.unexpected, l.woke = false, false
 			return false // likewise: the goroutine that was woken will post more receives
 		}
-		if l.woke && !l.policy.Heavy && !l.hasPending && l.Now()-now < slice {
+		if l.woke && !l.policy.Heavy && !l.hasPending && l.Now()-now < tuning.Slice {
 			l.woke = false // parking in a moment gives that goroutine the processor for less
 		}
 		if !l.spinOn(&w, true) {

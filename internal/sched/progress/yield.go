@@ -10,15 +10,8 @@ import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
-
-const (
-	// A goroutine whose calls never have to wait gives way after this many bytes.
-	giveWayAfter = 256 << 10
-)
-
-// maxSpinRounds makes a waiter yield at once.
-const maxSpinRounds = idle.MaxRounds
 
 // A waiter is the state of one wait.
 type waiter struct {
@@ -28,18 +21,17 @@ type waiter struct {
 	idleFor    time.Duration // at its last yield
 	style      Style
 	parkAtOnce bool
-
-	// These are for a wait without the role.
-	learns  bool // the policy is still to hear how it ends
-	expects bool // it has served a handler or a peer's operation, and another is likely to follow
+	turn       uint64 // It is the one in which it took the role.
+	tours      bool   // It is that of a watch over several loops.
+	expected   bool   // The wait is for the links rather than for mapped stores.
 }
 
-func (w *waiter) kind() idle.Kind { return idle.Kind(w.style & AwaitsAnswer) }
-
 // parkSoon has the waiter sleep after one idle poll.
-func (w *waiter) parkSoon() { w.burst, w.rounds, w.parkAtOnce = 1, maxSpinRounds, true }
+func (w *waiter) parkSoon() { w.burst, w.rounds, w.parkAtOnce = 1, tuning.MaxRounds, true }
 
-func (w *waiter) yieldsNow() bool { return w.style&YieldsFirst != 0 && w.idleSince == 0 }
+func (w *waiter) yieldsNow() bool {
+	return w.style&YieldsFirst != 0 && w.idleSince == 0 && tuning.YieldsFirst == 1
+}
 
 // burstOf returns how many idle polls the waiter may make before it looks around.
 func (l *Loop) burstOf(w *waiter) int {
@@ -56,12 +48,12 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 		w.rounds, w.idleSince, w.idleFor, w.parkAtOnce = 0, 0, 0, w.parkAtOnce && !l.policy.Heavy
 		l.countWork()
 		if l.sliceOver || l.woke || l.unexpected || w.parkAtOnce {
-			w.rounds = maxSpinRounds
+			w.rounds = tuning.MaxRounds
 		}
 	case l.woke, w.yieldsNow():
-		w.rounds = maxSpinRounds
+		w.rounds = tuning.MaxRounds
 	case l.Set.Costly():
-		w.rounds += idle.MinRounds
+		w.rounds += tuning.MinRounds
 		if w.idleSince == 0 {
 			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
 		}
@@ -98,7 +90,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	}
 	wanted := l.woke || l.Set.Mu.Wanted()
 	plan := l.policy.Plan(start, idle.Situation{
-		Kind: w.kind(), Worked: worked, Wanted: wanted, Owed: l.yielders > 0 || w.style&YieldsFirst != 0,
+		Kind: w.style.kind(), Worked: worked, Wanted: wanted, Owed: l.yielders > 0 || w.style&YieldsFirst != 0,
 		Runnable: !wanted && l.scheduler.othersRunnable(),
 	})
 
@@ -107,7 +99,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.yielders++
 	}
 	l.UnlockOnly()
-	if len(l.group.Loops()) > 1 {
+	if len(l.group.Loops()) > 1 && !w.tours {
 		l.group.assist(l)
 	}
 	if plan.Gosched {
@@ -129,13 +121,17 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	if worked {
 		return false
 	}
+	l.idleYields++
 	w.idleFor = end - w.idleSince
 	return w.idleFor > plan.SpinFor
 }
 
+// yieldNow is yield for a goroutine that has had work, and is not in a wait.
+func (l *Loop) yieldNow() { l.yield(&waiter{rounds: tuning.MaxRounds}, true) }
+
 // startSlice attends to whatever a busy poller would overlook.
 func (l *Loop) startSlice(now time.Duration) {
-	l.sliceEnd, l.sliceOver = now+slice, false
+	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.checkCold()
 	l.fireTimers(now)
 	if poll.WakeNeighbours() || l.scheduler.full() {
@@ -152,7 +148,7 @@ func (l *Loop) giveWay(n int) {
 	}
 	l.Moved(n)
 	l.finishedBytes += n
-	if l.finishedBytes < min(giveWayAfter, l.Budget()) {
+	if l.finishedBytes < l.Budget()/2 || tuning.GiveWay == 0 {
 		return
 	}
 	l.finishedBytes = 0
@@ -160,7 +156,7 @@ func (l *Loop) giveWay(n int) {
 		if l.poller == 0 && !l.stopped && (l.yielders > 0 || l.hasDependents()) {
 			l.PollOnce()
 		}
-		l.yield(&waiter{rounds: maxSpinRounds}, true)
+		l.yieldNow()
 	}
 }
 
@@ -168,7 +164,7 @@ func (l *Loop) giveWay(n int) {
 func (l *Loop) shareLock() {
 	mu := &l.Set.Mu
 	mu.Unlock()
-	for i := 0; i < poll.LockSpins && mu.Wanted(); i++ {
+	for i := 0; i < tuning.LockSpins && mu.Wanted(); i++ {
 		cpu.Pause()
 	}
 	if mu.Wanted() {

@@ -1,0 +1,231 @@
+package progress
+
+// A wait for anything but one op of one loop is a watch: for any of several requests,
+// for a queue, for a change in memory, or for a handler in any loop. It spins as other
+// waits do, but visits its loops in turn, and looks at its condition between them with
+// no lock. It never takes the poller's role, so any number can wait beside each other.
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft-hpc/weft/internal/sched/tuning"
+)
+
+// A watch is the op that such a wait stands behind. Its loop is the one that it is visiting.
+type watch struct {
+	Op
+	loops  []*Loop
+	at     int  // It is where among them the watch is. The next wait begins there, since work is likely to come again.
+	passes int  // It counts the rounds of all loops in this spin.
+	moves  bool // The next visit is not the first of this spin.
+	alone  bool // No other loop was worth a visit.
+	met    bool
+	served bool // A handler or a peer's operation has been served, and another is likely to follow.
+	rung   atomic.Bool
+	timer  *time.Timer
+
+	running Handling // It is the handler that the watch's goroutine is in.
+}
+
+var watches = sync.Pool{New: func() any {
+	w := &watch{timer: time.NewTimer(time.Hour)}
+	w.watch, w.wake = w, make(chan struct{}, 1)
+	w.timer.Stop()
+	return w
+}}
+
+func newWatch(style Style) *watch {
+	w := watches.Get().(*watch)
+	w.style, w.served = style, false
+	return w
+}
+
+// free ends the watch, and the handler that has taken its goroutine along, if there is one.
+func (w *watch) free() {
+	if w.running != nil {
+		w.running.HandlerExited()
+		return
+	}
+	w.loop = nil
+	clear(w.loops)
+	w.loops = w.loops[:0]
+	watches.Put(w)
+}
+
+// ring has the watch look at its condition.
+func (w *watch) ring() {
+	w.rung.Store(true) // This pairs with the load in the condition of firstReady.
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// withWatch adds w to all, or takes it out.
+func withWatch(all []*watch, w *watch, add bool) []*watch {
+	if add {
+		return append(all, w)
+	}
+	return slices.DeleteFunc(all, func(other *watch) bool { return other == w })
+}
+
+// await polls, and then sleeps, until met is true or ctx ends. It reports whether met was
+// true, which that need not be again. Enlist has the watch rung when that may have
+// changed, or stops that. The caller holds no lock.
+func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool)) bool {
+	for w.met = met(); !w.met && ctx.Err() == nil; w.met = w.met || met() {
+		if len(w.loops) > 0 && w.spinAndUnlock(ctx, met) {
+			continue
+		}
+		if w.style&brief != 0 {
+			break
+		}
+		enlist(true)
+		w.sleep(ctx, met)
+		enlist(false)
+	}
+	return w.met
+}
+
+// spinAndUnlock spins, and runs a handler if that is why it has stopped. It reports
+// whether it had a reason to stop.
+func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
+	if w.at >= len(w.loops) {
+		w.at = 0
+	}
+	l := w.loops[w.at]
+	l.Lock()
+	l = w.spinFrom(ctx, l, met)
+	if w.style&runsHandlers != 0 && !w.met && !l.ready.Empty() {
+		w.served = true
+		l.runHandler(w)
+	} else if w.style&runsHandlers != 0 && !l.ready.Empty() {
+		l.hasPending = true
+	}
+	l.Unlock()
+	return w.done
+}
+
+// spinFrom spins, unless there is a handler to run. It returns the loop whose lock it then holds.
+func (w *watch) spinFrom(ctx context.Context, l *Loop, met func() bool) *Loop {
+	w.loop, w.passes, w.moves = l, 1, false
+	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
+	if !w.done {
+		l.spin(ctx, &w.Op, met)
+	}
+	return w.loop
+}
+
+// visit moves on to the next loop, unless the condition is met, and polls it.
+func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
+	if w.moves {
+		w.moveOn(met)
+	}
+	l, expects := w.loop, !w.moves && w.style&unrung == 0 || w.served
+	w.moves, s.tours = true, len(w.loops) > 1
+	serves := w.style&runsHandlers != 0
+	if w.done = w.met || serves && !l.ready.Empty(); w.done {
+		return true
+	}
+	// A look at memory that may change unrung must not wait for a burst of polls.
+	s.burst = 1
+	if (w.alone || len(w.loops) == 1) && (w.style&unrung == 0 || s.expected || expects) {
+		s.burst, s.expected = tuning.MinRounds, true
+		if expects && l.poller == 0 && !l.hasPending {
+			l.Set.Expect()
+		}
+	}
+	if w.style&unrung != 0 {
+		l.served, l.lentTurn = false, l.turn+1
+	}
+	worked = l.pollAsGuest(&w.Op, l.burstOf(s), w.alone || len(w.loops) == 1)
+	w.served = l.served && w.style&unrung != 0
+	return worked
+}
+
+// moveOn goes to the next loop that is likely to have work. A poll of any other costs a
+// system call, so most passes leave those to their watchdogs.
+func (w *watch) moveOn(met func() bool) {
+	from := w.loop
+	w.alone = true
+	for n := len(w.loops); n > 0; n-- {
+		w.at++
+		if w.at == len(w.loops) {
+			w.at = 0
+			w.passes++
+		}
+		if n > 1 && (w.loops[w.at].warm.Load() || w.passes%tuning.MinRounds == 0) {
+			w.alone = false
+			break
+		}
+	}
+	if w.alone && met == nil {
+		return
+	}
+	from.Unlock()
+	w.met = met != nil && met()
+	if w.met {
+		w.at = slices.Index(w.loops, from)
+	}
+	w.loop = w.loops[w.at]
+	w.loop.Lock()
+}
+
+// pollAsGuest polls for o without the role, unless a goroutine that waits for an op has it. Only
+// a guest that finds work or stays keeps the watchdog from arming the links.
+func (l *Loop) pollAsGuest(o *Op, burst int, stays bool) (worked bool) {
+	if l.poller != 0 && (o.style&runsHandlers == 0 || !l.pollerRunsHandlers()) || l.Set.Paused || l.stopped {
+		return false
+	}
+	l.poller, l.awaited = 0, o
+	if !l.corked.Empty() {
+		l.Uncork()
+	}
+	worked = l.poll(burst)
+	if l.awaited == o {
+		l.awaited = nil
+	}
+	if worked || stays {
+		l.turn++
+		l.afterPassingPoll()
+	}
+	return worked
+}
+
+// leaveLoops has the watchdogs take over, and counts sleepers in or out. The caller holds no lock.
+func (w *watch) leaveLoops(sleepers int, parks bool) {
+	for _, l := range w.loops {
+		l.Lock()
+		l.sleepers += sleepers
+		if parks && l != w.loop {
+			l.policy.Park(w.style.kind(), l.Now())
+		}
+		if sleepers >= 0 && !l.stopped {
+			l.handToWatchdog()
+		}
+		l.Unlock()
+	}
+}
+
+// sleep returns when the watch is rung or ctx ends.
+func (w *watch) sleep(ctx context.Context, met func() bool) {
+	w.leaveLoops(1, w.style&unrung == 0)
+	defer w.leaveLoops(-1, false)
+	defer w.timer.Stop()
+	for w.met = met(); !w.met; w.met = met() {
+		if w.style&unrung != 0 {
+			w.timer.Reset(tuning.Tick)
+		}
+		select {
+		case <-w.timer.C:
+		case <-w.wake:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
