@@ -78,13 +78,17 @@ func (w *Worker) StartRecv(m Match, buf Buffer) Request {
 
 // Claim takes the next message that matches without reading it, to learn its length first.
 func (w *Worker) Claim(ctx context.Context, m Match) (*Message, error) {
-	claimed := new(Message)
-	st, err := w.w.Messages.Claim(ctx, m.inner(), &claimed.c)
+	return w.claim(ctx, m, new(Message))
+}
+
+// claim lets Claim be inlined, so that its Message can lie on the caller's stack.
+func (w *Worker) claim(ctx context.Context, m Match, into *Message) (*Message, error) {
+	c, err := w.w.Messages.Claim(ctx, m.inner())
 	if err != nil {
 		return nil, err
 	}
-	claimed.Status = status(st)
-	return claimed, nil
+	into.Status, into.c = status(c.Status()), c
+	return into, nil
 }
 
 // TryClaim is [Worker.Claim] for a message that has arrived already.

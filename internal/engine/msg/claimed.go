@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/choose"
+	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -71,6 +73,14 @@ func (c *Claimed) recvAndUnlock(ctx context.Context, buf []byte) (int, error) {
 	if err != nil {
 		c.e.loop.Unlock()
 		return 0, c.e.conn.Describe("receive", err)
+	}
+	if m := c.m; m.gen == c.gen && m.offer == nil && m.size <= min(len(buf), choose.SmallSend) && fault.Immune(buf) && !c.e.conn.ClosedHere() {
+		n := copy(buf, m.body())
+		c.wholeAt = nil
+		m.countRead()
+		m.release()
+		c.e.loop.Unlock()
+		return n, nil
 	}
 	st, err := c.e.loop.RunAndUnlock(ctx, &c.start(layout.Bytes(buf)).Op)
 	return Stored(st, buf, err)
@@ -148,7 +158,7 @@ func (c *Claimed) Keep() Claimed {
 	call := c.unanswered()
 	if call != nil {
 		call.kept = true
-		e.loop.NoteWoken() // The goroutine that will answer needs this processor.
+		e.loop.NoteKept()
 	}
 	c.wholeAt = nil
 	switch {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/engine/match"
 	"github.com/weft-hpc/weft/internal/mem/layout"
@@ -160,17 +161,24 @@ func (d *Domain) StartClaim(m Match, into *Claimed) progress.Request {
 	return s.startReceive(m, layout.Buffer{}, into).Request()
 }
 
+// claimSlots keep a caller's Claimed off the heap.
+var claimSlots = sync.Pool{New: func() any { return new(Claimed) }}
+
 // Claim is StartClaim that waits.
-func (d *Domain) Claim(ctx context.Context, m Match, into *Claimed) (progress.Status, error) {
+func (d *Domain) Claim(ctx context.Context, m Match) (c Claimed, err error) {
 	if err := ctx.Err(); err != nil {
-		return progress.Status{}, m.describe("claim", err)
+		return c, m.describe("claim", err)
 	}
-	s := d.shardFor(m)
-	if s == nil {
-		return d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
+	into := claimSlots.Get().(*Claimed)
+	if s := d.shardFor(m); s == nil {
+		_, err = d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
+	} else {
+		s.loop.Lock()
+		_, err = s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Buffer{}, into).Op)
 	}
-	s.loop.Lock()
-	return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Buffer{}, into).Op)
+	c, *into = *into, Claimed{}
+	claimSlots.Put(into)
+	return c, err
 }
 
 // TryClaim is Claim for a message that has arrived.

@@ -13,10 +13,6 @@ import (
 // Tick is how late something may be noticed that wakes nobody.
 const Tick = time.Millisecond
 
-// If both ends sleep, each sees long waits only because the other must wake. So
-// a waiter tries spinning again, ever more rarely, but at least this often.
-const maxTrialEvery = 1024
-
 // A Kind says what a wait is for.
 type Kind uint8
 
@@ -38,7 +34,7 @@ type Policy struct {
 	parked   *payoff       // of the wait that parked last, until work comes
 	parkedAt time.Duration
 
-	threadHog, goroutineHog time.Duration // until when one is remembered
+	threadHog, goroutineHog hog
 	movedAt, moveEvery      time.Duration
 	pace                    pace
 }
@@ -63,31 +59,48 @@ func (p *Policy) Forbidden() bool { return p.setting < 0 }
 
 // A payoff remembers whether spinning would have paid in recent waits of one kind.
 type payoff struct {
-	within time.Duration
-	misses uint8 // has a bit for each of the last waits, the newest lowest
-	trial  int   // waits that spin whatever has been, and for long enough that a peer can wake
-	dry    uint  // waits without spinning, since it last paid without fail
+	within      time.Duration
+	misses      uint8         // It has a bit for each of the last waits, the newest lowest.
+	last, usual time.Duration // They are how long waits have taken.
+	dry         uint          // It counts the waits since spinning last paid without fail.
 }
 
-func (p *payoff) pays() bool {
-	return p.trial > 0 || p.misses&3 == 0 || bits.OnesCount8(p.misses) < tuning.MaxMisses
+func (p *payoff) pays() bool { return p.misses&3 == 0 || bits.OnesCount8(p.misses) < tuning.MaxMisses }
+
+// limit returns how long the next wait should spin. If both ends sleep, each sees long waits
+// only because the other must wake. So now and then one spins for long enough, several times
+// in a row. The other sees its waits shorten, and that makes it try too.
+func (p *payoff) limit() time.Duration {
+	seldom := uint(tuning.Seldom)
+	switch {
+	case p.pays():
+		return p.within
+	case p.usual > 4*p.within:
+		return 0
+	case isDue(p.dry/seldom) && p.dry%seldom < seldom/2:
+		return 3 * p.within
+	case p.last < p.usual*3/4:
+		return p.within / 2
+	}
+	return 0
 }
 
-func (p *payoff) note(missed bool) {
+// isDue reports whether something that has failed so often should be tried again.
+func isDue(failures uint) bool {
+	return bits.OnesCount(failures) <= 1 || failures%uint(2*tuning.Seldom) == 0
+}
+
+func (p *payoff) note(idle time.Duration, spun bool) {
+	p.last, p.usual = idle, p.usual+(min(idle, Tick)-p.usual)/8
 	p.misses <<= 1
-	if missed {
+	if idle > p.within {
 		p.misses |= 1
-	}
-	p.trial = max(p.trial-1, 0)
-	if p.misses == 0 {
-		p.dry = 0
-	}
-	if p.pays() {
-		return
+	} else if spun {
+		p.misses &^= 2
 	}
 	p.dry++
-	if p.dry >= uint(tuning.Seldom) && bits.OnesCount(p.dry) == 1 || p.dry%maxTrialEvery == 0 {
-		p.trial = 2 * tuning.MaxMisses
+	if p.misses == 0 || p.usual > 8*p.within {
+		p.dry = 0
 	}
 }
 
@@ -96,29 +109,32 @@ func (p *Policy) Spins(k Kind) bool {
 	if p.setting != 0 {
 		return p.setting > 0
 	}
-	return p.Heavy || p.payoffs[k].pays()
+	return p.Heavy || p.payoffs[k].limit() > 0
 }
 
 // Found notes a wait that met its work after being idle for so long.
-func (p *Policy) Found(k Kind, idle time.Duration) { p.note(&p.payoffs[k], idle) }
+func (p *Policy) Found(k Kind, idle time.Duration) { p.note(&p.payoffs[k], idle, true) }
 
 // Park notes a wait that has been idle since the given time, and now sleeps.
 func (p *Policy) Park(k Kind, idleSince time.Duration) {
 	p.parked, p.parkedAt, p.Heavy = &p.payoffs[k], idleSince, false
 }
 
+// Parked reports whether Resume has anything to note.
+func (p *Policy) Parked() bool { return p.parked != nil }
+
 // Resume notes that work has come while nobody was spinning.
 func (p *Policy) Resume(now time.Duration) {
 	if p.parked != nil {
-		p.note(p.parked, now-p.parkedAt)
+		p.note(p.parked, now-p.parkedAt, false)
 		p.pace.resumedAt = now
 	}
 }
 
-func (p *Policy) note(to *payoff, idle time.Duration) {
+func (p *Policy) note(to *payoff, idle time.Duration, spun bool) {
 	p.parked = nil
 	if p.setting == 0 {
-		to.note(idle > p.pace.factor*to.within)
+		to.note(idle/p.pace.factor, spun)
 		p.doubtful = p.payoffs[Arrival].misses|p.payoffs[Answer].misses != 0
 	}
 }
@@ -152,6 +168,7 @@ func (p *Policy) Awake(now time.Duration) {
 // A Situation is what a waiter knows when it is about to yield.
 type Situation struct {
 	Kind     Kind
+	Unrung   bool // It spins whether or not that has paid, since its work may wake nobody.
 	Worked   bool // its last poll had work
 	Wanted   bool // a goroutine wants its lock, or has just been woken
 	Runnable bool // some goroutine lacks a processor
@@ -166,23 +183,23 @@ type Plan struct {
 
 // Plan precedes a yield.
 func (p *Policy) Plan(now time.Duration, s Situation) Plan {
-	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].within}
+	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].limit()}
 	if p.Heavy {
-		r.SpinFor = tuning.HeavySpin
+		r.SpinFor = max(r.SpinFor, tuning.HeavySpin)
 	}
-	if p.payoffs[s.Kind].trial > 0 {
-		r.SpinFor = max(r.SpinFor, tuning.AnswerSpin)
+	if s.Unrung {
+		r.SpinFor = max(r.SpinFor, p.payoffs[s.Kind].within)
 	}
-	hog := now < p.threadHog
-	if hog {
+	hogged := now < p.threadHog.until
+	if hogged {
 		r.YieldThread = false
 	}
 	if s.Runnable {
 		// A busy poller always yields, or it would be the hog.
-		r.Gosched = s.Worked || s.Owed || now >= p.goroutineHog
-		hog = hog || !r.Gosched
+		r.Gosched = s.Worked || s.Owed || now >= p.goroutineHog.until
+		hogged = hogged || !r.Gosched
 	}
-	if hog {
+	if hogged {
 		r.SpinFor = tuning.ArrivalSpin / 2
 	}
 	r.SpinFor *= p.pace.factor
@@ -203,12 +220,23 @@ func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
 	case took <= p.pace.factor*Tick/2:
 		move = !did.Gosched && p.shouldMove(now)
 	case did.Gosched:
-		p.goroutineHog = now + tuning.HogMemory
+		p.goroutineHog.note(now)
 	default:
-		p.threadHog = now + tuning.HogMemory
+		p.threadHog.note(now)
 	}
 	p.rounds = tuning.MinRounds
 	return move
+}
+
+// A yield to a hog costs its whole time slice, so a waiter does without for a while, and parks sooner
+// instead. One slow yield proves nothing, since a hypervisor or a collection can cause it.
+type hog struct{ until, suspectUntil time.Duration }
+
+func (h *hog) note(now time.Duration) {
+	if now < h.suspectUntil {
+		h.until = now + tuning.HogMemory
+	}
+	h.suspectUntil = max(now, h.until) + tuning.HogMemory
 }
 
 // shouldMove follows a yield that let another thread run. In a virtual machine an
@@ -238,7 +266,7 @@ type Backoff struct{ failures uint }
 
 // Due reports whether to try now. Note must then follow.
 func (b *Backoff) Due() bool {
-	due := bits.OnesCount(b.failures) <= 1 || b.failures%maxTrialEvery == 0
+	due := isDue(b.failures)
 	if !due {
 		b.failures++
 	}

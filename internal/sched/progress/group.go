@@ -18,6 +18,8 @@ type Group struct {
 	watched    atomic.Bool  // watchers is not empty
 	stopped    atomic.Bool  // a loop has been stopped
 	touring    atomic.Bool  // A goroutine that runs handlers is spinning over all the loops.
+	tourPolicy idle.Policy  // It belongs to that goroutine.
+	lent       atomic.Bool  // See Queue.RunHandlers.
 	busyUntil  atomic.Int64 // Until then, each loop has such a goroutine to itself.
 	born       time.Time
 	spin       time.Duration
@@ -35,7 +37,7 @@ type Group struct {
 
 // NewGroup returns a group with no loops. Spin is the setting of that name.
 func NewGroup(spin time.Duration) *Group {
-	g := &Group{born: time.Now(), spin: spin}
+	g := &Group{born: time.Now(), spin: spin, tourPolicy: idle.New(spin)}
 	g.drained.L = &g.mu
 	g.loops.Store(new([]*Loop))
 	g.Hub.group, g.Hub.isHub = g, true

@@ -89,6 +89,10 @@ func (l *Loop) PollAsideBriefly(try func() bool, counter func() uint64) bool {
 	return ok
 }
 
+// NoteKept follows a handler's keeping of a call. The goroutine that will answer it needs this
+// processor, unless that is the poller, which takes it from a queue.
+func (l *Loop) NoteKept() { l.woke = l.woke || !l.group.lent.Load() }
+
 // MayRunInline reports whether the current poll may run a handler.
 func (l *Loop) MayRunInline() bool { return !l.aside }
 
@@ -165,6 +169,10 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 		if !s.tours {
 			s.loops, s.tours = append(s.loops[:0], g.Loops()...), true
 			s.at = slices.Index(s.loops, l)
+		}
+		s.policy = &g.tourPolicy
+		if s.policy.Parked() {
+			s.policy.Resume(l.Now())
 		}
 		l = s.spinFrom(context.Background(), l, nil)
 		g.touring.Store(false)

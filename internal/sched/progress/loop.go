@@ -357,6 +357,3 @@ func (l *Loop) NoteServed() {
 	l.served = true
 	l.wakeWatchers()
 }
-
-// NoteWoken notes that a goroutine has been made runnable, and may need this processor.
-func (l *Loop) NoteWoken() { l.woke = true }

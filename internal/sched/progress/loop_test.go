@@ -102,7 +102,7 @@ func TestWaiterThatMayNotSpinLetsAnInlineHandlerHaveTheLock(t *testing.T) {
 	l.EnterInline()
 
 	l.Lock()
-	l.NoteWoken()
+	l.NoteKept()
 	go func() {
 		l.LeaveInline()
 		o.Complete(nil)

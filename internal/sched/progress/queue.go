@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -57,6 +58,10 @@ func (g *Group) NewQueue() *Queue {
 	q.loops.Store(new([]*Loop))
 	return q
 }
+
+// RunHandlers promises that none of the worker's handlers blocks. Whoever waits for one of its
+// queues then runs them, and takes the polling over from a goroutine that was started for that.
+func (q *Queue) RunHandlers() { q.group.lent.Store(true) }
 
 // Add hands r to the queue. A request that cannot be waited for completes with that error.
 func (q *Queue) Add(r Request, token uint64) {
@@ -217,6 +222,9 @@ func (q *Queue) await(ctx context.Context, ready func() bool) error {
 	met := func() bool { return ready() || q.over.Load() || q.loops.Load() != loops }
 	w := newWatch(AwaitsAnswer)
 	defer w.free()
+	if q.group.lent.Load() {
+		w.style |= runsHandlers
+	}
 	w.loops = append(w.loops, *loops...)
 	if w.await(ctx, met, func(add bool) { q.enlist(w, add) }) {
 		return nil
@@ -329,6 +337,7 @@ func (l *Loop) leaveToDoor() bool {
 		return true
 	}
 	l.StartWatchdog()
-	l.halt = false
+	// Once the watchdog has armed the links, an arrival wakes both threads, and the event loop's has to wait for it.
+	l.halt, l.doorUntil = false, l.Now()+tuning.BusyMemory
 	return l.Set.Cool() && !l.hasPending
 }

@@ -42,6 +42,6 @@ func (l *Loop) tooFarAhead() bool {
 // stillTaking yields once more, for the waiter of o. Had that goroutine just taken
 // its last message, leaving the links to it would leave them until the next tick.
 func (l *Loop) stillTaking(o *Op) bool {
-	l.yieldFor(o, &waiter{rounds: tuning.MaxRounds}, true)
+	l.yieldFor(o, &waiter{policy: &l.policy, rounds: tuning.MaxRounds}, true)
 	return l.taken || l.waking > 0
 }

@@ -5,6 +5,7 @@ package progress
 
 import (
 	"context"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/tuning"
@@ -21,6 +22,8 @@ type pollers struct {
 	finishedBytes  int            // of operations that ended since giveWay yielded
 	idleYields     uint
 	scheduler      scheduler
+	timersDue      time.Duration // It is when a poller next gives Go's timers a processor.
+	doorUntil      time.Duration // Until then the watchdog leaves the links to an event loop.
 }
 
 func (l *Loop) depend(n int) {
@@ -95,9 +98,12 @@ const (
 // spin is the one wait loop. It polls until o is done or it is time to sleep, and holds a lock
 // except while it yields. A watch, whose condition is met, may end with another loop's.
 func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
-	w := waiter{burst: tuning.MinRounds, style: o.style}
+	w := waiter{policy: &l.policy, burst: tuning.MinRounds, style: o.style}
+	if o.watch != nil && len(o.watch.loops) > 1 {
+		w.policy = o.watch.policy
+	}
 	learns := o.style&(unrung|brief) == 0
-	if (l.waking > 0 || l.policy.Doubtful()) && learns {
+	if (l.waking > 0 || w.policy.Doubtful()) && learns {
 		if end, over := l.spareSpin(o, &w); over {
 			return end
 		}
@@ -143,14 +149,14 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 			break
 		}
 		if end == left && learns {
-			l.policy.Park(w.style.kind(), w.idleSince)
+			w.policy.Park(w.style.kind(), w.idleSince)
 		}
 		if end != goesOn {
 			return end
 		}
 	}
-	if l.policy.Doubtful() && learns {
-		l.policy.Found(w.style.kind(), w.idleFor)
+	if w.policy.Doubtful() && learns {
+		w.policy.Found(w.style.kind(), w.idleFor)
 	}
 	if o.watch != nil || l.poller != w.turn {
 		return displaced
@@ -242,13 +248,13 @@ func (l *Loop) spareSpin(o *Op, w *waiter) (end spinEnd, over bool) {
 		// For a few, sleeping would take longer than an answer through memory.
 		l.StartWatchdog()
 		return displaced, true
-	case l.policy.Spins(w.style.kind()):
+	case w.policy.Spins(w.style.kind()):
 		return left, false
 	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
 		l.Uncork()
 		if l.Set.Armed() {
 			l.handedTurn = l.turn
-			l.policy.Park(w.style.kind(), l.Now())
+			w.policy.Park(w.style.kind(), l.Now())
 			return left, true
 		}
 	}

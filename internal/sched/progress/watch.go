@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
@@ -28,11 +29,16 @@ type watch struct {
 	rung   atomic.Bool
 	timer  *time.Timer
 
+	// A tour of several loops learns for itself, since each loop sees only a part of its work.
+	policy *idle.Policy
+	own    idle.Policy
+	ownFor time.Duration // It is the setting that own was made with.
+
 	running Handling // It is the handler that the watch's goroutine is in.
 }
 
 var watches = sync.Pool{New: func() any {
-	w := &watch{timer: time.NewTimer(time.Hour)}
+	w := &watch{timer: time.NewTimer(time.Hour), own: idle.New(0)}
 	w.watch, w.wake = w, make(chan struct{}, 1)
 	w.timer.Stop()
 	return w
@@ -87,6 +93,9 @@ func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool
 		enlist(true)
 		w.sleep(ctx, met)
 		enlist(false)
+		if len(w.loops) > 1 {
+			w.own.Resume(w.loop.Now())
+		}
 	}
 	return w.met
 }
@@ -98,6 +107,10 @@ func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
 		w.at = 0
 	}
 	l := w.loops[w.at]
+	if len(w.loops) > 1 && w.ownFor != l.group.spin {
+		w.own, w.ownFor = idle.New(l.group.spin), l.group.spin
+	}
+	w.policy = &w.own
 	l.Lock()
 	l = w.spinFrom(ctx, l, met)
 	if w.style&runsHandlers != 0 && !w.met && !l.ready.Empty() {
@@ -126,7 +139,7 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 		w.moveOn(met)
 	}
 	l, expects := w.loop, !w.moves && w.style&unrung == 0 || w.served
-	w.moves, s.tours = true, len(w.loops) > 1
+	w.moves = true
 	serves := w.style&runsHandlers != 0
 	if w.done = w.met || serves && !l.ready.Empty(); w.done {
 		return true
@@ -139,10 +152,13 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 			l.Set.Expect()
 		}
 	}
-	if w.style&unrung != 0 {
+	if serves && met != nil {
 		l.served, l.lentTurn = false, l.turn+1
 	}
 	worked = l.pollAsGuest(&w.Op, l.burstOf(s), w.alone || len(w.loops) == 1)
+	if worked && l.policy.Heavy {
+		s.policy.NoteHeavy()
+	}
 	w.served = l.served && w.style&unrung != 0
 	return worked
 }
@@ -201,7 +217,7 @@ func (w *watch) leaveLoops(sleepers int, parks bool) {
 	for _, l := range w.loops {
 		l.Lock()
 		l.sleepers += sleepers
-		if parks && l != w.loop {
+		if parks && len(w.loops) > 1 {
 			l.policy.Park(w.style.kind(), l.Now())
 		}
 		if sleepers >= 0 && !l.stopped {

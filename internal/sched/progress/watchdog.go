@@ -73,13 +73,16 @@ func (l *Loop) takeOver() (armed bool) {
 	now := l.Now()
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.Set.Check()
-	var w waiter
+	w := waiter{policy: &l.policy}
+	worked := false // An event loop that has left work to the watchdog is busy.
 	for turn := l.turn; l.turn == turn && !l.stopped && !l.Set.Paused; {
 		if l.poll(1) {
 			l.policy.Resume(now)
+			worked = true
 		} else {
 			// The next request is likely to follow soon, unless such hopes have been in vain.
 			spins := l.policy.Spins(idle.Arrival)
+			l.served = l.served && (worked || !l.group.lent.Load())
 			if l.served && spins {
 				l.startHandlerGoroutine()
 			} else if l.served {
@@ -87,6 +90,9 @@ func (l *Loop) takeOver() (armed bool) {
 			}
 			l.served = false
 			if l.starting && spins || l.waking >= tuning.Crowd {
+				return false
+			}
+			if !worked && now < l.doorUntil && l.Set.Cool() && !l.hasPending {
 				return false
 			}
 			if l.arm() {

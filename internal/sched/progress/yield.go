@@ -13,16 +13,20 @@ import (
 	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
+// ForeignThreads says that the callers are a C program's threads. Each is locked to its goroutine,
+// so that Gosched takes two switches of threads. It is set before any loop exists.
+var ForeignThreads bool
+
 // A waiter is the state of one wait.
 type waiter struct {
-	rounds     int // idle polls since it last yielded
-	burst      int // polls in one go
+	policy     *idle.Policy // It is its loop's, unless the wait tours several.
+	rounds     int          // idle polls since it last yielded
+	burst      int          // polls in one go
 	idleSince  time.Duration
 	idleFor    time.Duration // at its last yield
 	style      Style
 	parkAtOnce bool
 	turn       uint64 // It is the one in which it took the role.
-	tours      bool   // It is that of a watch over several loops.
 	expected   bool   // The wait is for the links rather than for mapped stores.
 }
 
@@ -61,7 +65,7 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 		w.rounds += max(1, w.burst)
 		cpu.Pause()
 	}
-	return w.rounds < l.policy.Rounds() && !l.Set.Mu.Wanted()
+	return w.rounds < w.policy.Rounds() && !l.Set.Mu.Wanted()
 }
 
 // yield lets go of the lock for a moment, and reports whether the waiter has been
@@ -70,7 +74,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	if l.policy.Heavy && l.Set.Mu.Contenders() > l.knocking.Load() {
 		l.shared = true
 	}
-	if w.rounds < l.policy.Rounds() {
+	if w.rounds < w.policy.Rounds() {
 		l.shareLock()
 		return false
 	}
@@ -89,8 +93,8 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.checkCold()
 	}
 	wanted := l.woke || l.Set.Mu.Wanted()
-	plan := l.policy.Plan(start, idle.Situation{
-		Kind: w.style.kind(), Worked: worked, Wanted: wanted, Owed: l.yielders > 0 || w.style&YieldsFirst != 0,
+	plan := w.policy.Plan(start, idle.Situation{
+		Kind: w.style.kind(), Unrung: w.style&(unrung|brief) != 0, Worked: worked, Wanted: wanted, Owed: l.yielders > 0 || w.style&YieldsFirst != 0,
 		Runnable: !wanted && l.scheduler.othersRunnable(),
 	})
 
@@ -99,7 +103,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.yielders++
 	}
 	l.UnlockOnly()
-	if len(l.group.Loops()) > 1 && !w.tours {
+	if len(l.group.Loops()) > 1 && w.policy == &l.policy {
 		l.group.assist(l)
 	}
 	if plan.Gosched {
@@ -113,7 +117,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	if plan.Gosched {
 		l.yielders--
 	}
-	if l.policy.Learn(plan, end-start, end) {
+	if w.policy.Learn(plan, end-start, end) {
 		l.UnlockOnly()
 		poll.MoveThread()
 		l.Lock()
@@ -127,15 +131,20 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 }
 
 // yieldNow is yield for a goroutine that has had work, and is not in a wait.
-func (l *Loop) yieldNow() { l.yield(&waiter{rounds: tuning.MaxRounds}, true) }
+func (l *Loop) yieldNow() { l.yield(&waiter{policy: &l.policy, rounds: tuning.MaxRounds}, true) }
 
 // startSlice attends to whatever a busy poller would overlook.
 func (l *Loop) startSlice(now time.Duration) {
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.checkCold()
 	l.fireTimers(now)
-	if poll.WakeNeighbours() || l.scheduler.full() {
+	if poll.WakeNeighbours() {
 		l.woke = true
+	} else if now >= l.timersDue && l.scheduler.full() {
+		l.woke = true
+		if ForeignThreads {
+			l.timersDue = now + tuning.Tick
+		}
 	}
 }
 
