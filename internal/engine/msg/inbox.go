@@ -213,6 +213,7 @@ func (e *Messages) nextActive() (*message, *handler) {
 			h.station.add(m)
 		default:
 			m.unqueue()
+			e.fetchAhead()
 			return m, h
 		}
 	}
@@ -257,13 +258,26 @@ func (e *Messages) watchOffer(m *message) {
 	}
 }
 
+// fetchAhead keeps a link that moves data in frames busy while a handler runs. Otherwise
+// each offer would wait for its handler, and then for a round trip.
+func (e *Messages) fetchAhead() {
+	const most = 2 * progress.LongStep
+	for e.path.Shared == nil && e.path.RDMA == nil && !e.behindHandler.Empty() && e.Held()+int64(e.behindHandler.First().message.size) <= most {
+		e.fetchFirstBehind()
+	}
+}
+
+func (e *Messages) fetchFirstBehind() {
+	if f := e.behindHandler.Pop(); e.shard.handlerOf(f.message.entry.Tag).run != nil {
+		e.fetchEarly(f)
+	}
+}
+
 func (e *Messages) checkStall() {
 	const maxFetched = 256
 	stalled := e.handled == e.handledSeen && !e.seat.ready.Listed() && e.state != inboxPaused
 	for n := 0; stalled && n < maxFetched && !e.behindHandler.Empty(); n++ {
-		if f := e.behindHandler.Pop(); e.shard.handlerOf(f.message.entry.Tag).run != nil {
-			e.fetchEarly(f)
-		}
+		e.fetchFirstBehind()
 	}
 	e.handledSeen = e.handled
 	if !e.behindHandler.Empty() && e.conn.Err() == nil {

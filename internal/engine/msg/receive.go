@@ -169,8 +169,15 @@ func (d *Domain) Claim(ctx context.Context, m Match) (c Claimed, err error) {
 	if err := ctx.Err(); err != nil {
 		return c, m.describe("claim", err)
 	}
+	// A poll with nothing posted reads many messages, where that of a wait would stop at the first.
+	s := d.shardFor(m)
+	if s != nil {
+		if c, ok := s.tryClaim(m); ok {
+			return c, nil
+		}
+	}
 	into := claimSlots.Get().(*Claimed)
-	if s := d.shardFor(m); s == nil {
+	if s == nil {
 		_, err = d.startAnywhere(m, layout.Buffer{}, into).Wait(ctx)
 	} else {
 		s.loop.Lock()
@@ -210,7 +217,7 @@ func (s *Shard) tryClaim(m Match) (Claimed, bool) {
 	if s.closed {
 		return Claimed{}, false
 	}
-	found := s.findMessage(m)
+	found := s.findStanding(m, math.MaxUint64)
 	if found == nil {
 		s.loop.PollOnce()
 		if found = s.findMessage(m); found == nil {
@@ -218,6 +225,7 @@ func (s *Shard) tryClaim(m Match) (Claimed, bool) {
 		}
 	}
 	s.unexpected.Remove(&found.entry)
+	s.loop.NoteTaken()
 	found.e.latestPlace = s.posted.Next()
 	if s.domain.mayWant(found.entry.Tag, 0) {
 		found.e.latestRank = s.domain.rankAtHub()

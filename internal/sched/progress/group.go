@@ -21,6 +21,8 @@ type Group struct {
 	tourPolicy idle.Policy  // It belongs to that goroutine.
 	lent       atomic.Bool  // See Queue.RunHandlers.
 	busyUntil  atomic.Int64 // Until then, each loop has such a goroutine to itself.
+	ticks      atomic.Bool  // The ticker is set.
+	ticker     *time.Timer
 	born       time.Time
 	spin       time.Duration
 
@@ -39,6 +41,8 @@ type Group struct {
 func NewGroup(spin time.Duration) *Group {
 	g := &Group{born: time.Now(), spin: spin, tourPolicy: idle.New(spin)}
 	g.drained.L = &g.mu
+	g.ticker = time.AfterFunc(time.Hour, g.tick)
+	g.ticker.Stop()
 	g.loops.Store(new([]*Loop))
 	g.Hub.group, g.Hub.isHub = g, true
 	return g

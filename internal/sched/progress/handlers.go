@@ -176,9 +176,10 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 		}
 		l = s.spinFrom(context.Background(), l, nil)
 		g.touring.Store(false)
-		s.idled = s.idled || s.passes > 2
+		s.idled = s.idled || s.visits > len(s.loops)
 	default:
 		s.tours = false
+		l.beginTurn()
 		l.StartWatchdog() // The server that tours visits the loops whose watchdogs tick.
 	}
 	return l

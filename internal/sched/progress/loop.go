@@ -72,12 +72,15 @@ type Loop struct {
 	policy             idle.Policy
 	briefly            idle.Backoff // It says whether Done should poll.
 
+	polled uint32 // It is 1 if a goroutine has polled since the last tick, and is likely to be back.
+	owed   atomic.Bool
+
 	group        *Group
 	isHub        bool
 	assistedTurn uint64
 	watchdogAt   time.Duration // when it will wake at the latest
 	watchdogDone chan struct{}
-	knocking     atomic.Int32 // 1 while it waits for the lock
+	knocking     atomic.Int32 // It counts the watchdog and the tick while they wait for the lock.
 
 	// Warm is true while the watchdog ticks. Watches load it without the lock, so it has a cache line to itself.
 	_    [cpu.CacheLine]byte
@@ -111,6 +114,22 @@ func (l *Loop) HasPending() bool { return !l.tasks.Empty() }
 // Turn changes whenever a goroutine begins to poll.
 func (l *Loop) Turn() uint64 { return l.turn }
 
+func (l *Loop) beginTurn() {
+	l.turn++
+	cpu.StoreRelease32(&l.polled, 1) // This pairs with the swap in tick.
+}
+
+// letGo has the watchdog take over at its next look, although the loop has been polled.
+func (l *Loop) letGo() { cpu.StoreRelease32(&l.polled, 0) }
+
+// owe has the next tick flush output and step tasks, even if the loop has been polled.
+func (l *Loop) owe() {
+	if !l.owed.Load() {
+		l.owed.Store(true)
+	}
+	l.StartWatchdog()
+}
+
 // Schedule queues t through its node, unless it is queued.
 func (l *Loop) Schedule(n *list.Node[Task], t Task) {
 	if !n.Listed() {
@@ -141,7 +160,7 @@ func (l *Loop) Offloaded() { l.woke = true }
 // Cork has f flushed when a goroutine next polls, and within a tick in any case.
 func (l *Loop) Cork(n *list.Node[Flusher], f Flusher) {
 	l.corked.Push(n, f)
-	l.StartWatchdog()
+	l.owe()
 }
 
 // Uncork flushes what is held back, and reports whether there was any.
@@ -247,7 +266,7 @@ func (l *Loop) runPending() (worked bool) {
 func (l *Loop) runPendingAndLeave() {
 	l.runPending()
 	if l.hasPending {
-		l.StartWatchdog()
+		l.owe()
 	}
 }
 
@@ -258,7 +277,7 @@ func (l *Loop) PollOnce() {
 		return
 	}
 	l.checkCold()
-	l.turn++
+	l.beginTurn()
 	l.Uncork()
 	l.poll(1)
 	l.afterPassingPoll()
@@ -276,7 +295,7 @@ func (l *Loop) lockAndPollOnce() {
 // are still armed, the watchdog must not take that poll for a reason to wait a tick.
 func (l *Loop) afterPassingPoll() {
 	if l.Set.Armed() {
-		l.handedTurn = l.turn
+		l.letGo()
 	} else {
 		l.StartWatchdog()
 	}
@@ -331,7 +350,7 @@ func (l *Loop) arm() bool {
 	if !armed || l.hasPending || !l.Set.Armed() {
 		return false
 	}
-	l.handedTurn = l.turn
+	l.letGo()
 	return true
 }
 
@@ -347,7 +366,8 @@ func (l *Loop) handToWatchdog() {
 
 func (l *Loop) armOrWakeWatchdog() {
 	if !l.arm() {
-		l.handedTurn, l.ticking = l.turn, true
+		l.ticking = true
+		l.letGo()
 		l.Set.Interrupt()
 	}
 }

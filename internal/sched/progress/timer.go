@@ -36,7 +36,8 @@ func (l *Loop) at(t *Timer, at time.Duration) {
 	t.at = at
 	heap.Push(&l.timers, t)
 	if at < l.watchdogAt {
-		l.StartWatchdog()
+		l.watchdogAt = at
+		l.Set.Interrupt()
 	}
 }
 

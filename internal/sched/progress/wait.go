@@ -17,7 +17,6 @@ type pollers struct {
 	sleepers       int            // and Done channels: they need polling though nobody spins
 	yielders       int            // waiters that are in Gosched
 	standbyPollers list.List[*Op] // sleepers that would rather poll
-	handedTurn     uint64         // the turn after which the set was armed
 	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
 	finishedBytes  int            // of operations that ended since giveWay yielded
 	idleYields     uint
@@ -110,7 +109,7 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 	}
 	if o.watch == nil {
 		// The newest waiter takes the role, since its reply is likely to come first.
-		l.turn++
+		l.beginTurn()
 		w.turn, l.poller, l.awaited = l.turn, l.turn, o
 		if !l.corked.Empty() {
 			l.Uncork()
@@ -187,7 +186,7 @@ func (l *Loop) pause(ctx context.Context, o *Op, w *waiter, worked bool) spinEnd
 		if o.done || !l.needsPoller() || o.style&runsHandlers != 0 {
 			return displaced
 		}
-		l.turn++
+		l.beginTurn()
 		w.turn, l.poller, l.awaited = l.turn, l.turn, o
 	}
 	if o.done || l.stopped || ctx.Err() != nil {
@@ -198,7 +197,8 @@ func (l *Loop) pause(ctx context.Context, o *Op, w *waiter, worked bool) spinEnd
 		l.Uncork()
 	}
 	if leavesToReceiver {
-		l.poller, l.awaited, l.leftToReceiver, l.handedTurn = 0, nil, l.turn, l.turn
+		l.poller, l.awaited, l.leftToReceiver = 0, nil, l.turn
+		l.letGo()
 		l.StartWatchdog()
 		return displaced
 	}
@@ -253,7 +253,7 @@ func (l *Loop) spareSpin(o *Op, w *waiter) (end spinEnd, over bool) {
 	case l.poller == 0 && l.Set.Armed() && !l.hasPending:
 		l.Uncork()
 		if l.Set.Armed() {
-			l.handedTurn = l.turn
+			l.letGo()
 			w.policy.Park(w.style.kind(), l.Now())
 			return left, true
 		}

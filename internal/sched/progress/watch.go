@@ -21,7 +21,7 @@ type watch struct {
 	Op
 	loops  []*Loop
 	at     int  // It is where among them the watch is. The next wait begins there, since work is likely to come again.
-	passes int  // It counts the rounds of all loops in this spin.
+	visits int  // It counts the loops that this spin has visited or passed over.
 	moves  bool // The next visit is not the first of this spin.
 	alone  bool // No other loop was worth a visit.
 	met    bool
@@ -125,7 +125,7 @@ func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
 
 // spinFrom spins, unless there is a handler to run. It returns the loop whose lock it then holds.
 func (w *watch) spinFrom(ctx context.Context, l *Loop, met func() bool) *Loop {
-	w.loop, w.passes, w.moves = l, 1, false
+	w.loop, w.visits, w.moves = l, 0, false
 	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
 	if !w.done {
 		l.spin(ctx, &w.Op, met)
@@ -172,9 +172,9 @@ func (w *watch) moveOn(met func() bool) {
 		w.at++
 		if w.at == len(w.loops) {
 			w.at = 0
-			w.passes++
 		}
-		if n > 1 && (w.loops[w.at].warm.Load() || w.passes%tuning.MinRounds == 0) {
+		w.visits++
+		if n > 1 && (w.loops[w.at].warm.Load() || w.visits%(tuning.MinRounds*len(w.loops)) >= (tuning.MinRounds-1)*len(w.loops)) {
 			w.alone = false
 			break
 		}
@@ -206,7 +206,7 @@ func (l *Loop) pollAsGuest(o *Op, burst int, stays bool) (worked bool) {
 		l.awaited = nil
 	}
 	if worked || stays {
-		l.turn++
+		l.beginTurn()
 		l.afterPassingPoll()
 	}
 	return worked

@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/sched/idle"
@@ -37,38 +38,78 @@ func (l *Loop) watch() {
 		}
 	}()
 	l.Lock()
-	for seen := uint64(0); !l.stopped; {
+	for wasArmed := false; !l.stopped; {
 		l.ticking = true
-		attended := l.poller != 0 || l.Set.Paused || l.turn != seen && l.turn != l.handedTurn
-		seen = l.turn
+		attended := l.poller != 0 || l.Set.Paused || atomic.LoadUint32(&l.polled) != 0
 		flushed := l.Uncork()
-		armed := !attended && l.takeOver()
+		armed := !attended && l.takeOver(wasArmed)
 		l.fireTimers(l.Now())
 		l.runPending()
 		l.ticking = !armed || flushed || l.hasPending || !l.corked.Empty() || !l.Set.Armed()
 		now := l.Now()
 		sleep := min(l.timers.next()-now, time.Hour)
-		// The loops of a group tick together, so that one thread wakes for them all.
-		if tick := tuning.Tick - now%tuning.Tick; l.ticking && (sleep > tick || l.Set.Paused) {
-			sleep = tick
+		if l.Set.Paused {
+			sleep = max(sleep, tuning.Tick)
 		}
-		l.warm.Store(l.ticking)
 		l.watchdogAt = now + sleep
+		l.warm.Store(l.ticking)
+		if l.ticking {
+			l.group.tickSoon()
+		}
 		l.UnlockOnly()
 		l.Set.Wait(sleep)
-		l.knocking.Store(1)
-		l.Lock()
-		l.knocking.Store(0)
+		l.knock()
+		wasArmed = l.Set.Armed()
 		l.Set.Woke()
 	}
+	l.warm.Store(false)
 	stopped = true
 	l.UnlockOnly()
 }
 
+// knock takes the lock for a look that is no reason to shorten steps.
+func (l *Loop) knock() {
+	l.knocking.Add(1)
+	l.Lock()
+	l.knocking.Add(-1)
+}
+
+func (g *Group) tickSoon() {
+	if !g.ticks.Load() && !g.ticks.Swap(true) {
+		g.ticker.Reset(tuning.Tick)
+	}
+}
+
+// tick wakes the watchdog of each loop that nobody has polled since the last tick, or that has
+// work left over. It leaves a busy loop alone, since a poller that is asked for its lock loses its processor.
+func (g *Group) tick() {
+	g.ticks.Store(false)
+	for _, l := range g.Loops() {
+		if !l.warm.Load() {
+			continue
+		}
+		g.tickSoon()
+		polled := atomic.SwapUint32(&l.polled, 0) != 0
+		if polled && !l.owed.Load() {
+			continue
+		}
+		l.knock()
+		l.owed.Store(false)
+		l.Uncork()
+		if l.hasPending || !polled && l.poller == 0 {
+			l.Set.Interrupt()
+		}
+		l.UnlockOnly()
+	}
+}
+
 // takeOver polls until there is no work, and reports whether it then armed the
 // set. It gives way to any other goroutine that polls.
-func (l *Loop) takeOver() (armed bool) {
-	l.streak, l.lentTurn = 0, 0
+func (l *Loop) takeOver(byTraffic bool) (armed bool) {
+	l.lentTurn = 0
+	if !byTraffic {
+		l.streak = 0
+	}
 	l.unexpected, l.woke, l.ahead = false, false, 0
 	now := l.Now()
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
@@ -79,9 +120,12 @@ func (l *Loop) takeOver() (armed bool) {
 		if l.poll(1) {
 			l.policy.Resume(now)
 			worked = true
+			if l.woke || l.served { // Somebody has depended on the links being armed.
+				l.streak = 0
+			}
 		} else {
 			// The next request is likely to follow soon, unless such hopes have been in vain.
-			spins := l.policy.Spins(idle.Arrival)
+			spins := l.policy.Spins(idle.Arrival) || l.group.touring.Load()
 			l.served = l.served && (worked || !l.group.lent.Load())
 			if l.served && spins {
 				l.startHandlerGoroutine()

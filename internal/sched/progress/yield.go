@@ -63,7 +63,9 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 		}
 	default:
 		w.rounds += max(1, w.burst)
-		cpu.Pause()
+		if w.policy == &l.policy {
+			cpu.Pause()
+		}
 	}
 	return w.rounds < w.policy.Rounds() && !l.Set.Mu.Wanted()
 }
