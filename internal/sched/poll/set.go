@@ -328,9 +328,17 @@ func (s *Set) Arm() bool {
 	}
 	if !s.armed {
 		s.armed = true
-		s.sys.arm()
+		s.sys.arm(true)
 	}
 	return true
+}
+
+// Disarm undoes Arm for a goroutine that is about to spin, so that its work wakes no other.
+func (s *Set) Disarm() {
+	if s.armed {
+		s.armed = false
+		s.sys.arm(false)
+	}
 }
 
 // Armed reports whether all work, wherever it arises, will end a Wait.

@@ -82,8 +82,12 @@ func (s *system) add(h *Handle) error {
 func (s *system) modify(h *Handle) { _ = s.control(unix.EPOLL_CTL_MOD, h) }
 func (s *system) remove(h *Handle) { _ = s.control(unix.EPOLL_CTL_DEL, h) }
 
-func (s *system) arm() {
-	_ = unix.EpollCtl(s.outerFD, unix.EPOLL_CTL_MOD, s.inner, &event{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+func (s *system) arm(on bool) {
+	ev := event{Events: unix.EPOLLONESHOT}
+	if on {
+		ev.Events |= unix.EPOLLIN
+	}
+	_ = unix.EpollCtl(s.outerFD, unix.EPOLL_CTL_MOD, s.inner, &ev)
 }
 
 func (s *system) ready() []event { return epollNow(s.inner, s.events[:]) }

@@ -28,7 +28,7 @@ func (s *system) close()            { s.timer.Stop() }
 func (s *system) add(*Handle) error { return errors.ErrUnsupported }
 func (s *system) modify(*Handle)    {}
 func (s *system) remove(*Handle)    {}
-func (s *system) arm()              {}
+func (s *system) arm(bool)          {}
 func (s *system) ready() []event    { return nil }
 
 func (s *system) wait(d time.Duration) bool {

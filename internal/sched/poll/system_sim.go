@@ -23,7 +23,7 @@ func eventID(ev event) int32 { return int32(ev) }
 func (s *system) open() error    { return nil }
 func (s *system) close()         {}
 func (s *system) modify(*Handle) {}
-func (s *system) arm()           { s.armed = true }
+func (s *system) arm(on bool)    { s.armed = on }
 func (s *system) interrupt()     { s.interrupted = true }
 
 func (s *system) add(h *Handle) error {

@@ -20,7 +20,7 @@ type Group struct {
 	touring    atomic.Bool  // A goroutine that runs handlers is spinning over all the loops.
 	tourPolicy idle.Policy  // It belongs to that goroutine.
 	lent       atomic.Bool  // See Queue.RunHandlers.
-	busyUntil  atomic.Int64 // Until then, each loop has such a goroutine to itself.
+	homes      atomic.Int32 // It counts those that have settled in one loop instead.
 	ticks      atomic.Bool  // The ticker is set.
 	ticker     *time.Timer
 	born       time.Time

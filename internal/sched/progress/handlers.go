@@ -105,21 +105,22 @@ func (l *Loop) startHandlerGoroutine() {
 	}
 }
 
-// A server is a goroutine that runs handlers. While one can keep up, it tours all the
-// loops, and others leave theirs to it. Otherwise each loop has its own.
+// A server is a goroutine that runs handlers. While one can keep up, it tours all the loops, and
+// others leave theirs to it. If it cannot, each loop gets its own, for as long as any of those is needed.
 type server struct {
 	*watch
 	tours   bool
-	idled   bool          // It has had nothing to do at some time since the last check.
+	settled bool
+	idled   bool          // A tour has found nothing since the last check.
 	checkAt time.Duration // It is when to ask again whether it keeps up.
 }
 
 func (l *Loop) serve() {
 	s := server{watch: newWatch(runsHandlers), idled: true}
 	defer s.free()
-	s.met = false
+	defer s.unsettle(l.group)
 	l.Lock()
-	l.starting = false
+	l.starting, s.met, s.checkAt = false, false, l.timedAt
 	for {
 		if l.ready.Empty() {
 			l = s.awaitHandler(l)
@@ -128,30 +129,40 @@ func (l *Loop) serve() {
 			break
 		}
 		l.runHandler(s.watch)
-		if l.timedAt >= s.checkAt && len(l.group.Loops()) > 1 {
+		if l.timedAt >= s.checkAt && !s.settled && len(l.group.Loops()) > 1 {
 			s.checkLoad(l)
 		}
 	}
 	l.Uncork()
+	if !l.Set.Armed() && !s.tours {
+		l.StartWatchdog()
+	}
 	l.Unlock()
 	if s.tours {
 		s.leaveLoops(0, true)
 	}
 }
 
-// checkLoad gives each loop a server of its own if this one has not been idle for a slice.
+// checkLoad settles a server that has had no idle tour for a tick.
 func (s *server) checkLoad(l *Loop) {
-	if !s.idled {
-		l.group.busyUntil.Store(int64(l.timedAt + tuning.BusyMemory))
+	s.settled = !s.idled
+	s.idled, s.checkAt = false, l.Now()+tuning.Tick
+	if s.settled {
+		l.group.homes.Add(1)
 	}
-	if !s.idled && s.tours {
+	if s.settled && s.tours {
 		s.tours = false
 		s.loops = slices.DeleteFunc(s.loops, func(other *Loop) bool { return other == l })
 		l.Unlock()
 		s.leaveLoops(0, false)
 		l.Lock()
 	}
-	s.idled, s.checkAt = false, l.timedAt+tuning.Slice
+}
+
+func (s *server) unsettle(g *Group) {
+	if s.settled {
+		g.homes.Add(-1)
+	}
 }
 
 // awaitHandler polls until a handler is ready, and returns the loop whose lock it then holds. If
@@ -160,11 +171,9 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 	g := l.group
 	switch {
 	case l.stopped || l.lentTurn == l.turn && l.turn != 0 || l.pollerRunsHandlers():
-	case len(g.Loops()) == 1 || int64(l.timedAt) < g.busyUntil.Load():
+	case len(g.Loops()) == 1 || g.homes.Load() > 0:
 		l.lender.done = false
-		yields := l.idleYields
 		l.spin(context.Background(), &l.lender, nil)
-		s.idled = s.idled || l.idleYields != yields
 	case g.touring.CompareAndSwap(false, true):
 		if !s.tours {
 			s.loops, s.tours = append(s.loops[:0], g.Loops()...), true
@@ -178,9 +187,10 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 		g.touring.Store(false)
 		s.idled = s.idled || s.visits > len(s.loops)
 	default:
+		// The server that tours will visit this loop, whose watchdog ticks and leaves it unarmed.
 		s.tours = false
+		l.Set.Disarm()
 		l.beginTurn()
-		l.StartWatchdog() // The server that tours visits the loops whose watchdogs tick.
 	}
 	return l
 }

@@ -46,14 +46,15 @@ type Loop struct {
 	poller  uint64 // the turn that holds the role, or zero
 	awaited *Op    // what that goroutine waits for
 
-	halt       bool // the current poll should return
-	hasPending bool // runPending has something to do
-	ticking    bool // the watchdog will look within a tick
-	woke       bool // a goroutine was made runnable and may need this processor
-	served     bool // a peer's one-sided operation was served
-	shared     bool // a small operation has had to wait since the clock was read
-	sliceOver  bool
-	stopped    bool
+	halt        bool // the current poll should return
+	hasPending  bool // runPending has something to do
+	ticking     bool // the watchdog will look within a tick
+	woke        bool // a goroutine was made runnable and may need this processor
+	served      bool // a peer's one-sided operation was served
+	shared      bool // a small operation has had to wait since the clock was read
+	rangSpinner bool // A watch that is awake has been rung.
+	sliceOver   bool
+	stopped     bool
 
 	waking        int // waiters that have been woken and have not run yet
 	instantSerial uint64

@@ -221,7 +221,7 @@ func (o *Op) notify(by *Loop) {
 			by.Halt()
 		} else {
 			w.ring()
-			woke = true
+			woke, by.rangSpinner = true, by.sleepers == 0
 		}
 	}
 	clear(o.watches)

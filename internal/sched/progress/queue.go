@@ -333,11 +333,12 @@ func (q *Queue) Arm() bool {
 // takes over at its next tick if nobody has come back. It reports false if it met work.
 func (l *Loop) leaveToDoor() bool {
 	l.Uncork()
+	// Once the watchdog has armed the links, an arrival wakes both threads, and the event loop's has to wait for it.
+	l.doorUntil = l.Now() + tuning.BusyMemory
 	if l.poller != 0 || l.Set.Paused || l.Set.Armed() && !l.hasPending {
 		return true
 	}
 	l.StartWatchdog()
-	// Once the watchdog has armed the links, an arrival wakes both threads, and the event loop's has to wait for it.
-	l.halt, l.doorUntil = false, l.Now()+tuning.BusyMemory
+	l.halt = false
 	return l.Set.Cool() && !l.hasPending
 }

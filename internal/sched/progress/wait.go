@@ -19,7 +19,6 @@ type pollers struct {
 	standbyPollers list.List[*Op] // sleepers that would rather poll
 	leftToReceiver uint64         // the last turn that ended because it had read too far ahead
 	finishedBytes  int            // of operations that ended since giveWay yielded
-	idleYields     uint
 	scheduler      scheduler
 	timersDue      time.Duration // It is when a poller next gives Go's timers a processor.
 	doorUntil      time.Duration // Until then the watchdog leaves the links to an event loop.
@@ -111,6 +110,9 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 		// The newest waiter takes the role, since its reply is likely to come first.
 		l.beginTurn()
 		w.turn, l.poller, l.awaited = l.turn, l.turn, o
+		if !w.parkAtOnce {
+			l.Set.Disarm()
+		}
 		if !l.corked.Empty() {
 			l.Uncork()
 		}

@@ -110,7 +110,7 @@ func (l *Loop) takeOver(byTraffic bool) (armed bool) {
 	if !byTraffic {
 		l.streak = 0
 	}
-	l.unexpected, l.woke, l.ahead = false, false, 0
+	l.unexpected, l.woke, l.rangSpinner, l.ahead = false, false, false, 0
 	now := l.Now()
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.Set.Check()
@@ -133,7 +133,7 @@ func (l *Loop) takeOver(byTraffic bool) (armed bool) {
 				l.policy.Park(idle.Arrival, now)
 			}
 			l.served = false
-			if l.starting && spins || l.waking >= tuning.Crowd {
+			if l.starting && spins || l.rangSpinner || l.waking >= tuning.Crowd {
 				return false
 			}
 			if !worked && now < l.doorUntil && l.Set.Cool() && !l.hasPending {

@@ -127,7 +127,6 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 	if worked {
 		return false
 	}
-	l.idleYields++
 	w.idleFor = end - w.idleSince
 	return w.idleFor > plan.SpinFor
 }
