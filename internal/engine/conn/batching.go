@@ -50,8 +50,8 @@ func (c *Conn) inBurst() bool {
 	return c.burst > burstSends
 }
 
-// Defers reports whether the link has taken a frame that it will hold back.
-func (c *Conn) Defers(h transport.Header, payload []byte) bool {
+// defers reports whether the link has taken a frame that it will hold back.
+func (c *Conn) defers(h transport.Header, payload []byte) bool {
 	if c.deferrer == nil || len(payload) > transport.MaxDeferred {
 		return false
 	}

@@ -47,40 +47,45 @@ func (c *Conn) Reserve(n int) []byte {
 	return c.Link.Reserve(n)
 }
 
-// SendMessage sends a whole message in one frame, counts it, and sees to it that it
-// is flushed. The caller has checked that nothing waits before it.
-func (c *Conn) SendMessage(h transport.Header, header, data []byte, flags choose.Flags) bool {
+// SendMessage is the one-frame send of messages, calls and answers. It counts the message, and
+// sees to it that it is flushed. The caller has checked that nothing waits before it.
+func (c *Conn) SendMessage(h transport.Header, data []byte, flags choose.Flags) bool {
 	cpu.RaceRelease()
-	switch {
-	case len(header) > 0:
-		if !c.sendJoined(h, header, data) {
-			return false
-		}
-	case flags&choose.More != 0 && c.Defers(h, data):
-	case !c.Link.Send(h, data):
+	if (flags&choose.More == 0 || !c.defers(h, data)) && !c.Link.Send(h, data) {
 		return false
 	}
-	c.NoteSent(len(data))
+	c.noteSent(len(data))
 	if c.Batches {
 		c.Release(flags)
 	}
 	return true
 }
 
-// NoteSent counts a message of one frame that the link has taken.
-func (c *Conn) NoteSent(size int) {
-	c.issued++
-	c.Counts.SentOneFrame(c.Route.OneFrame(size), size)
+// CommitMessage is SendMessage for one that has been written into the room from Reserve.
+func (c *Conn) CommitMessage(h transport.Header, flags choose.Flags) {
+	c.Link.Commit(h)
+	c.noteSent(int(h.B))
+	if c.Batches {
+		c.Release(flags)
+	}
 }
 
-func (c *Conn) sendJoined(h transport.Header, header, data []byte) bool {
-	room := c.Link.Reserve(len(header) + len(data))
-	if room == nil {
-		return false
+// SendJoined is SendMessage for data behind a header.
+func (c *Conn) SendJoined(h transport.Header, header, data []byte, flags choose.Flags) bool {
+	if len(header) == 0 {
+		return c.SendMessage(h, data, flags)
 	}
-	copy(room[copy(room, header):], data)
-	c.Link.Commit(h)
-	return true
+	room := c.Reserve(len(header) + len(data))
+	if room != nil {
+		copy(room[copy(room, header):], data)
+		c.CommitMessage(h, flags)
+	}
+	return room != nil
+}
+
+func (c *Conn) noteSent(size int) {
+	c.issued++
+	c.Counts.SentOneFrame(c.Route.OneFrame(size), size)
 }
 
 // Post sends a control frame now or as soon as it can, unless the endpoint has ended.

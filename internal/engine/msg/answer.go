@@ -155,7 +155,7 @@ func (c *servedCall) answer(outcome wire.Outcome, header []byte, buf layout.Buff
 	}
 	h := transport.Header{Op: wire.Answer, Aux: wire.AnswerAux(outcome, len(header)), A: c.id, B: uint64(buf.Len())}
 	fits := buf.Plain() && (buf.Len() <= choose.SmallSend || e.isMedium(len(header), buf.Run()))
-	if fits && l.Unfenced() && l.Clear() && l.SendMessage(h, header, buf.Run(), flags) {
+	if fits && l.Unfenced() && l.Clear() && l.SendJoined(h, header, buf.Run(), flags) {
 		c.end()
 		return nil, nil
 	}

@@ -230,12 +230,8 @@ func (c *call) sendNow(id uint16, header, data []byte, flags choose.Flags) bool 
 	c.stamp(room)
 	copy(room[wire.CallHeaderSize:], header)
 	copy(room[prefixed:], data)
-	l.Link.Commit(transport.Header{Op: wire.Call, Aux: id, A: uint64(prefixed), B: uint64(len(data))})
+	l.CommitMessage(transport.Header{Op: wire.Call, Aux: id, A: uint64(prefixed), B: uint64(len(data))}, flags)
 	e.spend(n)
-	l.NoteSent(len(data))
-	if l.Batches {
-		l.Release(flags)
-	}
 	return true
 }
 

@@ -5,7 +5,6 @@ package msg
 import (
 	"context"
 
-	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/flow"
 	"github.com/weft-hpc/weft/internal/mem/fault"
@@ -15,21 +14,15 @@ import (
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
-// Send sends a tagged message. Its own code is sendOnCredit for a small one, written out,
-// since the calls would add a twelfth to the message's cost.
+// Send sends a tagged message. Its own code is the short path, for a small one.
 func (e *Messages) Send(ctx context.Context, tag uint64, data []byte) error {
 	if err := ctx.Err(); err != nil {
 		return e.conn.Describe("send", err)
 	}
 	n := len(data)
 	e.loop.Lock()
-	cpu.RaceRelease()
-	if l := e.conn; e.affordsNow(n) && l.Link.Send(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data) {
+	if e.affordsNow(n) && e.conn.SendMessage(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, data, 0) {
 		e.spend(n)
-		l.NoteSent(n)
-		if l.Batches {
-			l.Release(0)
-		}
 		e.loop.UnlockOnly()
 		return nil
 	}
@@ -51,16 +44,10 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
-	l, h, data := e.conn, transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, buf.Run()
-	cpu.RaceRelease()
-	if (flags&choose.More == 0 || !l.Defers(h, data)) && !l.Link.Send(h, data) {
-		return e.startSendAndUnlock(tag, layout.Bytes(data), flags)
+	if !e.conn.SendMessage(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, buf.Run(), flags) {
+		return e.startSendAndUnlock(tag, buf, flags)
 	}
 	e.spend(n)
-	l.NoteSent(n)
-	if l.Batches {
-		l.Release(flags)
-	}
 	r := e.conn.Instant.Request(e.loop, tag, n)
 	e.loop.UnlockOnly()
 	return r
@@ -132,7 +119,7 @@ func (e *Messages) sendNow(tag uint64, buf layout.Buffer, flags choose.Flags) bo
 // sendOnCredit sends a message that may skip the queues, if the peer has room for it.
 func (e *Messages) sendOnCredit(h transport.Header, header, data []byte, flags choose.Flags) bool {
 	n := len(header) + len(data)
-	if !e.hasCreditFor(n) || !e.conn.SendMessage(h, header, data, flags) {
+	if !e.hasCreditFor(n) || !e.conn.SendJoined(h, header, data, flags) {
 		return false
 	}
 	e.spend(n)
@@ -149,14 +136,9 @@ func (e *Messages) SendActive(ctx context.Context, id uint16, header, data []byt
 		return e.conn.Describe(nameActive, err)
 	}
 	e.loop.Lock()
-	cpu.RaceRelease()
-	switch l, n := e.conn, len(data); {
-	case len(header) == 0 && e.affordsNow(n) && l.Link.Send(transport.Header{Op: wire.Active, Aux: id, B: uint64(n)}, data):
+	switch n := len(data); {
+	case len(header) == 0 && e.affordsNow(n) && e.conn.SendMessage(transport.Header{Op: wire.Active, Aux: id, B: uint64(n)}, data, 0):
 		e.spend(n)
-		l.NoteSent(n)
-		if l.Batches {
-			l.Release(0)
-		}
 		fallthrough
 	case e.sendActiveNow(id, header, data, 0):
 		e.loop.UnlockOnly()

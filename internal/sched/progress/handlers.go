@@ -190,6 +190,7 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 		// The server that tours will visit this loop, whose watchdog ticks and leaves it unarmed.
 		s.tours = false
 		l.Set.Disarm()
+		l.StartWatchdog()
 		l.beginTurn()
 	}
 	return l
@@ -222,7 +223,7 @@ func (l *Loop) pollBetweenHandlers(w *watch) {
 		l.sliceOver = false
 		return
 	}
-	l.yieldNow()
+	l.yieldNow(runsHandlers)
 	if !l.ready.Empty() {
 		l.pollAsGuest(&w.Op, 1, true)
 	}

@@ -79,6 +79,7 @@ type Loop struct {
 	group        *Group
 	isHub        bool
 	assistedTurn uint64
+	trafficAt    time.Duration // It is when the watchdog last found work.
 	watchdogAt   time.Duration // when it will wake at the latest
 	watchdogDone chan struct{}
 	knocking     atomic.Int32 // It counts the watchdog and the tick while they wait for the lock.
@@ -123,12 +124,16 @@ func (l *Loop) beginTurn() {
 // letGo has the watchdog take over at its next look, although the loop has been polled.
 func (l *Loop) letGo() { cpu.StoreRelease32(&l.polled, 0) }
 
-// owe has the next tick flush output and step tasks, even if the loop has been polled.
+// owe has the next tick flush output and step tasks, even if the loop has been polled. A
+// watchdog that does not tick does so at once.
 func (l *Loop) owe() {
 	if !l.owed.Load() {
 		l.owed.Store(true)
 	}
-	l.StartWatchdog()
+	if !l.ticking {
+		l.ticking = true
+		l.Set.Interrupt()
+	}
 }
 
 // Schedule queues t through its node, unless it is queued.
@@ -328,13 +333,18 @@ func (l *Loop) checkCold() {
 	}
 }
 
-// StartWatchdog makes sure that the watchdog ticks.
+// StartWatchdog makes sure that the watchdog takes over at a tick, once nobody polls.
 func (l *Loop) StartWatchdog() {
 	if !l.ticking {
-		l.ticking = true
-		l.warm.Store(true)
-		l.Set.Interrupt()
+		l.startTicking()
 	}
+}
+
+func (l *Loop) startTicking() {
+	l.ticking = true
+	l.letGo()
+	l.warm.Store(true)
+	l.group.tickSoon()
 }
 
 // arm leaves the loop to the watchdog, unless it meets work.

@@ -152,6 +152,11 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 			l.Set.Expect()
 		}
 	}
+	if !l.ticking && len(w.loops) > 1 && w.visits > len(w.loops) && l.Now()-l.trafficAt < tuning.BusyMemory {
+		// Its next work would otherwise wake the watchdog, which would get there first.
+		l.Set.Disarm()
+		l.StartWatchdog()
+	}
 	if serves && met != nil {
 		l.served, l.lentTurn = false, l.turn+1
 	}

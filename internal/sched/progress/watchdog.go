@@ -119,7 +119,7 @@ func (l *Loop) takeOver(byTraffic bool) (armed bool) {
 	for turn := l.turn; l.turn == turn && !l.stopped && !l.Set.Paused; {
 		if l.poll(1) {
 			l.policy.Resume(now)
-			worked = true
+			worked, l.trafficAt = true, now
 			if l.woke || l.served { // Somebody has depended on the links being armed.
 				l.streak = 0
 			}

@@ -105,7 +105,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.yielders++
 	}
 	l.UnlockOnly()
-	if len(l.group.Loops()) > 1 && w.policy == &l.policy {
+	if len(l.group.Loops()) > 1 && w.policy == &l.policy && (!worked || w.style&runsHandlers == 0) {
 		l.group.assist(l)
 	}
 	if plan.Gosched {
@@ -132,7 +132,9 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 }
 
 // yieldNow is yield for a goroutine that has had work, and is not in a wait.
-func (l *Loop) yieldNow() { l.yield(&waiter{policy: &l.policy, rounds: tuning.MaxRounds}, true) }
+func (l *Loop) yieldNow(style Style) {
+	l.yield(&waiter{policy: &l.policy, style: style, rounds: tuning.MaxRounds}, true)
+}
 
 // startSlice attends to whatever a busy poller would overlook.
 func (l *Loop) startSlice(now time.Duration) {
@@ -166,7 +168,7 @@ func (l *Loop) giveWay(n int) {
 		if l.poller == 0 && !l.stopped && (l.yielders > 0 || l.hasDependents()) {
 			l.PollOnce()
 		}
-		l.yieldNow()
+		l.yieldNow(0)
 	}
 }
 
