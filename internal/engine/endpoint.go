@@ -75,12 +75,12 @@ func (e *Endpoint) start(link transport.Link) error {
 		}
 		return l.Err()
 	}
-	l.Start(link, e.worker.routeFor(s, link.Caps()), e.peer.Timeout)
+	l.Start(link, e.worker.routeFor(s, link, &e.peer), e.peer.Timeout)
 	e.path.Start()
 	e.Start(e.peer.RoundTrip)
 	s.endpoints.Push(&e.member, e)
 	l.Count(count.EndpointsOpened, 1)
-	s.Loop.StartWatchdog()
+	s.Loop.Attend()
 	return nil
 }
 

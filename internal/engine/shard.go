@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"github.com/weft-hpc/weft/internal/engine/stream"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
 // A Shard is a lock, a poll set and pools, and the endpoints that use them for life.
@@ -29,7 +31,7 @@ type Shard struct {
 	load      atomic.Int32         // endpoints that have been placed here and not torn down
 	starting  atomic.Int32         // those of them that have not been started
 	endpoints list.List[*Endpoint] // those that have a link
-	routes    map[transport.Caps]*choose.Route
+	routes    map[routeKey]*choose.Route
 	totals    map[string]*count.Set // by transport
 	closed    bool
 	counting  sync.Mutex // lets one Stats at a time turn the list of endpoints
@@ -40,7 +42,7 @@ type Shard struct {
 
 // addShard needs w.mu. It returns nil if the worker takes no more shards.
 func (w *Worker) addShard() (*Shard, error) {
-	s := &Shard{routes: make(map[transport.Caps]*choose.Route), totals: make(map[string]*count.Set)}
+	s := &Shard{routes: make(map[routeKey]*choose.Route), totals: make(map[string]*count.Set)}
 	s.Init(w.log, w.settings.PeerTimeout)
 	s.transfers.Init(w.Regions)
 	s.oneSided.Init(rma.Devices{Prove: wireup.Prove, AtomicFabric: func() (transport.Fabric, error) {
@@ -86,13 +88,30 @@ func (w *Worker) place(peer *wireup.Peer) *Shard {
 	return s
 }
 
-func (w *Worker) routeFor(s *Shard, caps transport.Caps) *choose.Route {
-	r := s.routes[caps]
-	if r == nil {
-		r = w.chooser.Route(caps)
-		s.routes[caps] = r
+// A routeKey is what a link's protocols depend on.
+type routeKey struct {
+	caps transport.Caps
+	// A profile's curves for tcp were measured on loopback, and say nothing of TLS, lanes or a real network.
+	profiled bool
+}
+
+func (w *Worker) routeFor(s *Shard, link transport.Link, peer *wireup.Peer) *choose.Route {
+	key := routeKey{caps: link.Caps()}
+	key.profiled = key.caps.Name != "tcp" || key.caps == tcp.Caps() && onThisHost(peer)
+	if s.routes[key] == nil {
+		chooser := w.chooser
+		if !key.profiled {
+			chooser = choose.Chooser{Prefer: chooser.Prefer}
+		}
+		s.routes[key] = chooser.Route(key.caps)
 	}
-	return r
+	return s.routes[key]
+}
+
+func onThisHost(peer *wireup.Peer) bool {
+	local, _ := peer.Local.(*net.TCPAddr)
+	remote, _ := peer.Remote.(*net.TCPAddr)
+	return local != nil && remote != nil && (remote.IP.IsLoopback() || remote.IP.Equal(local.IP))
 }
 
 // trim gives back the memory of a shard that nobody has used for a while.

@@ -63,7 +63,7 @@ func (c *Conn) defers(h transport.Header, payload []byte) bool {
 		return false
 	}
 	now := c.Loop.Now()
-	tight := now-c.flushedAt <= burstGap
+	tight := now-c.flushedAt <= burstGap+time.Duration(deferAfter*len(payload)/3) // A copy takes up to a third of a nanosecond for each byte.
 	c.burst, c.flushedAt = 0, now
 	if tight {
 		c.Loop.Cork(&c.corked, c)

@@ -95,6 +95,15 @@ func (c *Conn) Post(h transport.Header, payload []byte) {
 	}
 }
 
+// PostWithNext is Post for a frame that can wait for the next, for any poll or for a tick.
+func (c *Conn) PostWithNext(h transport.Header) {
+	if c.Batches && c.err == nil && c.Send(h, nil) {
+		c.Release(choose.More)
+	} else {
+		c.Post(h, nil)
+	}
+}
+
 // PostAlways is Post for the frames that close an endpoint.
 func (c *Conn) PostAlways(h transport.Header, payload []byte) {
 	q := &c.control

@@ -65,15 +65,15 @@ func (e *Messages) startSendAndUnlock(tag uint64, buf layout.Buffer, flags choos
 
 func (e *Messages) sendWithoutRecord(tag uint64, buf layout.Buffer, flags choose.Flags) bool {
 	try := func() bool { return e.sendNow(tag, buf, flags) }
-	return try() || flags&choose.Sync == 0 && buf.Err() == nil && e.sendSoon(buf.Len(), try)
+	return try() || flags&choose.Sync == 0 && e.sendSoon(buf, try)
 }
 
 // sendSoon is for a small message that the link has no room for. While the peer
 // keeps reading, a moment's wait costs less than a place in the queue, behind
 // which the messages of all other goroutines would have to queue too.
-func (e *Messages) sendSoon(size int, try func() bool) bool {
+func (e *Messages) sendSoon(buf layout.Buffer, try func() bool) bool {
 	l := e.conn
-	if l.Usable() != nil || size > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued() {
+	if l.Usable() != nil || buf.Len() > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued() || buf.Err() != nil {
 		return false
 	}
 	if e.loop.PollAsideBriefly(try, l.Issued) {
@@ -83,16 +83,18 @@ func (e *Messages) sendSoon(size int, try func() bool) bool {
 	return false
 }
 
-// oneRun returns the bytes of a message that is medium, or of any layout and small.
+// oneRun returns the bytes of a message that can leave at once, in one frame.
 func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
-	if flags&choose.Sync != 0 || buf.Err() != nil || buf.Staged() {
+	l := e.conn
+	if l.ShortSendLimit < 0 || flags&choose.Sync != 0 || buf.Len() > max(l.ShortSendLimit, l.Route.Copied) || buf.Err() != nil || buf.Staged() {
 		return nil, false
 	}
-	if buf.Len() > e.conn.ShortSendLimit {
-		if !buf.Plain() || !e.isMedium(0, buf.Run()) {
-			return nil, false
-		}
-		return buf.Run(), true
+	switch {
+	case buf.Len() <= l.ShortSendLimit:
+	case buf.Plain():
+		return buf.Run(), e.isMedium(0, buf.Run())
+	case e.crowded || buf.Class() == layout.Contiguous || l.Route.Caps.MaxGather > 0:
+		return nil, false // Otherwise the pieces would be packed in any case.
 	}
 	if data, ok := buf.Contiguous(); ok {
 		return data, true

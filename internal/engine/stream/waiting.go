@@ -39,8 +39,7 @@ func (s *Stream) Announce() {
 	s.loop.Lock()
 	defer s.loop.Unlock()
 	if s.waiting.unannounced.Swap(false) {
-		s.report(0)
-		s.conn.FlushNow()
+		s.conn.PostWithNext(s.news(0))
 	}
 }
 
@@ -58,7 +57,8 @@ func (s *Stream) Promised() int {
 // Accepted ends the stream's wait in a backlog.
 func (s *Stream) Accepted() {
 	if s.waiting.backlog = nil; s.in.withheld > 0 {
-		s.grant(s.in.withheld)
+		s.conn.PostWithNext(s.news(s.in.withheld))
+		s.in.withheld = 0
 	}
 }
 

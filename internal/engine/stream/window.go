@@ -50,9 +50,13 @@ func (s *Stream) grant(n int) {
 	s.report(n)
 }
 
-func (s *Stream) report(wider int) {
-	s.conn.Post(transport.Header{Op: wire.StreamWindow, A: uint64(s.in.unreported), B: uint64(wider)}, nil)
+func (s *Stream) report(wider int) { s.conn.Post(s.news(wider), nil) }
+
+// news returns the frame that tells the peer what has been read, and how much wider its window is.
+func (s *Stream) news(wider int) transport.Header {
+	h := transport.Header{Op: wire.StreamWindow, A: uint64(s.in.unreported), B: uint64(wider)}
 	s.in.unreported = 0
+	return h
 }
 
 func (s *Stream) onWindow(read, wider uint64) {

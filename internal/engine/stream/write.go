@@ -104,7 +104,7 @@ func (s *Stream) send(b []byte) bool {
 
 // sendSome sends the start of b in one frame, and returns how much or Blocked.
 func (s *Stream) sendSome(b []byte, budget int) (int, error) {
-	l, n := s.conn, min(len(b), s.conn.Route.Fragment)
+	l, n := s.conn, min(len(b), s.conn.Route.FragmentOf(len(b)))
 	gathers := l.Route.Caps.MaxGather > 0 && len(b) > maxShort
 	if gathers {
 		n = min(len(b), budget, l.Route.Caps.MaxGather)

@@ -190,7 +190,7 @@ func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	if s.Unrung {
 		r.SpinFor = max(r.SpinFor, p.payoffs[s.Kind].within)
 	}
-	hogged := now < p.threadHog.until
+	hogged := now < p.threadHog.until && p.setting == 0 // A spin that is not cut short must go on yielding.
 	if hogged {
 		r.YieldThread = false
 	}

@@ -75,13 +75,14 @@ func TestOneLongWaitChangesNothing(t *testing.T) {
 // Two ends that sleep each see long waits only because the other must wake.
 func TestSleepersTrySpinningAgain(t *testing.T) {
 	m := newModel(0)
-	m.waits(10_000, 0, late)
-	for range maxTrialEvery {
-		if m.wait(0, late, soon) > 0 {
+	const twoWakes = 2 * tuning.ArrivalSpin
+	m.waits(10_000, 0, twoWakes)
+	for range 2 * tuning.Seldom * tuning.Seldom {
+		if m.wait(0, twoWakes, soon) > 0 {
 			return
 		}
 	}
-	t.Errorf("no trial in %d waits", maxTrialEvery)
+	t.Errorf("no trial in %d waits", 2*tuning.Seldom*tuning.Seldom)
 }
 
 func TestSettingDecides(t *testing.T) {
@@ -98,10 +99,10 @@ func TestSlowMachineSpinsLonger(t *testing.T) {
 		slow.wait(0, late, 4*(tuning.ArrivalSpin/3))
 		loaded.wait(0, late, soon+time.Duration(min(i, 1))*late)
 	}
-	if got := slow.Plan(slow.now, Situation{}).SpinFor; got != 5*tuning.ArrivalSpin {
+	if got := slow.Plan(slow.now, Situation{Unrung: true}).SpinFor; got != 5*tuning.ArrivalSpin {
 		t.Errorf("a slow machine spins for %v", got)
 	}
-	if got := loaded.Plan(loaded.now, Situation{}).SpinFor; got != tuning.ArrivalSpin {
+	if got := loaded.Plan(loaded.now, Situation{Unrung: true}).SpinFor; got != tuning.ArrivalSpin {
 		t.Errorf("a fast machine under load spins for %v", got)
 	}
 }
@@ -110,7 +111,11 @@ func TestHogsAreRememberedForAWhile(t *testing.T) {
 	for name, s := range map[string]Situation{"thread": {}, "goroutine": {Runnable: true}} {
 		m := newModel(0)
 		usual := m.Plan(m.now, s)
-		m.Learn(usual, 2*Tick/2, m.now)
+		m.Learn(usual, Tick, m.now)
+		if p := m.Plan(m.now, s); p != usual {
+			t.Errorf("one slow yield to a %s has changed the plan to %+v", name, p)
+		}
+		m.Learn(usual, Tick, m.now)
 		if p := m.Plan(m.now+tuning.HogMemory/2, s); p.SpinFor != tuning.ArrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
 			t.Errorf("beside a %s that hogs, the plan is %+v", name, p)
 		}
@@ -147,12 +152,12 @@ func TestMovesOffASharedProcessorEverMoreRarely(t *testing.T) {
 // Each end's wait lasts as long as the other works and, if that one slept, wakes.
 // A sleeper hears of the answer only once it has woken itself.
 func TestTwoEndsThatBothSleepFindBackToSpinning(t *testing.T) {
-	const wake, work = 40 * time.Microsecond, 15 * time.Microsecond
+	const wake, work = 60 * time.Microsecond, 15 * time.Microsecond
 	ends := [2]*waiterModel{newModel(0), newModel(0)}
 	ends[0].waits(5000, Arrival, late)
 	ends[1].waits(5300, Arrival, late)
 	slept, sleeps := true, 0
-	for i := range 4 * maxTrialEvery {
+	for i := range 400 {
 		m, gap := ends[i%2], work/2
 		if slept {
 			gap = wake + work
@@ -161,11 +166,11 @@ func TestTwoEndsThatBothSleepFindBackToSpinning(t *testing.T) {
 			gap += wake
 		}
 		slept = m.wait(Arrival, gap, 0) < gap
-		if slept && i >= 3*maxTrialEvery {
+		if slept && i >= 100 {
 			sleeps++
 		}
 	}
 	if sleeps > 0 {
-		t.Errorf("%d of the last %d waits slept", sleeps, maxTrialEvery)
+		t.Errorf("%d of the last 300 waits slept", sleeps)
 	}
 }

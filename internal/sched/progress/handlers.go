@@ -176,7 +176,7 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 		l.spin(context.Background(), &l.lender, nil)
 	case g.touring.CompareAndSwap(false, true):
 		if !s.tours {
-			s.loops, s.tours = append(s.loops[:0], g.Loops()...), true
+			s.loops, s.tours, s.rested = append(s.loops[:0], g.Loops()...), true, true
 			s.at = slices.Index(s.loops, l)
 		}
 		s.policy = &g.tourPolicy

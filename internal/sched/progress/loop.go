@@ -299,12 +299,15 @@ func (l *Loop) lockAndPollOnce() {
 
 // afterPassingPoll follows a poll whose goroutine may not be back. If the links
 // are still armed, the watchdog must not take that poll for a reason to wait a tick.
+// But a goroutine that keeps polling needs no watchdog that wakes for each frame.
 func (l *Loop) afterPassingPoll() {
-	if l.Set.Armed() {
+	l.streak++
+	if l.Set.Armed() && l.streak <= tuning.LongStreak {
 		l.letGo()
-	} else {
-		l.StartWatchdog()
+		return
 	}
+	l.Set.Disarm()
+	l.StartWatchdog()
 }
 
 // PollBriefly polls until try succeeds, for at most two slices, and only while
@@ -363,6 +366,13 @@ func (l *Loop) arm() bool {
 	}
 	l.letGo()
 	return true
+}
+
+// Attend has a new link polled, without running a handler in the caller.
+func (l *Loop) Attend() {
+	l.aside = true
+	l.handToWatchdog()
+	l.aside = false
 }
 
 // handToWatchdog has the watchdog take over at once, unless a goroutine is polling.

@@ -25,6 +25,7 @@ type watch struct {
 	moves  bool // The next visit is not the first of this spin.
 	alone  bool // No other loop was worth a visit.
 	met    bool
+	rested bool // The loops were left to their watchdogs, so the next spin begins with a pass of them all.
 	served bool // A handler or a peer's operation has been served, and another is likely to follow.
 	rung   atomic.Bool
 	timer  *time.Timer
@@ -93,6 +94,7 @@ func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool
 		enlist(true)
 		w.sleep(ctx, met)
 		enlist(false)
+		w.rested = true
 		if len(w.loops) > 1 {
 			w.own.Resume(w.loop.Now())
 		}
@@ -126,6 +128,9 @@ func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
 // spinFrom spins, unless there is a handler to run. It returns the loop whose lock it then holds.
 func (w *watch) spinFrom(ctx context.Context, l *Loop, met func() bool) *Loop {
 	w.loop, w.visits, w.moves = l, 0, false
+	if w.rested {
+		w.visits, w.rested = (tuning.MinRounds-1)*len(w.loops), false
+	}
 	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
 	if !w.done {
 		l.spin(ctx, &w.Op, met)
