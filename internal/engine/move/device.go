@@ -13,6 +13,7 @@ import (
 	"github.com/weft-hpc/weft/internal/engine/region"
 	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/mem/layout"
+	"github.com/weft-hpc/weft/internal/mem/memory"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -23,6 +24,10 @@ import (
 const (
 	maxDeviceStep  = 1 << 20
 	maxDeviceBytes = 2 << 20
+	// Where either side is scattered, a request is a chain of up to maxChain pieces, with one
+	// doorbell. Each counts as postCost bytes at least, in a budget and among those under way.
+	maxChain = 64
+	postCost = 2 << 10
 )
 
 // ErrNoDevice is what Moved gets if the device can reach the buffer in no way. The transfer
@@ -32,15 +37,14 @@ var ErrNoDevice = errors.New("the device cannot reach the buffer")
 // device is a transfer's use of the RDMA device.
 type device struct {
 	registration transport.Registration
-	pin          *pin // the registration that is being made
-	registered   bool // registration is final, though perhaps nil
-	owned        bool // and lasts only for this transfer
-	fetches      bool // it reads an offered message
-	paged        bool // registration pins nothing, so the buffer may fault
-	toDevice     bool // the other side's memory is a GPU's
-	unreachable  bool // no lane could do one of its requests
-	inflight     int  // requests that have not completed
-	deviceBytes  int  // of the registered buffer, in those
+	pin          *pin   // the registration that is being made
+	registered   bool   // registration is final, though perhaps nil
+	owned        bool   // and lasts only for this transfer
+	paged        bool   // registration pins nothing, so the buffer may fault
+	toDevice     bool   // the other side's memory is a GPU's
+	unreachable  bool   // no lane could do one of its requests
+	base         uint64 // the address of the other side's region
+	inflight     int    // requests that have not completed
 }
 
 // A pin is a registration that is being made off the lock.
@@ -87,7 +91,7 @@ func (t *Transfer) register(data []byte, rights transport.Rights) (ended bool) {
 func (t *Transfer) pinAside(fabric transport.Fabric, r *region.Region, purpose region.Purpose, data []byte, rights transport.Rights) {
 	loop, p := t.path.Conn.Loop, &pin{transfer: t}
 	t.pin = p
-	loop.Offload(func() {
+	t.path.offload(func() {
 		if r != nil {
 			p.registration, p.err = r.Pin(fabric, purpose)
 		} else {
@@ -100,7 +104,6 @@ func (t *Transfer) pinAside(fabric transport.Fabric, r *region.Region, purpose r
 			loop.Offload(p.registration.Close, nil)
 		}
 	})
-	loop.Offloaded()
 }
 
 func (t *Transfer) pinned(fabric transport.Fabric, fresh bool) {
@@ -132,146 +135,169 @@ func (t *Transfer) deregister() bool {
 	if !t.owned {
 		return false
 	}
-	loop := t.path.Conn.Loop
 	t.owned = false
-	loop.Offload(t.registration.Close, func() {
+	t.path.offload(t.registration.Close, func() {
 		t.path.Shard.Registrations--
 		t.settle()
 	})
-	loop.Offloaded()
 	return true
 }
 
-// Device readies the transfer to put to or get from a target, on the buffer
+// Device readies the transfer to put to or get from the region at a target, on the buffer
 // itself if inPlace is set and it can be registered. A synced put is Moved only
 // once it has taken effect. The caller queues its Work.
 func (t *Transfer) Device(target transport.Target, put, synced, inPlace bool) {
-	t.step, t.at, t.grant = (*Transfer).stepDevice, target.Addr, transport.Ticket(target.Key)
+	t.step, t.base, t.grant = (*Transfer).stepDevice, target.Addr, transport.Ticket(target.Key)
 	t.writes, t.synced, t.inPlace, t.toDevice = put, synced, inPlace, target.OnDevice
-	if t.scattered() {
-		t.step = (*Transfer).stepChain
-	}
 }
 
-// fetchByDevice reports whether the device will read the message.
+// fetchByDevice reports whether the device will try to read the message.
 func (t *Transfer) fetchByDevice(o *Offer) bool {
-	p := t.path
-	dst, ok := t.Buf.Buffer().Contiguous()
-	if o.Flags&wire.OfferDevice == 0 || p.RDMA == nil {
+	p, buf := t.path, t.Buf.Buffer()
+	dst, contiguous := buf.Contiguous()
+	switch {
+	case o.Flags&wire.OfferDevice == 0 || p.RDMA == nil:
+		return false
+	case contiguous:
+		// Like any get, it goes through the link's registered buffers if pinning costs more.
+		dst = dst[:t.end]
+		protocol, _ := p.Choose(choose.Get, 0, layout.Bytes(dst), t.Hold(p.Shard.Regions.Holding(dst)), choose.Registered)
+		t.inPlace = protocol != choose.RDMACopy
+		if t.inPlace {
+			t.register(dst, transport.LocalWrite) // so that several are pinned at once
+		}
+	case t.OnGPU() && t.stage.region.GPU.Info.Direct && (buf.Pieces() == 1 || p.Conn.Route.Caps.GetAlign == 1):
+		t.inPlace = true
+	default:
 		return false
 	}
-	if t.OnGPU() {
-		return t.fetchToGPU(o)
-	}
-	if !ok {
-		return false
-	}
-	t.step, t.at, t.fetches = (*Transfer).stepDevice, o.Source.Addr, true
-	// Like any get, it goes through the link's registered buffers if pinning costs more.
-	dst = dst[:t.end]
-	protocol, _ := p.Choose(choose.Get, 0, layout.Bytes(dst), t.Hold(p.Shard.Regions.Holding(dst)), choose.Registered)
-	if t.inPlace = protocol != choose.RDMACopy; t.inPlace {
-		t.register(dst, transport.LocalWrite) // so that several are pinned at once
-	}
+	t.step, t.at = (*Transfer).stepDevice, o.Source.Addr
 	return true
 }
 
-// stepDevice posts one put or get.
+// A request is what the device has been given in one step, and has not completed.
+type request struct {
+	transfer *Transfer
+	weight   int
+}
+
+// scattered reports whether either side has several runs.
+func (t *Transfer) scattered() bool { return t.far != nil || !t.Buf.Buffer().Plain() }
+
+// stepDevice posts one request.
 func (t *Transfer) stepDevice(int) int {
-	p := t.path
-	if t.inPlace && !t.registered {
-		rights := transport.LocalWrite
-		if t.writes {
-			rights = 0
-		}
-		if !t.register(t.Buf.Buffer().Run()[:t.end], rights) {
-			return conn.Blocked
-		}
+	p, rights := t.path, transport.LocalWrite
+	if t.writes {
+		rights = 0
 	}
-	limit := p.deviceStep()
+	// A lone piece that is copied needs no bound here, since the link has few buffers for those.
+	if t.inPlace && !t.register(t.Buf.Buffer().Extent(), rights) ||
+		(t.registration != nil || t.scattered()) && p.deviceBytes >= maxDeviceBytes*p.RDMA.Width() {
+		return conn.Blocked
+	}
+	pieces, registration := t.nextPieces(p.Shard.pieces[:0])
+	p.Shard.pieces = pieces
+	defer clear(pieces)
+	if t.failed() {
+		return 0
+	}
+	if len(pieces) == 0 {
+		t.startAgain()
+		return 0
+	}
+	n, weight := t.post(pieces, registration)
+	if n == 0 {
+		return conn.Blocked
+	}
+	t.posted(registration != nil)
 	switch {
-	case t.registration == nil:
-		limit = p.Conn.Route.Caps.MaxBounce // and the link has few such buffers
-	case p.deviceFull():
-		return conn.Blocked
-	}
-	if limit == 0 {
-		t.Work.Leave()
-		t.deviceDone(ErrNoDevice)
-		return 0
-	}
-	if piece, _ := t.piece(limit); (t.registration == nil || t.paged) && t.faults(piece) {
-		t.sink.Cancel(fault.Err)
-		return 0
-	}
-	n := t.post(limit)
-	if n != conn.Blocked && t.advance(n) {
-		if t.writes && t.synced {
-			t.inflight++
-			p.RDMA.Drain(t)
-		} else if t.inflight == 0 {
-			t.deviceDone(nil)
-		}
-	}
-	return n
-}
-
-// faults reports whether a piece that is not pinned would fault, which would cost the link.
-func (t *Transfer) faults(piece []byte) bool {
-	return t.writes && !fault.Readable(piece) || !t.writes && !fault.Writable(piece)
-}
-
-func (t *Transfer) target(at uint64) transport.Target {
-	return transport.Target{Addr: at, Key: uint32(t.grant), OnDevice: t.toDevice}
-}
-
-func (p *Path) deviceFull() bool { return p.deviceBytes >= maxDeviceBytes*p.RDMA.Width() }
-
-func (t *Transfer) post(limit int) int {
-	p := t.path
-	piece, at := t.piece(limit)
-	target := t.target(at)
-	var done transport.Completion = t
-	if t.writes && t.registration == nil && !t.toDevice {
-		done = nil // the link has made a copy
-	}
-	cpu.RaceRelease()
-	if t.writes && !p.RDMA.Put(piece, t.registration, target, done) || !t.writes && !p.RDMA.Get(piece, t.registration, target, done) {
-		return conn.Blocked
-	}
-	if done != nil {
+	case !t.advance(n):
+	case t.writes && t.synced:
 		t.inflight++
+		p.RDMA.Drain(t)
+	case t.inflight == 0:
+		t.done(nil)
 	}
-	if t.registration != nil {
-		t.deviceBytes += len(piece)
-		p.deviceBytes += len(piece)
+	return weight
+}
+
+// nextPieces appends the next pieces that all lie in registered memory, which it
+// then returns too, or all outside it. Only a vector can have both kinds.
+func (t *Transfer) nextPieces(pieces []transport.Piece) (_ []transport.Piece, registration transport.Registration) {
+	caps, registered, most := &t.path.Conn.Route.Caps, t.Buf.Buffer().Extent(), 1
+	if r := t.hold.Region(); r != nil {
+		registered = r.Whole()
 	}
-	if t.touched = true; t.writes {
-		p.DeviceWrites++
+	if t.scattered() {
+		most = maxChain
+	}
+	for off := t.off; off < t.end && off-t.off < maxDeviceStep && len(pieces) < most; {
+		local, at := t.pieceAt(off, min(caps.MaxTransfer, maxDeviceStep))
+		inside := t.registration != nil && memory.Contains(registered, local)
+		switch {
+		case len(pieces) > 0 && inside != (registration != nil):
+			return pieces, registration
+		case inside:
+			registration = t.registration
+		case caps.MaxBounce == 0, t.OnGPU():
+			return pieces, nil
+		default:
+			local = local[:min(len(local), caps.MaxBounce)]
+		}
+		// A fault in memory that is not pinned would cost the link.
+		if (!inside || t.paged) && (t.writes && !fault.Readable(local) || !t.writes && !fault.Writable(local)) {
+			t.Buf.SetFault()
+			return pieces, nil
+		}
+		pieces = append(pieces, transport.Piece{Local: local, Remote: transport.Target{Addr: t.base + at, Key: uint32(t.grant), OnDevice: t.toDevice}})
+		off += len(local)
+	}
+	return pieces, registration
+}
+
+// post gives the device as many of the pieces as it takes, and returns their length and what they count as.
+func (t *Transfer) post(pieces []transport.Piece, local transport.Registration) (n, weight int) {
+	p, first := t.path, pieces[0]
+	cpu.RaceRelease()
+	if t.writes && local == nil && !t.toDevice && len(pieces) == 1 { // The link makes a copy, so nothing need complete.
+		if p.RDMA.Put(first.Local, nil, first.Remote, nil) {
+			n = len(first.Local)
+		}
+		return n, n
+	}
+	r, taken := p.Shard.requests.Get(), 0
+	switch {
+	case len(pieces) > 1 && t.writes:
+		taken = p.RDMA.PutList(pieces, local, r)
+	case len(pieces) > 1:
+		taken = p.RDMA.GetList(pieces, local, r)
+	case t.writes && p.RDMA.Put(first.Local, local, first.Remote, r), !t.writes && p.RDMA.Get(first.Local, local, first.Remote, r):
+		taken = 1
+	}
+	if taken == 0 {
+		p.Shard.requests.Put(r)
+		return 0, 0
+	}
+	for _, piece := range pieces[:taken] {
+		n += len(piece.Local)
+	}
+	*r = request{t, max(n, taken*postCost)}
+	t.inflight++
+	p.deviceBytes += r.weight
+	return n, r.weight
+}
+
+func (t *Transfer) posted(inPlace bool) {
+	t.touched = true
+	if t.writes {
+		t.path.DeviceWrites++
 	}
 	if t.off == 0 && !t.fetches {
 		protocol := choose.RDMACopy
-		if t.registration != nil {
+		if inPlace {
 			protocol = choose.RDMADirect
 		}
-		p.Conn.Counts.Prepared(protocol, t.end, t.registration != nil)
-	}
-	return len(piece)
-}
-
-func (p *Path) deviceStep() int { return min(p.Conn.Route.Caps.MaxTransfer, maxDeviceStep) }
-
-func (t *Transfer) deviceDone(err error) {
-	if err == nil && !t.writes {
-		t.flushWrites()
-	}
-	switch {
-	case t.fetches:
-		t.continueFetch()
-	case err != nil:
-		t.sink.Moved(err)
-	default:
-		t.Finish()
+		t.path.Conn.Counts.Prepared(protocol, t.end, inPlace)
 	}
 }
 
@@ -281,29 +307,35 @@ func (t *Transfer) startAgain() {
 	t.path.Conn.Withdraw(&t.Work)
 	if t.inflight == 0 {
 		t.off = 0
-		t.deviceDone(ErrNoDevice)
+		t.done(ErrNoDevice)
 	}
 }
 
-// Complete implements [transport.Completion]. Each request but a transfer's last is a whole step.
-func (t *Transfer) Complete(_ uint64, err error) {
-	p := t.path
-	cpu.RaceAcquire()
+// Complete implements [transport.Completion].
+func (r *request) Complete(_ uint64, err error) {
+	t, p := r.transfer, r.transfer.path
 	if p.deviceBytes >= maxDeviceBytes {
 		p.Conn.Schedule()
 	}
-	n := min(t.deviceBytes, p.deviceStep())
+	p.deviceBytes -= r.weight
+	*r = request{}
+	p.Shard.requests.Put(r)
+	t.Complete(0, err)
+}
+
+// Complete follows a request or a Drain, and implements [transport.Completion].
+func (t *Transfer) Complete(_ uint64, err error) {
+	cpu.RaceAcquire()
 	t.inflight--
-	t.deviceBytes -= n
-	p.deviceBytes -= n
 	switch {
 	case t.released:
 		t.settle()
 	case err != nil && !errors.Is(err, transport.ErrUnreachable):
-		p.Conn.Owner.Fail(err)
+		t.path.Conn.Owner.Fail(err)
 	case err != nil || t.unreachable:
 		t.startAgain()
 	case t.inflight == 0 && t.off == t.end:
-		t.deviceDone(nil)
+		t.flushWrites()
+		t.done(nil)
 	}
 }

@@ -5,9 +5,6 @@ package move
 // part at the same time.
 
 import (
-	"errors"
-	"runtime"
-
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/mem/memory"
@@ -37,7 +34,7 @@ func (p *Path) Stands(o *Offer) bool {
 func (t *Transfer) Fetch(o Offer) {
 	t.offer, t.end, t.grant = o.ID, min(t.end, o.Source.Size), transport.Ticket(o.Source.Key)
 	t.Hold(t.path.RegionOf(t.Buf.Buffer()))
-	t.borrowed = o.Flags&wire.OfferBorrowed != 0
+	t.fetches, t.borrowed = true, o.Flags&wire.OfferBorrowed != 0
 	if t.Staged() {
 		o.Flags &^= wire.OfferMapped | wire.OfferRead // which take the processor
 	}
@@ -60,17 +57,16 @@ func (t *Transfer) continueFetch() {
 	switch {
 	case t.owed.Len() > 0, t.Work.Queued(), t.inflight > 0:
 	case t.off == t.end:
-		t.Conclude()
+		t.Finish()
 	case t.MayAsk():
 		n := t.askLimit()
 		if t.borrowed && n > 1 && t.off+n == t.end {
 			n--
 		}
-		t.expect(n)
 		t.pull(wire.Range{Offset: uint64(t.off), Length: uint64(n)})
-		t.off += n
-	case !t.file.waiting.Listed():
-		t.path.files.throttled.Push(&t.file.waiting, t)
+		t.Asked(t.off + n)
+	case !t.stage.waiting.Listed():
+		t.path.files.throttled.Push(&t.stage.waiting, t)
 	}
 }
 
@@ -82,7 +78,7 @@ func (t *Transfer) pull(r wire.Range) {
 
 // Data handles a frame of what was pulled. The transfer may be nil.
 func (t *Transfer) Data(off uint64, data []byte) {
-	if t.Store(off, data) {
+	if t != nil && t.Store(&t.owed, off, data) {
 		t.continueFetch()
 	}
 }
@@ -107,7 +103,7 @@ func (t *Transfer) split(o *Offer, own int) {
 	if o.Flags&wire.OfferSplit == 0 || !whole || own == 0 || !p.Conn.Route.Caps.PeerWrite || !p.Shared.Valid(t.grant) {
 		return
 	}
-	if t.ticket = p.Shared.Issue(); t.ticket != 0 {
+	if t.issueTicket() {
 		r := wire.Range{Offset: uint64(own), Length: uint64(t.end - own), Addr: memory.Address(dst[own:]), Ticket: uint64(t.ticket)}
 		t.end, t.touched = own, true
 		t.pull(r)
@@ -117,7 +113,7 @@ func (t *Transfer) split(o *Offer, own int) {
 // fetchByRead reports whether the transfer will copy from the sender's memory.
 func (t *Transfer) fetchByRead(o *Offer) bool {
 	p, buf := t.path, t.Buf.Buffer()
-	if o.Flags&wire.OfferRead == 0 || !p.Conn.Route.Caps.PeerRead || p.cannotRead ||
+	if o.Flags&wire.OfferRead == 0 || !p.CanCopy(false) ||
 		buf.Pieces() > 1 && buf.Len()/buf.Pieces() < 4*minPiece {
 		return false
 	}
@@ -127,26 +123,11 @@ func (t *Transfer) fetchByRead(o *Offer) bool {
 }
 
 func (t *Transfer) stepRead(budget int) int {
-	p := t.path
 	dst, at := t.piece(min(budget, transport.MaxPeerCopy))
-	touched, err := p.Shared.Read(t.grant, at, dst)
+	touched, err := t.path.Shared.Read(t.grant, at, dst)
 	t.touched = t.touched || touched
-	switch {
-	case err == nil:
-		if t.advance(len(dst)) {
-			t.continueFetch()
-		}
-	case errors.Is(err, transport.ErrRevoked):
-		t.Work.Leave()
-	case errors.Is(err, transport.ErrDenied):
-		p.cannotRead = true
-		p.logDenied(err)
-		fallthrough
-	case errors.Is(err, transport.ErrProtocol): // in frames, each side finds out whether it is its memory that faults
-		t.Work.Leave()
+	if err == nil && t.advance(len(dst)) || err != nil && t.leaveToFrames(err) {
 		t.continueFetch()
-	default:
-		p.Conn.Owner.Fail(err)
 	}
 	return len(dst)
 }
@@ -160,26 +141,7 @@ func (t *Transfer) fetchMapped(o *Offer) bool {
 	if view == nil || !wire.Within(o.Source.Offset, uint64(t.end), len(view.Data)) {
 		return false
 	}
-	t.step, t.view, t.at = (*Transfer).stepMappedFetch, view, o.Source.Offset
+	t.step, t.view, t.at = (*Transfer).stepMapped, view, o.Source.Offset
 	t.split(o, t.end/mappedShares*(mappedShares-1))
 	return true
-}
-
-func (t *Transfer) stepMappedFetch(budget int) int {
-	n, shared := min(t.end-t.off, budget), t.path.Shared
-	stands := shared.Valid(t.grant)
-	if stands {
-		t.Buf.Unpack(t.off, t.view.Data[t.at+uint64(t.off):][:n])
-		if t.touched = true; t.failed() {
-			return 0
-		}
-		stands = shared.Valid(t.grant) && t.view.Live()
-		runtime.KeepAlive(t.view)
-	}
-	if !stands {
-		t.Work.Leave()
-	} else if t.advance(n) {
-		t.continueFetch()
-	}
-	return n
 }

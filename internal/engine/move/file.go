@@ -1,19 +1,19 @@
 package move
 
-// Nothing waits for a disk under the lock. So a buffer in a file moves in pieces, which
-// other goroutines read (file_out.go) and write (file_in.go) while the link goes on.
+// A staged buffer in a file is read (file_out.go) and written (file_in.go) by a few jobs at a time.
 
 import (
 	"bytes"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/engine/region"
 	"github.com/weft-hpc/weft/internal/mem/file"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 )
 
 const (
-	// filePiece is the most that one job reads or writes.
-	filePiece = file.PipeSize
+	// maxFilePiece is the most that one job reads or writes.
+	maxFilePiece = file.PipeSize
 	// maxCachedRead is the most that is copied from the page cache under the lock.
 	maxCachedRead = 512 << 10
 	// maxFileJobs bounds the threads that one endpoint keeps waiting for disks.
@@ -32,16 +32,6 @@ type filePath struct {
 	throttled list.List[*Transfer] // wait to ask for more
 }
 
-// fileTransfer is what a transfer needs if its buffer is in a file. It is not pooled,
-// so that a job which ends after the transfer can find that out.
-type fileTransfer struct {
-	file.Range
-	ended   bool
-	waiting list.Node[*Transfer] // in starved or throttled
-	fileSource
-	fileSink
-}
-
 type fileJob struct {
 	work, done func()
 	node       list.Node[*fileJob]
@@ -58,27 +48,20 @@ func (p *Path) startFileJobs() {
 	for files := &p.files; files.running < maxFileJobs && !files.jobs.Empty(); {
 		j := files.jobs.Pop()
 		files.running++
-		p.Conn.Loop.Offload(j.work, func() {
+		p.offload(j.work, func() {
 			files.running--
 			j.done()
 			p.startFileJobs()
 		})
-		p.Conn.Loop.Offloaded()
 	}
 }
-
-// InFile reports whether the buffer is in a file.
-func (t *Transfer) InFile() bool { return t.file != nil }
-
-// Staged is [layout.Buffer.Staged] for the transfer's buffer.
-func (t *Transfer) Staged() bool { return t.InFile() || t.OnGPU() }
 
 // Preload returns the buffer to send. A short one in a file becomes one in memory if no
 // disk is needed for that, and then has every protocol to choose from.
 func (t *Transfer) Preload() layout.Buffer {
-	if t.file != nil && t.end <= maxCachedRead {
+	if t.inFile() && t.end <= maxCachedRead {
 		if t.loaded = t.readCached(0, t.end); t.loaded != nil {
-			t.file = nil
+			t.stage = nil
 			t.Buf.Reset(layout.Bytes(t.loaded))
 		}
 	}
@@ -89,38 +72,28 @@ func (t *Transfer) Preload() layout.Buffer {
 func (t *Transfer) readCached(off, n int) []byte {
 	buffers := &t.path.Conn.Env.Buffers
 	data := buffers.Get(n)
-	if !t.file.ReadCached(data, off) {
+	if !t.stage.file.ReadCached(data, off) {
 		buffers.Put(data)
 		return nil
 	}
 	return data
 }
 
-// stopFile is part of Release. Reads that are under way are abandoned, and writes are waited for.
-func (t *Transfer) stopFile() {
-	t.file.ended = true
-	t.file.waiting.Remove()
-	t.dropPieces()
-	t.dropUnwritten()
-}
-
 // Stage copies as much of data as fits into a buffer that is staged, and later calls
 // done. It does not keep data, and works after the endpoint has ended.
 func (p *Path) Stage(buf layout.Buffer, data []byte, done func(error)) {
-	if !buf.InFile() {
-		p.Upload(buf, data, done)
+	data = data[:min(len(data), buf.Len())]
+	if buf.OnGPU() {
+		var c layout.Cursor
+		c.Reset(buf)
+		p.Write(region.OfGPU(buf), &c, 0, data, &upload{done})
 		return
 	}
 	var err error
-	data = bytes.Clone(data[:min(len(data), buf.Len())])
+	data = bytes.Clone(data)
 	p.offloadFile(func() { err = buf.File().Write(data, 0) }, func() { done(err) })
 }
 
-// Conclude calls Moved once what the transfer has stored is in its buffer.
-func (t *Transfer) Conclude() {
-	if f := t.file; f != nil && f.writes > 0 {
-		f.finishing = true
-	} else {
-		t.Finish()
-	}
-}
+type upload struct{ done func(error) }
+
+func (u *upload) Copied(err error) { u.done(err) }

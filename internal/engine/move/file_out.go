@@ -1,16 +1,12 @@
 package move
 
-// Sending from a file. A piece that has been read into memory stands in for the buffer,
-// and goes as any memory would. A piece of an offered message may instead lie in a pipe,
-// from which a socket takes it without a copy. That is safe only there, because only
-// an offer ends after its receiver has had all of it.
+// Reading the pieces of a file. A piece of an offered message may lie in a pipe, from which
+// a socket takes it without a copy. That is safe only there, because only an offer ends
+// after its receiver has had all of it.
 
 import (
-	"slices"
-
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/mem/file"
-	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -25,87 +21,42 @@ const (
 )
 
 type fileSource struct {
-	send    func(t *Transfer, budget int) int // the step for memory
-	splicer transport.Splicer                 // nil unless pieces should go into pipes
-	ahead   []*piece                          // from the transfer's offset on, in order
-	next    int                               // where the last piece ends
-	asked   int                               // the end of what is to be sent without another Pull
+	splices bool // pieces should go into pipes
+	asked   int  // the end of what is to be sent without another Pull
 	reading bool
-	parked  bool
 	alone   bool // the range that was pulled is a single byte
 }
 
-// A piece is the bytes of a file from off to end, in memory or else in a pipe.
-type piece struct {
-	off, end int
-	data     []byte
-	pipe     *file.Pipe
-	window   layout.Buffer // of data
-	guessed  bool
-	cached   bool // it was read at once, so the next need not be read ahead
+type filePiece struct {
+	pipe    *file.Pipe // holds the bytes in place of data
+	guessed bool
+	cached  bool // it was read at once, so the next need not be read ahead
 }
 
 // offerFile starts to read while the offer is on its way, and returns its flags.
 func (t *Transfer) offerFile() (flags uint16) {
-	f := t.file
-	if f.next == 0 && !f.reading {
-		f.splicer = transport.SplicerOf(t.path.Conn.Link)
-		t.readFile()
-	}
 	if transport.SplicerOf(t.path.Conn.Link) != nil {
-		return wire.OfferBorrowed
+		flags = wire.OfferBorrowed
 	}
-	return 0
-}
-
-// fromFile follows the choice of a step, which it has take its bytes from the file, if there is one.
-func (t *Transfer) fromFile() {
-	if f := t.file; f != nil {
-		f.send, t.step = t.step, (*Transfer).stepFile
-		f.asked, f.alone = t.end, t.end-t.off == 1
-	}
-}
-
-// expectsPull reports whether a Pull may ask for the bytes from off on. A file is read only once.
-func (t *Transfer) expectsPull(off uint64) bool {
-	return t.file == nil || off == uint64(t.file.asked) && t.off == t.file.asked
-}
-
-func (t *Transfer) stepFile(budget int) int {
-	f := t.file
-	if t.readFile(); len(f.ahead) == 0 {
-		t.Work.Leave()
-		f.parked = true
-		return 0
-	}
-	first := f.ahead[0]
-	n := t.sendPiece(first, min(budget, first.end-t.off, t.end-t.off))
-	if !f.ended && t.off == first.end {
-		f.ahead = slices.Delete(f.ahead, 0, 1)
-		t.path.freePiece(first)
+	if f := t.stage; f.next == 0 && !f.reading {
+		f.splices = flags != 0
 		t.readFile()
 	}
-	return n
+	return flags
 }
 
-// sendPiece takes one step of at most n bytes, after which the transfer may be gone.
-func (t *Transfer) sendPiece(pc *piece, n int) int {
-	f, l := t.file, t.path.Conn
-	if pc.pipe != nil && (f.alone || t.gpu != nil) {
+// sendPipe is sendPiece for one in a pipe. What must not be spliced is first moved to memory.
+func (t *Transfer) sendPipe(pc *piece, n int) int {
+	f, l := t.stage, t.path.Conn
+	if f.alone || f.to != 0 {
 		pc.off, pc.data = t.off, l.Env.Buffers.Get(pc.pipe.Len())
 		err := pc.pipe.Drain(pc.data)
 		pc.pipe.Close()
-		if pc.pipe, f.splicer = nil, nil; err != nil {
+		pc.pipe, f.splices = nil, false
+		if err != nil {
 			t.sink.Cancel(err)
-			return 0
 		}
-	}
-	if pc.pipe == nil {
-		if pc.window.Len() == 0 {
-			pc.window = layout.Window(pc.data, pc.off, t.Buf.Buffer().Len())
-		}
-		t.Buf.Reset(pc.window)
-		return f.send(t, n)
+		return 0
 	}
 	h, _ := t.nextFrame(n)
 	n = min(n, l.Route.Caps.MaxGather)
@@ -118,15 +69,15 @@ func (t *Transfer) sendPiece(pc *piece, n int) int {
 
 // readFile starts to read the next piece, if there is room for it.
 func (t *Transfer) readFile() {
-	p, f, size := t.path, t.file, t.Buf.Buffer().Len()
-	if f.reading || f.waiting.Listed() || len(f.ahead) == piecesAhead || len(f.ahead) > 0 && f.ahead[0].cached {
+	p, f, size := t.path, t.stage, t.Buf.Buffer().Len()
+	if f.reading || len(f.ahead) == piecesAhead || len(f.ahead) > 0 && f.ahead[0].cached {
 		return
 	}
-	pc := &piece{off: f.next, end: min(f.next+filePiece, f.asked)}
+	pc := &piece{off: f.next, end: min(f.next+maxFilePiece, f.asked)}
 	switch {
 	case f.next >= f.asked:
 		// The last byte is read only when it is asked for, and then shows that the file is still long enough.
-		if pc.end = min(f.next+filePiece, size-1); pc.end <= pc.off || len(f.ahead) > 0 || p.files.guesses == maxGuesses {
+		if pc.end = min(f.next+maxFilePiece, size-1); pc.end <= pc.off || len(f.ahead) > 0 || p.files.guesses == maxGuesses {
 			return
 		}
 		pc.guessed = true
@@ -143,8 +94,8 @@ func (t *Transfer) readFile() {
 }
 
 func (t *Transfer) readPiece(pc *piece) {
-	p, f, n := t.path, t.file, pc.end-pc.off
-	splices := f.splicer != nil && n >= minGather
+	p, f, n := t.path, t.stage, pc.end-pc.off
+	splices := f.splices && n >= minGather
 	if !splices {
 		if pc.data = t.readCached(pc.off, min(n, maxCachedRead)); pc.data != nil {
 			pc.end, pc.cached = pc.off+len(pc.data), true
@@ -153,7 +104,7 @@ func (t *Transfer) readPiece(pc *piece) {
 		}
 	}
 	var err error
-	source := f.Range
+	source := f.file
 	work := func() { err = source.Read(pc.data, pc.off) }
 	if splices {
 		work = func() { pc.fill(source) }
@@ -162,14 +113,15 @@ func (t *Transfer) readPiece(pc *piece) {
 	}
 	f.reading = true
 	p.offloadFile(work, func() {
-		switch f.reading = false; {
+		f.reading = false
+		switch {
 		case f.ended:
-			p.freePiece(pc)
+			p.freeFilePiece(pc)
 		case err != nil:
-			p.freePiece(pc)
+			p.freeFilePiece(pc)
 			t.sink.Cancel(err)
 		case splices && pc.pipe == nil:
-			f.splicer = nil
+			f.splices = false
 			t.readPiece(pc)
 		default:
 			t.pieceRead(pc)
@@ -192,14 +144,12 @@ func (pc *piece) fill(source file.Range) {
 }
 
 func (t *Transfer) pieceRead(pc *piece) {
-	f := t.file
-	if f.ahead, f.next = append(f.ahead, pc), pc.end; f.parked {
-		f.parked = false
-		t.path.Conn.Enqueue(&t.Work, t.Work.Queue())
-	}
+	f := t.stage
+	f.ahead, f.next, pc.ready = append(f.ahead, pc), pc.end, true
+	t.wake()
 }
 
-func (p *Path) freePiece(pc *piece) {
+func (p *Path) freeFilePiece(pc *piece) {
 	p.Conn.Env.Buffers.Put(pc.data)
 	pc.pipe.Close()
 	if pc.guessed {
@@ -209,12 +159,4 @@ func (p *Path) freePiece(pc *piece) {
 	for p.files.pieces--; p.files.pieces < maxPieces && !p.files.starved.Empty(); {
 		p.files.starved.Pop().readFile()
 	}
-}
-
-func (t *Transfer) dropPieces() {
-	f := t.file
-	for _, pc := range f.ahead {
-		t.path.freePiece(pc)
-	}
-	f.ahead = nil
 }

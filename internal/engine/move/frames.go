@@ -97,20 +97,17 @@ func (p *Path) PackAside(c *layout.Cursor, off, n int) []byte {
 }
 
 // Frames readies the transfer to send its buffer in Bulk frames like h, whose B
-// is at plus the offset. The caller queues its Work.
-func (t *Transfer) Frames(h transport.Header, at uint64, inPlace bool) {
-	t.step, t.frame, t.at, t.inPlace = (*Transfer).stepFrames, h, at, inPlace
-	if t.gpu != nil {
-		t.step = (*Transfer).stepGPU
-	}
-	t.fromFile()
+// is the place on the other side. The caller queues its Work.
+func (t *Transfer) Frames(h transport.Header, inPlace bool) {
+	t.frame, t.inPlace = h, inPlace
+	t.sendBy((*Transfer).stepFrames)
 }
 
 // nextFrame returns the header that the transfer goes on with, and how many bytes
 // that may carry, or conn.Blocked. A put into a list aims at about window bytes at a time.
 func (t *Transfer) nextFrame(window int) (transport.Header, int) {
 	if t.far != nil {
-		return t.aim(window)
+		return t.nextInWindow(window)
 	}
 	h := t.frame
 	h.B = t.at + uint64(t.off)
@@ -134,7 +131,11 @@ func (t *Transfer) stepFrames(budget int) int {
 		n = min(n, t.path.Conn.Route.FragmentOf(t.Buf.Buffer().Len()))
 	}
 	n, cost := t.affordable(n, budget)
-	n = t.path.Emit(h, &t.Buf, t.off, n, t.inPlace)
+	if t.stage != nil && t.stage.to != 0 {
+		n = t.emitToGPU(h, n)
+	} else {
+		n = t.path.Emit(h, &t.Buf, t.off, n, t.inPlace)
+	}
 	if t.failed() {
 		return 0
 	}
@@ -180,38 +181,42 @@ func (s *Span) Store(c *layout.Cursor, off uint64, data []byte) bool {
 	return true
 }
 
-// Expect has the transfer wait for all of its buffer in frames.
-func (t *Transfer) Expect() { t.owed = Span{0, t.end} }
-
-// Owed returns what the peer has still to send.
-func (t *Transfer) Owed() Span { return t.owed }
-
-// Place is [Span.Place] for what the peer owes. The transfer may be nil.
+// Place is PlaceFor for a message that is being fetched. The transfer may be nil.
 func (t *Transfer) Place(off uint64, n int) []byte {
-	if t == nil || t.released {
+	if t == nil {
 		return nil
 	}
-	if t.InFile() && n > 0 && t.owed.Expects(off, n) {
-		return t.fileRoom(n)
-	}
-	return t.owed.Place(&t.Buf, off, n)
+	return t.PlaceFor(t.owed, off, n)
 }
 
-// Store stores the next bytes that the peer owes, and reports whether it did.
-func (t *Transfer) Store(off uint64, data []byte) bool {
-	if t == nil || t.released {
-		return false
-	}
+// PlaceFor is [Span.Place] for a part of the buffer that the peer owes.
+func (t *Transfer) PlaceFor(owed Span, off uint64, n int) []byte {
 	switch {
-	case !t.owed.Expects(off, len(data)):
+	case t.released:
+		return nil
+	case t.inFile() && n > 0 && owed.Expects(off, n):
+		return t.fileRoom(owed, n)
+	}
+	return owed.Place(&t.Buf, off, n)
+}
+
+// Store stores the next bytes of a part that the peer owes, and reports whether it did.
+func (t *Transfer) Store(owed *Span, off uint64, data []byte) bool {
+	switch {
+	case t.released:
+		return false
+	case !owed.Expects(off, len(data)):
 		t.path.Conn.Broke("it sent data that was not asked for")
 		return false
 	case t.OnGPU():
-		t.write(data)
-	case t.InFile():
-		t.storeInFile(data)
+		if len(data) > 0 && t.path.Write(t.stage.region, &t.Buf, owed.Off, data, t) {
+			t.stage.jobs++
+		}
+		owed.Off += len(data)
+	case t.inFile():
+		t.storeInFile(owed, data)
 	default:
-		t.owed.Store(&t.Buf, off, data)
+		owed.Store(&t.Buf, off, data)
 	}
 	t.touched = true
 	return !t.failed()

@@ -1,21 +1,17 @@
 package move
 
-// The processor never touches a GPU's memory, and the driver is never called under
-// the lock. So the copies to and from a GPU are queued here, and made in batches by
-// another goroutine while the link goes on. An endpoint has a queue for each
-// direction: gpu_in.go fills one and gpu_out.go the other.
+// The copies to and from a GPU are queued here, and made in batches. An endpoint has
+// a queue for each direction: gpu_in.go fills one and gpu_out.go the other.
 
 import (
 	"errors"
 	"fmt"
 
-	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/region"
 	"github.com/weft-hpc/weft/internal/mem/gpu"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/mem/memory"
-	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 )
 
@@ -30,29 +26,10 @@ type gpuPath struct {
 func (p *Path) gpus() *gpuPath {
 	if p.gpu == nil {
 		p.gpu = new(gpuPath)
-		p.gpu.writes.loop, p.gpu.reads.loop = p.Conn.Loop, p.Conn.Loop
-		p.gpu.writes.starting = p.startWrites
+		p.gpu.writes.path, p.gpu.reads.path, p.gpu.writes.starting = p, p, p.startWrites
 	}
 	return p.gpu
 }
-
-// gpuTransfer is what a transfer needs if either side's memory is on a GPU.
-type gpuTransfer struct {
-	region    *region.Region // nil if this side's is on the host
-	jobs      int            // that the driver has not finished
-	finishing bool           // Moved follows the last of those
-	sending
-}
-
-func (t *Transfer) gpus() *gpuTransfer {
-	if t.gpu == nil {
-		t.gpu = new(gpuTransfer)
-	}
-	return t.gpu
-}
-
-// OnGPU reports whether the buffer is on a GPU.
-func (t *Transfer) OnGPU() bool { return t.gpu != nil && t.gpu.region != nil }
 
 func (p *Path) keyOnGPU(op choose.Operation, flags choose.Flags, buf layout.Buffer, remote choose.Memory) choose.Key {
 	info, class := region.OfGPU(buf).GPU.Info, layout.Scattered
@@ -85,7 +62,7 @@ type batch struct {
 // A copyQueue has one batch under way, and gathers the next meanwhile. So a lone
 // copy starts at once, and the busier the GPU is, the fewer calls it gets.
 type copyQueue struct {
-	loop          *progress.Loop
+	path          *Path
 	next, running batch
 	busy          bool
 	starting      func() // sees each batch before it starts, unless it is nil
@@ -160,9 +137,7 @@ func (q *copyQueue) start() {
 		q.starting()
 	}
 	q.busy, q.running, q.next = true, q.next, q.running
-	work := q.running
-	q.loop.Offload(work.run, q.ended)
-	q.loop.Offloaded()
+	q.path.offload(q.running.run, q.ended)
 }
 
 // run makes the copies, without the lock. Neighbouring jobs of one region share a call.
@@ -232,45 +207,5 @@ func (p *Path) Trim() {
 		g.freeUnused()
 		g.writes.trim()
 		g.reads.trim()
-	}
-}
-
-// Copied implements [Copier].
-func (t *Transfer) Copied(err error) {
-	g := t.gpu
-	switch g.jobs--; {
-	case t.released:
-		t.settle()
-	case err != nil:
-		t.sink.Cancel(err)
-	case g.jobs == 0 && g.finishing:
-		t.sink.Moved(nil)
-	}
-}
-
-// Finish calls Moved once what the transfer has stored is in its buffer.
-func (t *Transfer) Finish() {
-	if g := t.gpu; g != nil && g.jobs > 0 {
-		g.finishing = true
-	} else {
-		t.sink.Moved(nil)
-	}
-}
-
-// park takes a transfer out of its queue, so that the work behind it goes on. It
-// joins waiters, unless that is nil.
-func (t *Transfer) park(waiters *list.List[*Transfer]) int {
-	t.Work.Leave()
-	if t.gpu.parked = true; waiters != nil {
-		waiters.Push(&t.gpu.waiting, t)
-	}
-	return 0
-}
-
-func (t *Transfer) wake() {
-	if g := t.gpu; g.parked {
-		g.parked = false
-		g.waiting.Remove()
-		t.path.Conn.Enqueue(&t.Work, t.Work.Queue())
 	}
 }

@@ -147,43 +147,14 @@ func (p *Path) Writing() bool {
 	return p.gpu != nil && (p.gpu.writes.busy || len(p.gpu.writes.next.jobs) > 0)
 }
 
-// write is Write for the next bytes that the peer owes.
-func (t *Transfer) write(data []byte) {
-	if len(data) > 0 && t.path.Write(t.gpu.region, &t.Buf, t.owed.Off, data, t) {
-		t.gpu.jobs++
-	}
-	t.owed.Off += len(data)
-}
-
-// fetchToGPU reports whether the adapter will try to read a message straight into the buffer.
-func (t *Transfer) fetchToGPU(o *Offer) bool {
-	if !t.gpu.region.GPU.Info.Direct || t.Buf.Buffer().Pieces() > 1 && t.path.Conn.Route.Caps.GetAlign > 1 {
-		return false
-	}
-	t.step, t.at, t.fetches, t.inPlace = (*Transfer).stepChain, o.Source.Addr, true, true
-	return true
-}
-
 // flushWrites follows what the adapter has written to the buffer.
 func (t *Transfer) flushWrites() {
-	if !t.OnGPU() || !t.gpu.region.GPU.Info.NeedsFlush {
+	if t.writes || !t.OnGPU() || !t.stage.region.GPU.Info.NeedsFlush {
 		return
 	}
 	q := &t.path.gpus().writes
-	if q.begin(job{region: t.gpu.region, copier: t, flush: true}) {
-		t.gpu.jobs++
+	if q.begin(job{region: t.stage.region, copier: t, flush: true}) {
+		t.stage.jobs++
 	}
 	q.start()
-}
-
-type upload struct{ done func(error) }
-
-func (u *upload) Copied(err error) { u.done(err) }
-
-// Upload copies as much of data as fits into a buffer on a GPU, and later calls
-// done. It does not keep data, and works after the endpoint has ended.
-func (p *Path) Upload(buf layout.Buffer, data []byte, done func(error)) {
-	var c layout.Cursor
-	c.Reset(buf)
-	p.Write(region.OfGPU(buf), &c, 0, data[:min(len(data), buf.Len())], &upload{done})
 }

@@ -1,14 +1,13 @@
 package move
 
-// Sending in frames, where either side's memory is on a GPU. This side's is read
-// ahead into pinned chunks, so that copying and sending overlap.
+// Reading the pieces of a buffer on a GPU into pinned chunks, and the credit for frames
+// that go to the peer's GPU.
 
 import (
 	"github.com/weft-hpc/weft/internal/base/count"
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/mem/gpu"
-	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -32,33 +31,24 @@ type outlet struct {
 	lastPut         uint64 // sent, after the last of a put
 }
 
-type sending struct {
-	to       wire.GPU // the peer's, or zero
-	ahead    []*read  // of the bytes from off on, in order
-	lendings int      // that the peer has not returned
-	pulled   bool     // a range of an offer is still to be sent
-	parked   bool
-	waiting  list.Node[*Transfer]
-}
-
 // A readChunk is shared by reads, so that many small ones fit.
 type readChunk struct {
 	*gpu.Chunk
 	used, reads int
 }
 
-// A read is some of a transfer's bytes, in a chunk.
-type read struct {
+type gpuPiece struct {
 	t     *Transfer
 	chunk *readChunk
-	data  []byte // not yet sent
-	ready bool
 }
 
 // ToGPU says where on the peer the buffer belongs, before Frames.
 func (t *Transfer) ToGPU(to wire.GPU) {
 	if to != 0 {
-		t.gpus().to = to &^ wire.StagesPuts
+		if t.stage == nil {
+			t.stage = new(stage)
+		}
+		t.stage.to = to &^ wire.StagesPuts
 	}
 }
 
@@ -67,7 +57,7 @@ func (t *Transfer) Destination() uint16 {
 	if !t.OnGPU() {
 		return 0
 	}
-	return uint16(wire.GPUNumbered(t.gpu.region.GPU.Info.Index))
+	return uint16(wire.GPUNumbered(t.stage.region.GPU.Info.Index))
 }
 
 // PutsStored reports whether the puts that have left for the peer's GPUs have taken effect.
@@ -83,113 +73,67 @@ func (p *Path) onStored(n uint64) {
 	p.Conn.Schedule()
 }
 
-// stepGPU is stepFrames for such a transfer.
-func (t *Transfer) stepGPU(budget int) int {
+// emitToGPU is Emit of the next n bytes for the peer's GPU, where only so many may wait.
+func (t *Transfer) emitToGPU(h transport.Header, n int) int {
 	p, g := t.path, t.path.gpus()
-	if x := t.export(); x != nil && !x.answered {
-		return t.park(&x.waiting)
-	} else if x != nil && x.imported {
-		return t.lend(x)
+	credit := wire.MaxStaged - int(g.sent-g.confirmed)
+	if credit < min(n, p.Conn.Route.Fragment) {
+		return conn.Blocked
 	}
-	src, off, limit, inPlace := &t.Buf, t.off, t.end-t.off, t.inPlace
-	if t.OnGPU() {
-		if t.readAhead(); len(t.gpu.ahead) == 0 {
-			return t.park(&g.starved)
-		}
-		first := t.gpu.ahead[0]
-		if !first.ready {
-			return t.park(nil)
-		}
-		var staged layout.Cursor
-		staged.Reset(layout.Bytes(first.data))
-		src, off, limit, inPlace = &staged, 0, len(first.data), p.Gathers(staged.Buffer(), len(first.data))
-	}
-	if t.gpu.to != 0 {
-		credit := wire.MaxStaged - int(g.sent-g.confirmed)
-		if credit < min(limit, p.Conn.Route.Fragment) {
-			return conn.Blocked
-		}
-		limit = min(limit, credit)
-	}
-	h, n := t.nextFrame(conn.Turn)
-	if n == conn.Blocked {
-		return n
-	}
-	if t.gpu.to != 0 {
-		h = wire.Wrap(wire.Staged, h)
-	}
-	n, runs := src.Reach(off, min(n, limit, budget), budget/pieceCost+1)
-	if n = p.Emit(h, src, off, n, inPlace); t.failed() {
-		return 0
-	}
-	if n == conn.Blocked {
-		return n
-	}
-	t.sentStaged(n)
-	if t.sentFrame(n) {
-		t.gpu.pulled = false
-		t.sink.Moved(nil)
-	}
-	return n + runs*pieceCost
-}
-
-func (t *Transfer) sentStaged(n int) {
-	if g := t.path.gpu; t.gpu.to != 0 {
-		if g.sent += uint64(n); t.frame.Op == wire.Put {
+	n = p.Emit(wire.Wrap(wire.Staged, h), &t.Buf, t.off, min(n, credit), t.inPlace)
+	if n != conn.Blocked {
+		g.sent += uint64(n)
+		if t.frame.Op == wire.Put {
 			g.lastPut = g.sent
 		}
 	}
-	if t.OnGPU() {
-		first := t.gpu.ahead[0]
-		if first.data = first.data[n:]; len(first.data) == 0 {
-			t.gpu.ahead = append(t.gpu.ahead[:0], t.gpu.ahead[1:]...)
-			t.path.freeRead(first)
-		}
-	}
+	return n
 }
 
 func (out *outlet) hasRoom() bool { return out.filling != nil || out.readChunks < maxReadChunks }
 
-// readAhead starts as many reads as there is room for. A transfer that has one
-// leaves the room to those that have none.
-func (t *Transfer) readAhead() {
-	out, g, off := &t.path.gpu.outlet, t.gpu, t.off
-	for _, r := range g.ahead {
-		off += len(r.data)
+func (t *Transfer) readGPU() {
+	out, s := &t.path.gpus().outlet, t.stage
+	if len(s.ahead) == 0 {
+		s.next = t.off
 	}
-	for off < t.end && len(g.ahead) < maxReads && out.hasRoom() && (len(g.ahead) == 0 || out.starved.Empty()) {
+	for s.next < t.end && len(s.ahead) < maxReads && out.hasRoom() && (len(s.ahead) == 0 || out.starved.Empty()) {
 		if out.filling == nil {
 			out.filling = &readChunk{Chunk: gpu.NewChunk()}
 			out.readChunks++
 		}
 		c := out.filling
-		n, _ := t.Buf.Reach(off, min(t.end-off, maxRead, gpu.ChunkSize-c.used), maxReadPieces)
-		r := &read{t: t, chunk: c, data: c.Data[c.used:][:n]}
-		if c.used, c.reads = c.used+n, c.reads+1; c.used == gpu.ChunkSize {
+		n, _ := s.whole.Reach(s.next, min(t.end-s.next, maxRead, gpu.ChunkSize-c.used), maxReadPieces)
+		pc := &piece{off: s.next, end: s.next + n, data: c.Data[c.used:][:n], gpuPiece: gpuPiece{t, c}}
+		c.used, c.reads = c.used+n, c.reads+1
+		if c.used == gpu.ChunkSize {
 			out.filling = nil
 		}
-		out.reads.begin(job{region: g.region, copier: r})
+		out.reads.begin(job{region: s.region, copier: pc})
 		out.reads.uses(c.Chunk)
-		out.reads.add(&t.Buf, off, r.data, false)
+		out.reads.add(&s.whole, pc.off, pc.data, false)
 		out.reads.start()
-		g.ahead, g.jobs, off = append(g.ahead, r), g.jobs+1, off+n
+		s.ahead, s.jobs, s.next = append(s.ahead, pc), s.jobs+1, pc.end
 		t.path.Conn.Count(count.GPUStagedBytes, n)
+	}
+	if len(s.ahead) == 0 && t.off < t.end {
+		out.starved.Push(&s.waiting, t)
 	}
 }
 
 // Copied implements [Copier].
-func (r *read) Copied(err error) {
-	t := r.t
-	if r.ready = true; t.released {
-		t.path.freeRead(r)
-	} else if err == nil && t.gpu.ahead[0] == r {
+func (pc *piece) Copied(err error) {
+	t := pc.t
+	pc.ready = true
+	if t.released {
+		t.path.freePiece(pc)
+	} else if err == nil && t.stage.ahead[0] == pc {
 		t.wake()
 	}
 	t.Copied(err)
 }
 
-func (p *Path) freeRead(r *read) {
-	out, c := &p.gpu.outlet, r.chunk
+func (out *outlet) freeChunk(c *readChunk) {
 	if c.reads--; c.reads > 0 {
 		return
 	}
@@ -198,21 +142,8 @@ func (p *Path) freeRead(r *read) {
 	}
 	c.Free()
 	for out.readChunks--; out.hasRoom() && !out.starved.Empty(); {
-		out.starved.Pop().readAhead()
+		out.starved.Pop().readGPU()
 	}
-}
-
-// stopSending is part of Release. Reads that are under way free themselves.
-func (t *Transfer) stopSending() {
-	g := t.gpu
-	g.parked = false
-	g.waiting.Remove()
-	for _, r := range g.ahead {
-		if r.ready {
-			t.path.freeRead(r)
-		}
-	}
-	g.ahead = nil
 }
 
 func (p *Path) postGPU(op transport.Op, aux uint16, id uint64) {

@@ -42,11 +42,11 @@ type export struct {
 
 // export returns nil if the transfer's bytes must travel in frames.
 func (t *Transfer) export() *export {
-	p, r := t.path, t.gpu.region
-	if r == nil || t.gpu.to == 0 || p.Shared == nil || len(t.gpu.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite, p.grants.Granted(r)) {
+	p, r := t.path, t.stage.region
+	if r == nil || t.stage.to == 0 || p.Shared == nil || len(t.stage.ahead) > 0 || !r.Exportable(p.Conn.Route.Caps.PeerWrite, p.grants.Granted(r)) {
 		return nil
 	}
-	g, id := p.gpu, r.ID<<8|uint64(uint8(t.gpu.to))
+	g, id := p.gpus(), r.ID<<8|uint64(uint8(t.stage.to))
 	if x := g.exported.Get(id); x != nil || g.exported.Len() == wire.MaxExports {
 		return x
 	}
@@ -61,7 +61,7 @@ func (t *Transfer) export() *export {
 	g.exported.Set(id, x)
 	env := p.Conn.Env
 	handle := wire.AppendHandle(env.Scratch(), r.GPU.Handle)
-	p.Conn.Post(transport.Header{Op: wire.Export, Aux: uint16(t.gpu.to), A: id, B: uint64(g.ticket)}, handle)
+	p.Conn.Post(transport.Header{Op: wire.Export, Aux: uint16(t.stage.to), A: id, B: uint64(g.ticket)}, handle)
 	return x
 }
 
@@ -73,7 +73,7 @@ func (p *Path) onImported(id uint64, result wire.Result) {
 
 func (x *export) answer(imported bool) {
 	for x.answered, x.imported = true, imported; !x.waiting.Empty(); {
-		x.waiting.First().wake()
+		x.waiting.Pop().wake()
 	}
 }
 
@@ -137,9 +137,9 @@ func (t *Transfer) lend(x *export) int {
 	if limit == conn.Blocked {
 		return limit
 	}
-	pieces, n, base := g.pieces[:0], 0, memory.Address(t.gpu.region.GPU.Names)
+	pieces, n, base := g.pieces[:0], 0, memory.Address(t.stage.region.GPU.Names)
 	for limit = min(limit, wire.MaxLent); n < limit && len(pieces) < wire.MaxLentPieces; {
-		piece := t.Buf.Piece(t.off+n, limit-n)
+		piece := t.stage.whole.Piece(t.off+n, limit-n)
 		pieces = append(pieces, layout.Span{Off: int(memory.Address(piece) - base), Len: len(piece)})
 		n += len(piece)
 	}
@@ -149,7 +149,7 @@ func (t *Transfer) lend(x *export) int {
 		return conn.Blocked
 	}
 	g.lent.Add(t)
-	t.gpu.lendings++
+	t.stage.lendings++
 	p.Conn.Count(count.GPUPeerBytes, n)
 	t.sentFrame(n)
 	return len(pieces) * pieceCost
@@ -164,10 +164,11 @@ func (p *Path) onReturned(id uint64) {
 	}
 	g.lent.Remove(id)
 	p.Conn.Schedule()
-	switch t.gpu.lendings--; {
+	t.stage.lendings--
+	switch {
 	case t.released:
 		t.settle()
-	case t.gpu.lendings == 0 && t.off == t.end:
+	case t.stage.lendings == 0 && t.off == t.end:
 		t.Finish()
 	}
 }
@@ -204,7 +205,7 @@ func (p *Path) onExport(h transport.Header, payload []byte) {
 		opened gpu.Import
 		err    error
 	)
-	p.Conn.Loop.Offload(func() { opened, err = device.Import(handle) }, func() {
+	p.offload(func() { opened, err = device.Import(handle) }, func() {
 		switch x.memory, x.opening = opened, false; {
 		case x.unwanted:
 			x.close()
@@ -215,7 +216,6 @@ func (p *Path) onExport(h transport.Header, payload []byte) {
 			p.postGPU(wire.Imported, uint16(wire.OK), x.id)
 		}
 	})
-	p.Conn.Loop.Offloaded()
 }
 
 func (p *Path) onLent(h transport.Header, payload []byte, to GPUReceiver) {
@@ -266,7 +266,7 @@ func (x *lender) drop() {
 
 func (x *lender) close() {
 	p := x.path
-	p.Conn.Loop.Offload(func() {
+	p.offload(func() {
 		if x.memory != nil {
 			x.memory.Close()
 		}
@@ -274,7 +274,6 @@ func (x *lender) close() {
 		p.gpu.imported--
 		p.postGPU(wire.Dropped, 0, x.id)
 	})
-	p.Conn.Loop.Offloaded()
 }
 
 // linkClosed lets go of what either side has opened of the other.

@@ -21,11 +21,14 @@ type listed struct {
 	name    uint64 // by which the peer reports a fault
 }
 
-// Spread says that the buffer belongs in the spans of far, which may be nil.
-func (t *Transfer) Spread(far *layout.List, name uint64) { t.listed = listed{far: far, name: name} }
+// Aim says where on the other side the buffer belongs: from at on, or in the spans of far
+// unless that is nil.
+func (t *Transfer) Aim(at uint64, far *layout.List, name uint64) {
+	t.at, t.far, t.name = at, far, name
+}
 
-// Only narrows a transfer that has not begun to n bytes of its buffer.
-func (t *Transfer) Only(off, n int) { t.off, t.end = off, off+n }
+// Only narrows a transfer that has not begun to n bytes of its buffer, which the other side counts from zero.
+func (t *Transfer) Only(off, n int) { t.off, t.end, t.at = off, off+n, -uint64(off) }
 
 // pieceAt is piece for any offset in the buffer.
 func (t *Transfer) pieceAt(off, limit int) (local []byte, remote uint64) {
@@ -40,9 +43,9 @@ func (t *Transfer) affordable(n, budget int) (bytes, cost int) {
 	return bytes, runs * pieceCost
 }
 
-// aim returns the header of the frame that a put into a list goes on with, and
+// nextInWindow returns the header of the frame that a put into a list goes on with, and
 // how many bytes that may carry, or conn.Blocked.
-func (t *Transfer) aim(window int) (h transport.Header, n int) {
+func (t *Transfer) nextInWindow(window int) (h transport.Header, n int) {
 	p, l := t.path, t.path.Conn
 	// The peer keeps one window, so a put that gets its turn back must send its own again.
 	if p.aiming != t || t.off >= t.window.End {
@@ -55,18 +58,12 @@ func (t *Transfer) aim(window int) (h transport.Header, n int) {
 	return transport.Header{Op: wire.SpanData, B: uint64(t.off - t.window.Off)}, t.window.End - t.off
 }
 
-// Window returns the payload of a GetSpans for the next part of a get, and that part.
-func (t *Transfer) Window(b []byte) (payload []byte, part Span) {
-	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, t.askLimit())
-	return payload, Span{t.off, end}
+// NextGet returns the question that asks for the next part of a get, and that part.
+func (t *Transfer) NextGet() (op transport.Op, payload []byte, part Span) {
+	b, n := t.path.Conn.Env.Scratch(), t.askLimit()
+	if t.far == nil {
+		return wire.Get, wire.Range{Offset: t.at + uint64(t.off), Length: uint64(n)}.Append(b), Span{t.off, t.off + n}
+	}
+	payload, end := wire.AppendWindow(b, t.far, &t.farHint, t.off, n)
+	return wire.GetSpans, payload, Span{t.off, end}
 }
-
-// Asked records that a part has been asked for, and reports whether it was the last.
-func (t *Transfer) Asked(part Span) (all bool) {
-	t.expect(part.Len())
-	t.off = part.End
-	return t.off == t.end
-}
-
-// Await has the transfer wait for a part of its buffer in frames, in place of any other.
-func (t *Transfer) Await(part Span) { t.owed = part }

@@ -18,13 +18,16 @@ import (
 // ErrUnmapped is what Moved gets when the mapping has gone during a put or get.
 var ErrUnmapped = errors.New("the mapping has gone")
 
-// Mapped readies the transfer to copy to or from offset at of a view. The caller queues its Work.
-func (t *Transfer) Mapped(view *memory.View, at uint64, put bool) {
-	t.step, t.view, t.at, t.writes = (*Transfer).stepMapped, view, at, put
-	t.fromFile()
+// Mapped readies the transfer to copy to or from a view. The caller queues its Work.
+func (t *Transfer) Mapped(view *memory.View, put bool) {
+	t.view, t.writes = view, put
+	t.sendBy((*Transfer).stepMapped)
 }
 
 func (t *Transfer) stepMapped(budget int) int {
+	if !t.mappingStands() {
+		return 0
+	}
 	limit, cost := t.affordable(t.end-t.off, budget)
 	n := 0
 	if t.writes {
@@ -42,16 +45,25 @@ func (t *Transfer) stepMapped(budget int) int {
 	if !t.writes {
 		cpu.RaceAcquire()
 	}
-	if cpu.Fence(); t.failed() {
-		return 0
-	}
-	if !t.view.Live() {
-		t.Work.Leave()
-		t.sink.Moved(ErrUnmapped)
-	} else if t.advance(n) {
-		t.sink.Moved(nil)
+	cpu.Fence()
+	t.touched = true
+	if !t.failed() && t.mappingStands() && t.advance(n) {
+		t.done(nil)
 	}
 	return n + cost
+}
+
+// mappingStands reports whether the view still shows the bytes, and otherwise stops the transfer.
+// A fetch then waits for the frame that says why.
+func (t *Transfer) mappingStands() bool {
+	if t.view.Live() && (!t.fetches || t.path.Shared.Valid(t.grant)) {
+		return true
+	}
+	t.Work.Leave()
+	if !t.fetches {
+		t.sink.Moved(ErrUnmapped)
+	}
+	return false
 }
 
 // segments are the regions that messages are copied from, by their ids.
@@ -140,13 +152,12 @@ func (p *Path) Map(name uint64, size int, writable bool, use memory.Use, done fu
 		return false
 	}
 	var view *memory.View
-	p.Conn.Loop.Offload(func() {
+	p.offload(func() {
 		var err error
 		if view, err = memory.Map(fd, size, writable, use); err != nil {
 			p.Conn.Debug(unmapped, err)
 		}
 	}, func() { done(view) })
-	p.Conn.Loop.Offloaded()
 	return true
 }
 

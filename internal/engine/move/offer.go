@@ -4,8 +4,6 @@ package move
 // receiver fetches it as it sees fit (fetch.go).
 
 import (
-	"errors"
-
 	"github.com/weft-hpc/weft/internal/base/count"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/conn"
@@ -20,7 +18,7 @@ import (
 // the conn is scheduled when it will be.
 func (t *Transfer) Expose(protocol choose.Protocol) (source wire.Source, flags uint16, ready bool) {
 	source.Size, t.protocol = t.Buf.Buffer().Len(), protocol
-	if t.InFile() {
+	if t.inFile() {
 		return source, t.offerFile(), true
 	}
 	if protocol == choose.RndvPipeline {
@@ -73,14 +71,12 @@ func (t *Transfer) exposable() ([]byte, bool) {
 // exposeToProcess returns the flags of an offer, or none if it cannot be read.
 func (t *Transfer) exposeToProcess(data []byte, source *wire.Source) (flags uint16) {
 	p := t.path
-	if t.ticket == 0 {
-		if t.ticket = p.Shared.Issue(); t.ticket == 0 {
-			return 0
-		}
+	if !t.issueTicket() {
+		return 0
 	}
 	source.Addr, source.Key = memory.Address(data), uint64(t.ticket)
 	flags = wire.OfferRead
-	if t.protocol == choose.RndvSplit && !p.cannotWrite {
+	if t.protocol == choose.RndvSplit && p.CanCopy(true) {
 		flags |= wire.OfferSplit
 	}
 	if r := t.hold.Region(); (t.protocol == choose.RndvSplit || t.protocol == choose.RndvMapped) && p.shareSegment(r) {
@@ -119,24 +115,24 @@ func (t *Transfer) Pulled(to wire.GPU, payload []byte) {
 	p := t.path
 	r, ok := wire.ParseRange(payload)
 	if !ok || r.Length == 0 || !wire.Within(r.Offset, r.Length, t.Buf.Buffer().Len()) || t.Work.Queued() ||
-		t.gpu != nil && t.gpu.pulled || !t.expectsPull(r.Offset) {
+		t.stage != nil && t.stage.parked || t.inFile() && r.Offset != uint64(t.stage.asked) { // A file is read only once.
 		p.Conn.Broke("it pulled a range that was not offered")
 		return
 	}
 	t.off, t.end = int(r.Offset), int(r.Offset+r.Length)
-	if t.ToGPU(to); t.gpu != nil {
-		t.gpu.pulled = true
-	}
-	if r.Ticket == 0 || t.protocol != choose.RndvSplit || p.cannotWrite {
+	t.ToGPU(to)
+	if r.Ticket == 0 || t.protocol != choose.RndvSplit || !p.CanCopy(true) {
 		t.sendPulled()
 		return
 	}
-	t.step, t.at, t.grant, t.owed.Off = (*Transfer).stepPush, r.Addr-r.Offset, transport.Ticket(r.Ticket), t.off
+	t.step, t.writes = (*Transfer).stepPush, true
+	t.at, t.grant, t.owed.Off = r.Addr-r.Offset, transport.Ticket(r.Ticket), t.off
 	p.Conn.Enqueue(&t.Work, conn.Copies)
 }
 
 func (t *Transfer) sendPulled() {
-	t.Frames(transport.Header{Op: wire.Data, A: t.offer}, 0, t.path.Gathers(t.Buf.Buffer(), t.end-t.off))
+	t.at = 0
+	t.Frames(transport.Header{Op: wire.Data, A: t.offer}, t.path.Gathers(t.Buf.Buffer(), t.end-t.off))
 	t.path.Conn.Enqueue(&t.Work, conn.Bulk)
 }
 
@@ -145,28 +141,13 @@ func (t *Transfer) stepPush(budget int) int {
 	p := t.path
 	src, at := t.piece(min(budget, transport.MaxPeerCopy))
 	switch err := p.Shared.Write(t.grant, at, src); {
-	case err == nil:
-		if !t.advance(len(src)) {
-			return len(src)
-		}
-	case errors.Is(err, transport.ErrRevoked): // a Finish follows
-		t.Work.Leave()
-		return 0
-	case errors.Is(err, transport.ErrDenied):
-		p.cannotWrite = true
-		p.logDenied(err)
-		fallthrough
-	case errors.Is(err, transport.ErrProtocol): // see stepRead
-		t.Work.Leave()
+	case err != nil && t.leaveToFrames(err):
 		t.sendPulled()
-	default:
-		p.Conn.Owner.Fail(err)
-		return 0
+	case err != nil || !t.advance(len(src)):
+		return len(src)
 	}
 	if written := t.off - t.owed.Off; written > 0 {
 		p.Conn.Post(transport.Header{Op: wire.Pushed, A: t.offer, B: uint64(written)}, nil)
 	}
 	return len(src)
 }
-
-func (p *Path) logDenied(err error) { p.Conn.Debug("large messages now go through the ring", err) }

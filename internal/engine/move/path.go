@@ -26,9 +26,9 @@ type Shard struct {
 	packed    []byte   // see PackAside
 
 	// For one step of a list.
-	pieces []transport.Piece
-	copies []wire.Copy
-	chains list.Spares[chain]
+	pieces   []transport.Piece
+	copies   []wire.Copy
+	requests list.Spares[request]
 }
 
 // Fragments returns how many are in use.
@@ -57,15 +57,15 @@ type Path struct {
 	// DeviceWrites counts the puts that the device has been given.
 	DeviceWrites uint64
 
-	deviceBytes int  // the sum of its transfers'
-	cannotRead  bool // the system has refused to read from the peer
-	cannotWrite bool
-	unhelpful   bool      // or has refused the peer a share of the copies
-	aiming      *Transfer // the put whose window the peer has
-	linkClosed  bool
-	choices     choose.Cache
-	contests    choose.Contests
-	releasing   list.List[*Transfer]
+	deviceBytes  int  // the sum of its transfers'
+	cannotRead   bool // the system has refused to read from the peer
+	cannotWrite  bool
+	sharesDenied bool      // or has refused the peer a share of the copies
+	aiming       *Transfer // the put whose window the peer has
+	linkClosed   bool
+	choices      choose.Cache
+	contests     choose.Contests
+	releasing    list.List[*Transfer]
 	segments
 	files filePath
 	gpu   *gpuPath // nil until either side uses a GPU
@@ -88,6 +88,12 @@ func (p *Path) LinkClosed() {
 	for !p.releasing.Empty() {
 		p.releasing.Pop().settle()
 	}
+}
+
+// offload calls work without the lock, and then done with it.
+func (p *Path) offload(work, done func()) {
+	p.Conn.Loop.Offload(work, done)
+	p.Conn.Loop.Offloaded()
 }
 
 // Choose returns the cheapest protocol for moving buf.

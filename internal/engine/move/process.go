@@ -57,10 +57,42 @@ func (p *Path) CanCopy(put bool) bool {
 	return !p.cannotRead && p.Conn.Route.Caps.PeerRead
 }
 
-// Process readies the transfer to copy to or from offset at of a region that has
-// been lent. The caller queues its Work.
-func (t *Transfer) Process(loan *Loan, at uint64, put bool, helper Helper) {
-	t.step, t.at, t.writes, t.process = (*Transfer).stepProcess, at, put, process{loan: loan, helper: helper}
+// issueTicket reports whether the transfer has a ticket under which the peer can reach its buffer.
+func (t *Transfer) issueTicket() bool {
+	if t.ticket == 0 {
+		t.ticket = t.path.Shared.Issue()
+	}
+	return t.ticket != 0
+}
+
+// noteDenial reports whether err says that the system forbids such copies, which are not tried again.
+func (t *Transfer) noteDenial(err error) bool {
+	p, denied := t.path, errors.Is(err, transport.ErrDenied)
+	if denied {
+		p.cannotWrite, p.cannotRead = p.cannotWrite || t.writes, p.cannotRead || !t.writes
+		p.Conn.Debug("large messages now go through the ring", err)
+	}
+	return denied
+}
+
+// leaveToFrames stops the copying of a message, and reports whether frames should carry the rest.
+// With those, each side finds out whether it is its memory that faults. After a revoked
+// ticket, a frame follows that says why.
+func (t *Transfer) leaveToFrames(err error) bool {
+	t.Work.Leave()
+	if t.noteDenial(err) || errors.Is(err, transport.ErrProtocol) {
+		return true
+	}
+	if !errors.Is(err, transport.ErrRevoked) {
+		t.path.Conn.Owner.Fail(err)
+	}
+	return false
+}
+
+// Process readies the transfer to copy to or from a region that has been lent.
+// The caller queues its Work.
+func (t *Transfer) Process(loan *Loan, put bool, helper Helper) {
+	t.step, t.writes, t.process = (*Transfer).stepProcess, put, process{loan: loan, helper: helper}
 }
 
 // nextCopies calls add for each piece that one system call can take, with its
@@ -88,10 +120,7 @@ func (t *Transfer) stepProcess(budget int) int {
 	err := p.Shared.CopyList(t.loan.Ticket, pieces, t.writes)
 	clear(pieces)
 	p.Shard.pieces = pieces
-	if errors.Is(err, transport.ErrDenied) {
-		p.cannotWrite, p.cannotRead = p.cannotWrite || t.writes, p.cannotRead || !t.writes
-		p.logDenied(err)
-	}
+	t.noteDenial(err)
 	if t.spoilt = err != nil; t.spoilt || t.advance(n) {
 		t.endProcess()
 	}
@@ -103,13 +132,9 @@ func (t *Transfer) stepProcess(budget int) int {
 // than this side, and reports whether it did.
 func (t *Transfer) share(limit int) bool {
 	p := t.path
-	if limit = min(limit, (t.end-t.off-t.shared)/2); limit < minShare || p.unhelpful || !p.Conn.Route.Caps.PeerWrite || !t.helper.CanShare() {
+	limit = min(limit, (t.end-t.off-t.shared)/2)
+	if limit < minShare || p.sharesDenied || !p.Conn.Route.Caps.PeerWrite || !t.helper.CanShare() || !t.issueTicket() {
 		return false
-	}
-	if t.ticket == 0 {
-		if t.ticket = p.Shared.Issue(); t.ticket == 0 {
-			return false
-		}
 	}
 	copies := p.Shard.copies[:0]
 	n, _ := t.nextCopies(limit, func(local []byte, offset, _ uint64) {
@@ -128,7 +153,7 @@ func (t *Transfer) share(limit int) bool {
 // Helped handles the owner's answer to a share.
 func (t *Transfer) Helped(result wire.Result) {
 	t.shares, t.shared = t.shares-1, t.shared-t.shared/t.shares
-	t.path.unhelpful = t.path.unhelpful || result == wire.NoDevice
+	t.path.sharesDenied = t.path.sharesDenied || result == wire.NoDevice
 	if t.spoilt = t.spoilt || result != wire.OK; t.spoilt || t.off == t.end {
 		t.endProcess()
 	}
@@ -148,9 +173,11 @@ func (t *Transfer) endProcess() {
 }
 
 // ServeCopies makes the copies of a CopySpans, to or from a region's bytes.
-func (p *Path) ServeCopies(region *layout.Cursor, payload []byte, out bool) wire.Result {
+func (p *Path) ServeCopies(buf layout.Buffer, payload []byte, out bool) wire.Result {
+	var region layout.Cursor
+	region.Reset(buf)
 	copies, ticket, ok := wire.ParseCopies(p.Shard.copies[:0], payload)
-	if p.Shard.copies = copies; !ok || p.Shared == nil || region.Buffer().OnGPU() {
+	if p.Shard.copies = copies; !ok || p.Shared == nil || buf.OnGPU() {
 		p.Conn.Broke("it asked for a copy that is malformed, or over a link that cannot")
 		return wire.Canceled
 	}
@@ -160,7 +187,7 @@ func (p *Path) ServeCopies(region *layout.Cursor, payload []byte, out bool) wire
 		p.Shard.pieces = pieces
 	}()
 	for _, c := range copies {
-		if !wire.Within(c.Offset, c.Length, region.Buffer().Len()) {
+		if !wire.Within(c.Offset, c.Length, buf.Len()) {
 			return wire.OutOfBounds
 		}
 		local := region.Piece(int(c.Offset), int(c.Length))

@@ -49,11 +49,11 @@ type Transfer struct {
 
 	listed
 	process
-	gpu    *gpuTransfer  // nil while both sides' memory is on the host
-	file   *fileTransfer // nil unless the buffer is in a file
-	loaded []byte        // the buffer, if Preload has read it
+	stage  *stage // nil while both sides have ordinary memory
+	loaded []byte // the buffer, if Preload has read it
 
 	inPlace, writes, synced bool
+	fetches                 bool // it is the receiver's side of an offered message
 	borrowed                bool // see wire.OfferBorrowed
 	touched                 bool
 	released                bool
@@ -75,10 +75,9 @@ type Transfer struct {
 func (p *Path) New(sink Sink, buf layout.Buffer) *Transfer {
 	t := p.Shard.transfers.Get()
 	t.path, t.sink, t.Work, t.end = p, sink, conn.NewWork(t, nil, conn.Messages), buf.Len()
-	if t.Buf.Reset(buf); buf.OnGPU() {
-		t.gpus().region = region.OfGPU(buf)
-	} else if buf.InFile() {
-		t.file = &fileTransfer{Range: buf.File()}
+	t.Buf.Reset(buf)
+	if buf.Staged() {
+		t.stage = newStage(buf)
 	}
 	return t
 }
@@ -133,16 +132,26 @@ func (t *Transfer) advance(n int) (done bool) {
 	return false
 }
 
+// done follows the end of what a mapping or a device was to do. If that was a fetch, frames carry what is left.
+func (t *Transfer) done(err error) {
+	switch {
+	case t.fetches:
+		t.continueFetch()
+	case err != nil:
+		t.sink.Moved(err)
+	default:
+		t.Finish()
+	}
+}
+
 // Release stops the transfer. Calling it again before Released has no effect.
 func (t *Transfer) Release() {
 	if !t.released {
 		t.released = true
 		t.path.Conn.Withdraw(&t.Work)
-		if t.abandonPin(); t.gpu != nil {
-			t.stopSending()
-		}
-		if t.file != nil {
-			t.stopFile()
+		t.abandonPin()
+		if t.stage != nil {
+			t.stopStaging()
 		}
 		t.settle()
 	}
@@ -153,11 +162,9 @@ func (t *Transfer) settle() {
 	p := t.path
 	loop := p.Conn.Loop
 	switch {
-	case t.gpu != nil && t.gpu.jobs > 0: // nothing can stop the driver, whose last copy settles again
+	case t.stage != nil && t.stage.jobs > 0: // The last of those settles again.
 		return
-	case t.file != nil && t.file.writes > 0: // nor a write to a file
-		return
-	case t.inflight > 0, !p.linkClosed && (t.exposedToDevice || t.gpu != nil && t.gpu.lendings > 0):
+	case t.inflight > 0, !p.linkClosed && (t.exposedToDevice || t.stage != nil && t.stage.lendings > 0):
 		t.awaitDevice()
 		return
 	case t.ticket != 0 && !p.Shared.Revoke(t.ticket):
@@ -176,7 +183,7 @@ func (t *Transfer) settle() {
 	t.hold.Release()
 	p.Conn.Env.Buffers.Put(t.loaded)
 	sink, touched := t.sink, t.touched
-	*t = Transfer{timer: t.timer}
+	*t = Transfer{}
 	p.Shard.transfers.Put(t)
 	sink.Released(touched)
 }

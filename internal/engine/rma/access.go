@@ -15,6 +15,7 @@ import (
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/engine/move"
 	"github.com/weft-hpc/weft/internal/engine/region"
+	"github.com/weft-hpc/weft/internal/mem/fault"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -97,18 +98,28 @@ func (r *Remote) startPutLocked(off int, buf layout.Buffer, flags choose.Flags) 
 	return req
 }
 
-// putNow is the short path of a put that goes in a frame.
-func (r *Remote) putNow(off int, src []byte, flags choose.Flags) bool {
+// sendPut reports whether a short put has gone in a frame, past the queues.
+func (r *Remote) sendPut(off int, src []byte, aux uint16) bool {
 	l, n := r.e.conn, len(src)
 	if !l.CanBypassQueues || n == 0 || n > choose.SmallSend || r.memoryKind() != choose.Heap || l.Route.Prefer == choose.PutInPlace ||
-		r.fragile() && !l.FencedArrived() || r.check(region.Write, off, n) != nil || !l.Send(transport.Header{Op: wire.Put, A: r.info.Region, B: uint64(off)}, src) {
+		r.fragile() && !l.FencedArrived() || r.check(region.Write, off, n) != nil ||
+		!l.Send(transport.Header{Op: wire.Put, Aux: aux, A: r.info.Region, B: uint64(off)}, src) {
 		return false
 	}
 	l.Wrote(n)
-	r.wrote()
 	l.Counts.Prepared(choose.PutBuffered, n, false)
+	return true
+}
+
+// putNow is the short path of a put that needs no request.
+func (r *Remote) putNow(off int, src []byte, flags choose.Flags) bool {
+	l := r.e.conn
+	if !r.sendPut(off, src, 0) {
+		return false
+	}
+	r.wrote()
 	l.Count(count.Puts, 1)
-	l.Count(count.PutBytes, n)
+	l.Count(count.PutBytes, len(src))
 	if l.Batches {
 		l.Release(flags)
 	}
@@ -131,9 +142,6 @@ func (r *Remote) Get(ctx context.Context, off int, dst []byte) error {
 func (r *Remote) StartGet(off int, buf layout.Buffer, flags choose.Flags) progress.Request {
 	if dst, ok := buf.Contiguous(); ok && r.reaches(r.readable, off, len(dst)) && r.getMapped(off, dst) {
 		return r.instant.Unlocked(len(dst))
-	}
-	if buf.InFile() {
-		return r.StartSpans(false, []layout.Span{{Off: off, Len: buf.Len()}}, buf, nil)
 	}
 	r.e.loop.Lock()
 	defer r.e.loop.Unlock()
@@ -158,6 +166,7 @@ type access struct {
 	flagged  bool // it is a put that a flag may follow before its request has ended
 	silent   bool // it is a put in frames that has no reply
 	serial   uint64
+	issued   uint64 // what the probe behind a put with Sync confirms
 	unsent   list.Node[*access]
 	spread
 }
@@ -201,14 +210,22 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 		return
 	}
 	a.begin(r, a, off, buf.Len(), put)
-	a.transfer, a.flags, a.ending, a.protocol = e.path.New(a, buf), flags, false, choose.NoProtocol
+	a.flags, a.ending, a.protocol = flags, false, choose.NoProtocol
 	if a.Len == 0 {
 		a.finish(nil)
 		return
 	}
-	if a.far != nil {
-		a.transfer.Spread(&a.far.List, a.name)
+	if put && flags&choose.Sync != 0 && a.far == nil && a.putAtOnce(buf) {
+		a.atGate.Remove()
+		a.Moved(nil)
+		return
 	}
+	a.transfer = e.path.New(a, buf)
+	var far *layout.List
+	if a.far != nil {
+		far = &a.far.List
+	}
+	a.transfer.Aim(a.at, far, a.name)
 	if put {
 		buf = a.transfer.Preload()
 	}
@@ -225,6 +242,23 @@ func (a *access) start(r *Remote, off int, buf layout.Buffer, flags choose.Flags
 	work := a.prepare()
 	work.GuardBy(a)
 	e.conn.Submit(work, flags)
+}
+
+// putAtOnce reports whether the data of a put with Sync is so short that it has gone without a transfer.
+func (a *access) putAtOnce(buf layout.Buffer) bool {
+	r, off := a.remote, int(a.at)
+	switch src, ok := buf.Contiguous(); {
+	case !ok || len(src) > maxShortAccess || !fault.Immune(src):
+	case r.reaches(r.writable, off, len(src)):
+		r.putMapped(off, src)
+		cpu.Fence()
+		if r.view.Live() {
+			a.protocol = choose.MappedAccess
+		}
+	case r.sendPut(off, src, wire.PutQuiet):
+		a.protocol = choose.PutBuffered
+	}
+	return a.protocol != choose.NoProtocol
 }
 
 // fileProtocol returns one that can move a file's pieces as they come.
@@ -250,16 +284,16 @@ func (a *access) prepare() *conn.Work {
 	switch synced := a.flags&choose.Sync != 0; a.protocol {
 	case choose.GetServed:
 		a.work = conn.NewWork(a, nil, conn.Accesses)
-		if a.far != nil {
+		if a.far != nil || t.Staged() {
 			a.work.Aim(conn.LongAccesses)
 		}
 		return &a.work
 	case choose.MappedAccess:
-		t.Mapped(r.view, a.at, a.writes)
+		t.Mapped(r.view, a.writes)
 	case choose.ProcessCopy:
-		t.Process(r.loan, a.at, a.writes, a)
+		t.Process(r.loan, a.writes, a)
 	case choose.RDMACopy, choose.RDMADirect:
-		t.Device(transport.Target{Addr: r.info.Addr + a.at, Key: r.info.Key, OnDevice: r.gpu != 0}, a.writes, synced, a.protocol == choose.RDMADirect)
+		t.Device(transport.Target{Addr: r.info.Addr, Key: r.info.Key, OnDevice: r.gpu != 0}, a.writes, synced, a.protocol == choose.RDMADirect)
 	default:
 		h := transport.Header{Op: wire.Put, A: r.info.Region}
 		if synced {
@@ -271,7 +305,7 @@ func (a *access) prepare() *conn.Work {
 		}
 		counts.Prepared(a.protocol, a.Len, a.protocol == choose.PutInPlace)
 		t.ToGPU(r.gpu)
-		t.Frames(h, a.at, a.protocol == choose.PutInPlace)
+		t.Frames(h, a.protocol == choose.PutInPlace)
 	}
 	t.Work.Aim(conn.Accesses)
 	if a.long() {
@@ -307,42 +341,37 @@ func (a *access) Pass() bool {
 	return true
 }
 
-// Move sends the access's query: that of a get, or the one behind a put with Sync.
+// Move sends the access's next query: for a part of a get, or the one behind a put with Sync.
 func (a *access) Move(int) int {
-	l, id := a.e.conn, a.remote.info.Region
-	if a.writes {
-		return a.ask(a, transport.Header{Op: wire.Probe, B: id}, nil)
+	if !a.writes {
+		return a.askForData()
 	}
-	if a.far != nil {
-		return a.askWindow()
-	}
-	payload := wire.Range{Offset: a.at, Length: uint64(a.Len)}.Append(l.Env.Scratch())
-	if a.ask(a, transport.Header{Op: wire.Get, Aux: a.transfer.Destination(), B: id}, payload) == conn.Blocked {
-		return conn.Blocked
-	}
-	a.transfer.Expect()
-	l.Counts.Chose(choose.GetServed)
-	return 0
+	a.issued = a.e.conn.Issued()
+	return a.ask(a, transport.Header{Op: wire.Probe, B: a.remote.info.Region}, nil)
 }
 
 // Moved implements [move.Sink].
 func (a *access) Moved(err error) {
-	l := a.e.conn
-	switch {
+	switch l := a.e.conn; {
+	case err == nil && a.writes && a.flags&choose.Sync != 0 && !a.protocol.Direct():
+		a.sent()
+		a.work = conn.NewWork(a, nil, conn.Accesses)
+		if a.Move(0) == conn.Blocked {
+			l.Enqueue(&a.work, conn.Accesses)
+		} else if l.Batches {
+			l.Release(a.flags)
+		}
+	case err == nil:
+		a.finish(nil)
 	case errors.Is(err, move.ErrUnmapped):
 		a.finish(refusal(wire.NoRegion))
-	case errors.Is(err, move.ErrNoDevice), errors.Is(err, move.ErrNoCopy):
+	default: // Frames can do what the device or a copy between the processes could not.
 		a.inRegion.Remove()
-		if a.protocol = choose.GetServed; a.writes {
+		a.protocol = choose.GetServed
+		if a.writes {
 			a.protocol = choose.PutBuffered
 		}
 		l.EnqueueFirst(a.prepare())
-	case a.writes && a.flags&choose.Sync != 0 && !a.protocol.Direct():
-		a.sent()
-		a.work = conn.NewWork(a, nil, conn.Messages)
-		l.Enqueue(&a.work, conn.Accesses)
-	default:
-		a.finish(nil)
 	}
 }
 
@@ -355,44 +384,11 @@ func (a *access) sent() {
 	}
 }
 
-// getting returns the transfer that a GetData frame is for, or nil, and the frame's offset in its buffer.
-func (e *OneSided) getting(h transport.Header) (*move.Transfer, uint64) {
-	switch asker := e.queries.Get(h.A).(type) {
-	case *access:
-		if !asker.writes {
-			return asker.transfer, h.B
-		}
-	case *part:
-		return asker.await(), uint64(asker.start) + h.B
-	}
-	return nil, 0
-}
-
-func (a *access) replied(h transport.Header, data []byte) {
-	if a.id = 0; a.writes {
-		a.finish(refusal(wire.Result(h.Aux)))
-	} else {
-		a.gotRest(wire.Result(h.Aux), data)
-	}
-}
-
-// gotRest handles the answer to a get or to a part of one, which holds whatever data has not come before it.
-func (a *access) gotRest(result wire.Result, data []byte) {
-	switch owed := a.transfer.Owed(); {
-	case result != wire.OK:
-		a.finish(refusal(result))
-	case len(data) != owed.Len():
-		a.e.conn.Broke("it answered a get with the wrong length")
-	case a.transfer.Staged():
-		if a.transfer.Store(uint64(owed.Off), data); a.parts.Empty() && !a.work.Queued() {
-			a.transfer.Conclude()
-		}
-	default:
-		a.transfer.Buf.Unpack(owed.Off, data)
-		if err := a.transfer.Buf.Fault(); err != nil || a.parts.Empty() && !a.work.Queued() {
-			a.finish(err)
-		}
-	}
+// replied handles the answer to the probe, which spares a later Flush its own.
+func (a *access) replied(h transport.Header, _ []byte) {
+	a.id = 0
+	a.e.confirm(a.issued)
+	a.finish(refusal(wire.Result(h.Aux)))
 }
 
 func (a *access) awaitsWriteAt(regionID, at uint64) bool {
@@ -410,9 +406,6 @@ func (a *access) Cancel(err error) {
 	}
 	if a.ending && a.notifies && a.outcome == nil {
 		a.outcome = err // the notice might wait for credit, and nobody would cancel it again
-	}
-	if a.id != 0 && !a.writes {
-		a.e.conn.Post(transport.Header{Op: wire.Cancel, A: a.id}, nil)
 	}
 	a.abandonQuery(ignored{})
 	a.finish(err)
@@ -449,7 +442,11 @@ func (a *access) finish(err error) {
 		a.remote.putFailed(&a.Op, a.fences, err)
 	}
 	a.sent()
-	a.transfer.Release()
+	if a.transfer != nil {
+		a.transfer.Release()
+	} else {
+		a.Released(false)
+	}
 }
 
 // Released implements [move.Sink].

@@ -12,7 +12,6 @@ import (
 	"github.com/weft-hpc/weft/internal/engine/region"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/mem/memory"
-	"github.com/weft-hpc/weft/internal/sched/progress"
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
@@ -63,6 +62,7 @@ func (e *OneSided) onOpen(id uint64, payload []byte) {
 	} else if g := e.grantFor(r); g == nil {
 		e.reply(id, e.tally(wire.NoRegion), 0, nil)
 	} else {
+		e.loop.NoteServed() // so that this side stays awake for the accesses that follow
 		g.opens++
 		g.open(id)
 	}
@@ -107,12 +107,18 @@ func (g *grant) open(id uint64) {
 		info.Addr, info.Key, info.Device, g.device = at.Addr, at.Key, true, true
 	}
 	info.Mapped = e.path.Shared != nil && r.Share(e.path.Shared, id)
-	onGPU := g.describeGPU()
+	var onGPU wire.GPU
+	if r.GPU != nil {
+		onGPU = wire.GPUNumbered(r.GPU.Info.Index)
+	}
+	if r.StagesPuts() {
+		onGPU |= wire.StagesPuts
+	}
 	answer := info.Append(e.conn.Env.Scratch())
 	if !info.Mapped {
 		answer = g.lend(answer)
 	}
-	e.reply(id, wire.OK, onGPU, answer)
+	e.reply(id, wire.OK, uint64(onGPU), answer)
 }
 
 // bytesAt returns as many of n bytes at off as lie together.
@@ -195,54 +201,27 @@ func (g *grant) RegionClosed() region.Confirmation {
 		}
 		return nil
 	}
-	r := new(revocation)
-	if r.Init(e.loop, nil, r, progress.AwaitsAnswer); e.conn.Err() != nil {
-		r.e = e
-		r.Complete(e.conn.Err())
-		return r.await
+	q := e.newQuery(wire.Revoke)
+	if err := e.conn.Err(); err != nil {
+		q.Cancel(err)
+	} else {
+		q.id = e.queries.Add(q)
+		h.B = q.id
+		e.conn.Post(h, nil)
 	}
-	r.begin(e, r, 0)
-	r.id = e.queries.Add(r)
-	h.B = r.id
-	e.conn.Post(h, nil)
-	return r.await
+	return q.awaitDevice
 }
 
-// A revocation waits for the peer to say that its device has stopped using a region.
-type revocation struct{ operation }
-
-func (r *revocation) await(ctx context.Context) {
-	loop := r.e.loop
-	loop.Lock()
-	defer loop.Unlock()
-	failover := r.e.conn.Route.Caps.Failover
+// awaitDevice waits for the peer to say that its device has stopped using a region, or else gives up the link.
+func (q *query) awaitDevice(ctx context.Context) {
+	l := q.e.conn
+	l.Loop.Lock()
+	defer l.Loop.Unlock()
 	deadline, _ := ctx.Deadline()
-	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(failover))
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(l.Route.Caps.Failover))
 	defer cancel()
-	if loop.Await(ctx, &r.Op); r.Err() != nil {
-		r.e.conn.Owner.AwaitLinkClosed(ctx, "stop using a region", region.ConfirmTimeout+failover)
-	}
-}
-
-// Name implements [progress.Owner].
-func (r *revocation) Name() string { return "close region" }
-
-// Cancel implements [progress.Owner].
-func (r *revocation) Cancel(err error) {
-	r.abandonQuery(ignored{})
-	r.leave()
-	r.Complete(err)
-}
-
-func (r *revocation) replied(transport.Header, []byte) {
-	r.e.conn.Broke("it answered a question that was not asked")
-}
-
-func (e *OneSided) onRevoked(id uint64) {
-	if r, ok := e.queries.Get(id).(*revocation); ok {
-		e.queries.Remove(id)
-		e.conn.Schedule()
-		r.leave()
-		r.Complete(nil)
+	l.Loop.Await(ctx, &q.Op)
+	if q.Err() != nil {
+		l.Owner.AwaitLinkClosed(ctx, "stop using a region", region.ConfirmTimeout+l.Route.Caps.Failover)
 	}
 }

@@ -9,10 +9,8 @@ import (
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/conn"
-	"github.com/weft-hpc/weft/internal/engine/move"
 	"github.com/weft-hpc/weft/internal/mem/layout"
 	"github.com/weft-hpc/weft/internal/sched/progress"
-	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/wire"
 )
 
@@ -48,10 +46,9 @@ type lists struct {
 
 // spread is an access's list and its notice.
 type spread struct {
-	far     *layout.Selection // nil unless the other side has several runs
-	name    uint64            // by which the owner reports a fault in far
-	parts   list.List[*part]
-	awaited *part // the one whose data the transfer expects
+	far   *layout.Selection // nil unless the other side has several runs
+	name  uint64            // by which the owner reports a fault in far
+	parts list.List[*part]
 
 	notifies  bool
 	notice    Notice
@@ -65,10 +62,9 @@ func (r *Remote) StartSpans(put bool, spans []layout.Span, buf layout.Buffer, th
 	far := selections.Get().(*layout.Selection)
 	err, off, flags := checkList(&far.List, spans, r.info.Size, buf, then), 0, choose.Flags(0)
 	switch {
-	case err == nil && !put && buf.InFile():
+	case err == nil && far.Count() > 1 && !put && buf.InFile():
 		far.Cut(conn.Turn) // so that it can be asked for bit by bit
-	case err == nil && far.Count() > 1:
-	default:
+	case err != nil || far.Count() <= 1:
 		if err == nil && far.Count() == 1 {
 			off = far.Runs()[0].Off
 		}
@@ -116,114 +112,4 @@ func (a *access) notify() {
 	}
 	a.inRegion.Remove()
 	a.notifying = a.e.notifier.Notify(a.notice.ID, a.notice.Header, a.notified)
-}
-
-// A part is a query about some of an access: a window of a get, or a share of its copies.
-type part struct {
-	e       *OneSided
-	of      *access // nil once that has ended
-	id      uint64
-	isShare bool
-	start   int // the offset in the buffer that the window's data counts from
-	owed    move.Span
-	node    list.Node[*part]
-}
-
-// askPart returns nil if the query must wait.
-func (a *access) askPart(h transport.Header, payload []byte) *part {
-	e := a.e
-	h.A, h.B = e.queries.Next(), a.remote.info.Region
-	if e.queries.Len() >= wire.MaxQuestions || !e.conn.Send(h, payload) {
-		return nil
-	}
-	p := e.shard.parts.Get()
-	*p = part{e: e, of: a, id: e.queries.Add(p)}
-	a.parts.Push(&p.node, p)
-	return p
-}
-
-// askWindow asks for the next spans of a get.
-func (a *access) askWindow() int {
-	e, t, env := a.e, a.transfer, a.e.conn.Env
-	if e.windowGets == wire.MaxWindowGets || !t.MayAsk() {
-		return conn.Blocked
-	}
-	spans, window := t.Window(env.Scratch())
-	p := a.askPart(transport.Header{Op: wire.GetSpans, Aux: t.Destination()}, spans)
-	if p == nil {
-		return conn.Blocked
-	}
-	e.windowGets++
-	if p.start, p.owed = window.Off, window; t.Asked(window) {
-		a.work.Leave()
-		e.conn.Counts.Chose(choose.GetServed)
-	} else {
-		a.work.Advanced(window.End, window.Len())
-	}
-	const encodingCost = 16 // of a byte, in a budget
-	return encodingCost * len(spans)
-}
-
-// CanShare implements [move.Helper].
-func (a *access) CanShare() bool { return a.e.shares < maxShares }
-
-// Share implements [move.Helper].
-func (a *access) Share(payload []byte) bool {
-	h := transport.Header{Op: wire.CopySpans}
-	if !a.writes {
-		h.Aux = wire.CopyOut
-	}
-	p := a.askPart(h, payload)
-	if p != nil {
-		p.isShare = true
-		a.e.shares++
-	}
-	return p != nil
-}
-
-// await has the transfer expect the window's data, and returns it. It returns nil if that is not wanted.
-func (p *part) await() *move.Transfer {
-	a := p.of
-	if a == nil || p.isShare {
-		return nil
-	}
-	if a.awaited != p {
-		if a.awaited != nil {
-			a.awaited.owed = a.transfer.Owed()
-		}
-		a.awaited = p
-		a.transfer.Await(p.owed)
-	}
-	return a.transfer
-}
-
-func (p *part) replied(h transport.Header, data []byte) {
-	e, a, isShare := p.e, p.of, p.isShare
-	if isShare {
-		e.shares--
-	} else {
-		e.windowGets--
-		e.conn.Retry(conn.LongAccesses)
-	}
-	p.await()
-	p.node.Remove()
-	*p = part{}
-	switch e.shard.parts.Put(p); {
-	case a == nil:
-	case isShare:
-		a.transfer.Helped(wire.Result(h.Aux))
-	default:
-		a.awaited = nil
-		a.gotRest(wire.Result(h.Aux), data)
-	}
-}
-
-// abandonParts leaves the answers that an access has not had to be dropped.
-func (a *access) abandonParts() {
-	for a.awaited = nil; !a.parts.Empty(); {
-		p := a.parts.Pop()
-		if p.of = nil; !p.isShare {
-			a.e.conn.Post(transport.Header{Op: wire.Cancel, A: p.id}, nil)
-		}
-	}
 }

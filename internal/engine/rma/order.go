@@ -229,8 +229,7 @@ func (d *drain) Complete(_ uint64, err error) {
 func (f *flush) confirm() {
 	e := f.e
 	e.deviceSettled = max(e.deviceSettled, f.deviceWrites)
-	e.conn.Confirm(f.issued)
-	e.forgetConfirmed()
+	e.confirm(f.issued)
 	f.finish(f.verdict())
 }
 

@@ -34,15 +34,20 @@ func (o *operation) begin(e *OneSided, self progress.Owner, size int) {
 	e.live.Push(&o.member, self)
 }
 
-// ask sends a query, with its id as A, and takes the operation out of its queue.
-func (o *operation) ask(self asker, h transport.Header, payload []byte) int {
-	e := o.e
+// sendQuery sends a frame with the next id of a query as A, which the caller must then add. It
+// reports false if that has to wait.
+func (e *OneSided) sendQuery(h transport.Header, payload []byte) bool {
 	h.A = e.queries.Next()
-	if e.queries.Len() >= wire.MaxQuestions || !e.conn.Send(h, payload) {
+	return e.queries.Len() < wire.MaxQuestions && e.conn.Send(h, payload)
+}
+
+// ask sends a query, and takes the operation out of its queue.
+func (o *operation) ask(self asker, h transport.Header, payload []byte) int {
+	if !o.e.sendQuery(h, payload) {
 		return conn.Blocked
 	}
 	o.work.Leave()
-	o.id = e.queries.Add(self)
+	o.id = o.e.queries.Add(self)
 	return 0
 }
 
@@ -79,7 +84,7 @@ func (e *OneSided) onReply(h transport.Header, payload []byte) {
 	a.replied(h, payload)
 }
 
-// A query is an Open or a Side. Those are rare, and so it has no pool.
+// A query is an Open, a Side or a Revoke. Those are rare, and so it has no pool.
 type query struct {
 	operation
 	frame   transport.Op
@@ -92,17 +97,17 @@ func (e *OneSided) query(ctx context.Context, frame transport.Op, payload []byte
 	if err := e.conn.Usable(); err != nil {
 		return nil, err
 	}
-	q := e.startQuery(frame, payload)
+	q := e.newQuery(frame)
+	q.payload, q.work = payload, conn.NewWork(q, nil, conn.Accesses)
+	e.conn.Submit(&q.work, 0)
 	e.loop.Await(ctx, &q.Op)
 	return q, q.Err()
 }
 
-func (e *OneSided) startQuery(frame transport.Op, payload []byte) *query {
-	q := &query{frame: frame, payload: bytes.Clone(payload)}
+func (e *OneSided) newQuery(frame transport.Op) *query {
+	q := &query{frame: frame}
 	q.Init(e.loop, nil, q, progress.AwaitsAnswer)
 	q.begin(e, q, 0)
-	q.work = conn.NewWork(q, nil, conn.Accesses)
-	e.conn.Submit(&q.work, 0)
 	return q
 }
 

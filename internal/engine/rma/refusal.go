@@ -76,8 +76,9 @@ func (r *Remote) wrote() {
 
 func (r *Remote) mayBeRefused() bool { return r.sending > 0 || r.wroteAt > r.e.conn.Arrived() }
 
-// forgetConfirmed follows the answer to a probe.
-func (e *OneSided) forgetConfirmed() {
+// confirm follows the answer to a probe that left after so many of the peer's arrivals.
+func (e *OneSided) confirm(issued uint64) {
+	e.conn.Confirm(issued)
 	for r := range e.unconfirmed.All {
 		if !r.mayBeRefused() {
 			r.inUnconfirmed.Remove()

@@ -75,19 +75,14 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 	switch h.Op {
 	case wire.Open:
 		e.onOpen(h.A, payload)
-	case wire.Put:
-		e.onPut(h, payload)
-	case wire.Get:
+	case wire.Put, wire.SpanData:
+		e.onPut(h, payload, false)
+	case wire.Get, wire.GetSpans:
 		e.onGet(h, payload)
 	case wire.GetData:
-		t, off := e.getting(h)
-		t.Store(off, payload)
+		e.onGetData(h, payload, false)
 	case wire.PutSpans:
 		e.onPutSpans(h, payload)
-	case wire.SpanData:
-		e.onSpanData(h.B, payload)
-	case wire.GetSpans:
-		e.onGetSpans(h, payload)
 	case wire.CopySpans:
 		e.onCopySpans(h, payload)
 	case wire.Atomic:
@@ -104,8 +99,6 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 		e.onForget(h.A)
 	case wire.Revoke:
 		e.onRevoke(h.A, h.B)
-	case wire.Revoked:
-		e.onRevoked(h.A)
 	case wire.Side:
 		e.onSide(h.A, payload)
 	default:
@@ -114,16 +107,23 @@ func (e *OneSided) Dispatch(h transport.Header, payload []byte) bool {
 	return true
 }
 
+// ToGPU is [move.GPUReceiver.ToGPU] for this package's frames.
+func (e *OneSided) ToGPU(h transport.Header, data []byte) bool {
+	if h.Op == wire.GetData {
+		return e.onGetData(h, data, true)
+	}
+	return (h.Op == wire.Put || h.Op == wire.SpanData) && e.onPut(h, data, true)
+}
+
 // Place is [transport.Receiver.Place] for this package's frames.
 func (e *OneSided) Place(h transport.Header, n int) []byte {
-	switch h.Op {
-	case wire.GetData:
-		t, off := e.getting(h)
-		return t.Place(off, n)
-	case wire.SpanData:
-		return e.placeSpanData(h.B, n)
+	if h.Op != wire.GetData {
+		return e.placePut(h, n)
 	}
-	return e.placePut(h, n)
+	if p := e.getting(h.A); p != nil {
+		return p.of.transfer.PlaceFor(p.owed, p.start+h.B, n)
+	}
+	return nil
 }
 
 // Ended follows the end of the conn at once.

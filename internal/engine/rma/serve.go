@@ -1,6 +1,7 @@
 package rma
 
-// The owner's side of puts, gets and atomics in frames. It checks everything for itself.
+// The owner's side of gets, atomics and probes, and what puts (serve_put.go) share with them.
+// It checks everything for itself.
 
 import (
 	"errors"
@@ -53,89 +54,92 @@ func (e *OneSided) tally(result wire.Result) wire.Result {
 	return result
 }
 
-// fault reports a write that has no reply.
-func (e *OneSided) fault(result wire.Result, regionID uint64) {
-	e.conn.Post(transport.Header{Op: wire.Fault, Aux: uint16(result), A: regionID, B: nowhere}, nil)
-}
-
-func (e *OneSided) placePut(h transport.Header, n int) []byte {
-	if g, result := e.reach(h.A, region.Write, h.B, uint64(n)); result == wire.OK {
-		return place(g.region.Buffer(), h.B, n)
+// openWindow checks a window of a list. Its selection is nil unless the result is OK.
+func (e *OneSided) openWindow(id uint64, right region.Access, payload []byte) (*grant, *layout.Selection, wire.Result) {
+	spans, ok := wire.ParseWindow(e.shard.spans[:0], payload)
+	e.shard.spans = spans
+	if !ok {
+		e.conn.Broke("a list of spans is malformed")
+		return nil, nil, wire.Canceled
 	}
-	return nil
+	g, result := e.reach(id, right, 0, 0)
+	if result != wire.OK {
+		return nil, nil, result
+	}
+	window := selections.Get().(*layout.Selection)
+	if window.Set(spans, g.size) != nil {
+		freeSelection(window)
+		return nil, nil, wire.OutOfBounds
+	}
+	g.region.Under(window)
+	return g, window, wire.OK
 }
 
-func (e *OneSided) onPut(h transport.Header, data []byte) {
-	e.conn.NoteArrived(len(data))
-	g, result := e.reach(h.A, region.Write, h.B, uint64(len(data)))
+// onGet handles a Get, whose payload is a range, or a GetSpans, whose payload is a window.
+func (e *OneSided) onGet(h transport.Header, payload []byte) {
+	var (
+		g      *grant
+		window *layout.Selection
+		result wire.Result
+	)
+	want, ok := wire.ParseRange(payload)
+	if h.Op == wire.GetSpans {
+		want, ok = wire.Range{}, e.servedWindows < wire.MaxWindowGets
+	}
 	switch {
-	case result != wire.OK:
-	case g.region.Leased != nil:
-		result = scatter(g.region.Buffer(), h.B, data)
-	case len(data) == 0 || &g.region.Data[h.B] == &data[0]: // read in place
-		cpu.RaceRelease() // the detector may have seen the link write it
-	case !fault.Store(g.region.Data[h.B:], data):
-		result = wire.Faulted
+	case !ok || e.servedGets.Len() >= wire.MaxQuestions || e.servedGets.Get(h.A) != nil:
+		e.conn.Broke("a get is malformed, repeated or one too many")
+		return
+	case h.Op == wire.Get:
+		g, result = e.reach(h.B, region.Read, want.Offset, want.Length)
+	default:
+		g, window, result = e.openWindow(h.B, region.Read, payload)
 	}
 	if e.tally(result) != wire.OK {
-		e.refusePut(h, result)
-	}
-}
-
-func (e *OneSided) refusePut(h transport.Header, result wire.Result) {
-	if h.Aux&wire.PutQuiet == 0 {
-		e.fault(result, h.A)
-	} else if result == wire.Faulted {
-		e.conn.Post(transport.Header{Op: wire.Fault, Aux: uint16(result), A: h.A, B: h.B}, nil)
-	}
-}
-
-func (e *OneSided) onGet(h transport.Header, payload []byte) {
-	l := e.conn
-	want, ok := wire.ParseRange(payload)
-	if !ok || !e.mayServeGet(h.A) {
-		l.Broke("a get is malformed, repeated or one too many")
-		return
-	}
-	g, result := e.reach(h.B, region.Read, want.Offset, want.Length)
-	if e.tally(result) != wire.OK || want.Length == 0 {
 		e.reply(h.A, result, 0, nil)
 		return
 	}
-	n, queue := int(want.Length), conn.Answers
-	if n <= transport.MinFrame && g.region.Leased == nil && h.Aux == 0 {
-		if room := l.Reserve(n); room != nil {
-			if !fault.Load(room, g.region.Data[want.Offset:][:n]) {
-				clear(room)
-				result = e.tally(wire.Faulted)
-			}
-			l.Link.Commit(transport.Header{Op: wire.Reply, Aux: uint16(result), A: h.A})
-			l.FlushSoon()
-			return
-		}
+	buf, off, n, pieces := g.region.Buffer(), int(want.Offset), int(want.Length), 1
+	if window != nil {
+		buf, n, pieces = window.Buffer(), window.Len(), window.Count()
 	}
-	if n > maxShortAccess {
-		queue = conn.Bulk
+	if e.answerAtOnce(h, buf, off, n) {
+		freeSelection(window)
+		return
 	}
-	g.serveGet(h, g.region.Buffer(), int(want.Offset), n, queue)
-}
-
-func (e *OneSided) mayServeGet(id uint64) bool {
-	return e.servedGets.Len() < wire.MaxQuestions && e.servedGets.Get(id) == nil
-}
-
-// serveGet queues the answer to a get of the n bytes at off of buf.
-func (g *grant) serveGet(h transport.Header, buf layout.Buffer, off, n int, queue conn.Queue) *servedGet {
-	e, id := g.e, h.A
 	s := e.shard.servedGets.Get()
-	s.e, s.id, s.transfer = e, id, e.path.New(s, buf)
+	s.e, s.id, s.window, s.transfer = e, h.A, window, e.path.New(s, buf)
 	e.servedGets.Set(s.id, s)
 	g.gets.Push(&s.inGrant, s)
+	if window != nil {
+		e.servedWindows++
+	}
 	s.transfer.Only(off, n)
 	s.transfer.ToGPU(wire.GPU(h.Aux))
-	s.transfer.Frames(transport.Header{Op: wire.GetData, A: id}, -uint64(off), e.path.Gathers(buf, n))
-	e.conn.Enqueue(&s.transfer.Work, queue)
-	return s
+	s.transfer.Frames(transport.Header{Op: wire.GetData, A: s.id}, e.path.Gathers(buf, n))
+	if n > maxShortAccess || pieces > fewPieces {
+		e.conn.Enqueue(&s.transfer.Work, conn.Bulk)
+	} else {
+		e.conn.Enqueue(&s.transfer.Work, conn.Answers)
+	}
+}
+
+// answerAtOnce reports whether the n bytes at off of buf have gone in the Reply to a get.
+func (e *OneSided) answerAtOnce(h transport.Header, buf layout.Buffer, off, n int) bool {
+	if n == 0 {
+		e.reply(h.A, wire.OK, 0, nil)
+		return true
+	}
+	if n > e.conn.Route.Copied || h.Aux != 0 || buf.Staged() {
+		return false
+	}
+	var c layout.Cursor
+	c.Reset(buf)
+	if e.path.EmitBuffered(transport.Header{Op: wire.Reply, A: h.A}, nil, &c, off, n) == conn.Blocked {
+		return false // If that was a fault, the transfer meets it again.
+	}
+	e.conn.FlushSoon()
+	return true
 }
 
 // A servedGet is a peer's get whose data is still to be sent.
@@ -209,7 +213,7 @@ func (e *OneSided) onAtomic(h transport.Header, payload []byte) {
 	if e.tally(result); h.A != 0 {
 		e.reply(h.A, result, old, nil)
 	} else if result != wire.OK {
-		e.fault(result, h.B)
+		e.fault(result, h.B, nowhere)
 	}
 }
 
@@ -227,11 +231,19 @@ func serveAtomic(at []byte, width int, op cpu.Op, args wire.Operands) (old uint6
 	return old, wire.OK
 }
 
+// onProbe answers once the puts before the probe have taken effect, which those into a GPU do only after a while.
 func (e *OneSided) onProbe(id, regionID uint64) {
-	if e.path.Writing() {
-		e.probeLater(id, regionID)
-	} else {
+	switch {
+	case !e.path.Writing():
 		e.answerProbe(id, regionID)
+	case e.waitingProbes == wire.MaxQuestions:
+		e.conn.Broke("a probe is one too many")
+	default:
+		e.waitingProbes++
+		e.path.AfterWrites(func() {
+			e.waitingProbes--
+			e.answerProbe(id, regionID)
+		})
 	}
 }
 
@@ -244,4 +256,19 @@ func (e *OneSided) answerProbe(id, regionID uint64) {
 		}
 	}
 	e.reply(id, result, 0, nil)
+}
+
+func (e *OneSided) onCopySpans(h transport.Header, payload []byte) {
+	out, right := h.Aux&wire.CopyOut != 0, region.Write
+	if out {
+		right = region.Read
+	}
+	g, result := e.reach(h.B, right, 0, 0)
+	if result == wire.OK {
+		result = e.path.ServeCopies(g.region.Buffer(), payload, out)
+	}
+	if result == wire.OK {
+		e.tally(result)
+	}
+	e.reply(h.A, result, 0, nil)
 }

@@ -146,9 +146,7 @@ type confirmation struct {
 }
 
 // Complete implements [transport.Completion].
-func (c confirmation) Complete(uint64, error) {
-	c.e.conn.Post(transport.Header{Op: wire.Revoked, A: c.id}, nil)
-}
+func (c confirmation) Complete(uint64, error) { c.e.reply(c.id, wire.OK, 0, nil) }
 
 func (e *OneSided) confirmRevoke(id uint64) {
 	if e.own != nil {
