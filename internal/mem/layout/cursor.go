@@ -213,14 +213,17 @@ func copyShortParts(flat []byte, parts [][]byte, pack bool) (count, length int) 
 		if !pack {
 			dst, src = src, dst
 		}
-		switch {
-		case n > 32:
-			copyEnds[[16]byte](dst, src, 16) // The compiler makes a call of any longer word.
-			copyEnds[[16]byte](unsafe.Add(dst, n-32), unsafe.Add(src, n-32), 16)
-		case n > 16:
-			copyEnds[[16]byte](dst, src, n-16)
-		default:
+		// The compiler makes a call of any word that is longer than 16 bytes.
+		if n < 16 {
 			copyEnds[[8]byte](dst, src, n-8)
+		} else {
+			copyEnds[[16]byte](dst, src, n-16)
+		}
+		if n > 32 {
+			*(*[16]byte)(unsafe.Add(dst, 16)) = *(*[16]byte)(unsafe.Add(src, 16))
+		}
+		if n > 48 {
+			*(*[16]byte)(unsafe.Add(dst, 32)) = *(*[16]byte)(unsafe.Add(src, 32))
 		}
 		length += n
 	}
