@@ -287,37 +287,6 @@ func (s *session) openAsDialler(ctx context.Context, h *handshake, peerNames boo
 	return keep, h.tell([]byte{flag(keep), flag(s.steers)}, nil)
 }
 
-// dialOverIPv4 tries the slots whose ports share a subnet, where link-local addresses do not work.
-func (s *session) dialOverIPv4(ctx context.Context, joined []bool) {
-	lacks := func(slot int, flag paths.Flags) bool {
-		return s.hasPath(slot) && !joined[slot] && s.plan.Has(s.pathOf(slot), flag)
-	}
-	anyLacks := func(flag paths.Flags) bool {
-		for slot := range joined {
-			if lacks(slot, flag) {
-				return true
-			}
-		}
-		return false
-	}
-	astray := anyLacks(paths.Astray)
-	s.steers = astray && s.fabric == nil && !anyLacks(paths.Filtered)
-	for end := time.Now().Add(paths.ClaimTime); s.steers && anyLacks(paths.Astray) && time.Now().Before(end) && ctx.Err() == nil; {
-		pause := time.After(paths.ClaimTime / 30)
-		s.dialLanes(ctx, joined, func(slot int) bool { return lacks(slot, paths.Astray) })
-		if anyLacks(paths.Astray) {
-			<-pause
-		}
-	}
-	if s.steers = s.steers && slices.Contains(joined, true); astray && !s.steers {
-		s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "astray", "traffic may take a port other than the named one", "peer", s.listed.dialled,
-			"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
-	}
-	s.dialLanes(ctx, joined, func(slot int) bool {
-		return slot > 0 && lacks(slot, paths.Shared) && !(s.steers && lacks(slot, paths.Astray))
-	})
-}
-
 // worthKeeping decides between the bond and the first link alone, once each lane has been tried.
 func (s *session) worthKeeping(joined []bool, to netip.AddrPort) bool {
 	further := 0

@@ -3,9 +3,13 @@ package wireup
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/weft-hpc/weft/internal/connect/paths"
 	"github.com/weft-hpc/weft/internal/transport/bond"
@@ -55,6 +59,45 @@ func (s *session) hinted(hint []byte) {
 
 // pin keeps the output of an accepted connection on the port that was dialled.
 func (s *session) pin(h *handshake) { s.localOutlets().Pin(h.raw) }
+
+// dialOverIPv4 tries the slots whose ports share a subnet, where link-local addresses do not work.
+func (s *session) dialOverIPv4(ctx context.Context, joined []bool) {
+	astray := len(s.missing(joined, paths.Astray)) > 0
+	s.steers = astray && s.fabric == nil && len(s.missing(joined, paths.Filtered)) == 0
+	if s.steers {
+		s.dialSteered(ctx, joined)
+		s.steers = slices.Contains(joined, true)
+	}
+	rest := s.missing(joined, paths.Shared)
+	if s.steers {
+		rest = slices.DeleteFunc(rest, func(slot int) bool { return s.plan.Has(s.pathOf(slot), paths.Astray) })
+	} else if astray {
+		s.node.lanes.lines.Print(s.node.log, slog.LevelWarn, "astray", "traffic may take a port other than the named one", "peer", s.listed.dialled,
+			"reason", "two ports share a subnet, and either answers ARP for both", "fix", "enable IPv6 on them, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2")
+	}
+	s.dialLanes(ctx, joined, func(slot int) bool { return slot > 0 && slices.Contains(rest, slot) })
+}
+
+// dialSteered tries the slots whose input may go astray, until the neighbours have had the time to follow the ports' claims.
+func (s *session) dialSteered(ctx context.Context, joined []bool) {
+	for end := time.Now().Add(paths.ClaimTime); time.Now().Before(end) && ctx.Err() == nil; time.Sleep(paths.ClaimTime / 30) {
+		wanted := s.missing(joined, paths.Astray)
+		s.dialLanes(ctx, joined, func(slot int) bool { return slices.Contains(wanted, slot) })
+		if len(s.missing(joined, paths.Astray)) == 0 {
+			return
+		}
+	}
+}
+
+// missing lists the slots that have not joined, and whose paths have a flag.
+func (s *session) missing(joined []bool, flag paths.Flags) (slots []int) {
+	for slot, ok := range joined {
+		if !ok && s.hasPath(slot) && s.plan.Has(s.pathOf(slot), flag) {
+			slots = append(slots, slot)
+		}
+	}
+	return slots
+}
 
 // hasPath is false for a slot that the settings allow but the addresses do not.
 func (s *session) hasPath(slot int) bool {
