@@ -59,7 +59,10 @@ func openMPI(name, compiler, source, flags string) library {
 		name: name, needs: []string{compiler, launcher, "cc"},
 		command: func(ctx context.Context, l *lab, processes int) ([]string, string, error) {
 			program, err := l.buildC(ctx, compiler, source)
-			args := fmt.Sprint("-np ", processes, " --allow-run-as-root --map-by :oversubscribe --bind-to none --mca mtl ^ofi --mca btl sm,self ", flags)
+			args := fmt.Sprint("-np ", processes, " --allow-run-as-root --map-by :oversubscribe --bind-to none --mca mtl ^ofi ", flags)
+			if !strings.Contains(flags, "--mca btl ") {
+				args += " --mca btl sm,self"
+			}
 			if processes > len(l.cpus) {
 				args += " --mca mpi_yield_when_idle 1"
 			}
@@ -89,7 +92,14 @@ func (lib library) doing(o order, processes int, u unit) contender {
 			return nil, err
 		}
 		run := func(ctx context.Context, n int) (float64, error) { return j.run(ctx, o, n) }
-		return paced(ctx, run, l.duration, u, o.size, 2)
+		// The first runs grow from the fewest, since an operation may take nanoseconds or a tenth of a second.
+		const fewest, growth = 2, 16
+		mean, err := run(ctx, fewest)
+		for n := fewest; err == nil && float64(n*growth)*mean < float64(l.duration); {
+			n *= growth
+			mean, err = run(ctx, n)
+		}
+		return pacedBy(mean, run, l.duration, u, o.size, fewest), err
 	}
 	return contender{name: lib.name, needs: append(lib.needs, "taskset"), start: start}
 }
@@ -166,6 +176,8 @@ func (lib library) start(ctx context.Context, l *lab, processes int) (*job, erro
 
 // run returns the mean time of n operations.
 func (j *job) run(ctx context.Context, o order, n int) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	defer cancel()
 	for _, pipe := range j.pipes {
 		if _, err := fmt.Fprintln(pipe, o.work, o.size, o.window, n); err != nil {
 			return 0, err
@@ -182,8 +194,13 @@ func (j *job) run(ctx context.Context, o order, n int) (float64, error) {
 // judging by the run before it.
 func paced(ctx context.Context, run func(ctx context.Context, n int) (nanos float64, err error), d time.Duration, u unit, size, fewest int) (trial, error) {
 	mean, err := run(ctx, min(max(4*mib/size, fewest), 2000))
+	return pacedBy(mean, run, d, u, size, fewest), err
+}
+
+// pacedBy is paced for a function whose mean time is known.
+func pacedBy(mean float64, run func(ctx context.Context, n int) (nanos float64, err error), d time.Duration, u unit, size, fewest int) trial {
 	return func(ctx context.Context) (_ float64, err error) {
 		mean, err = run(ctx, max(int(float64(d)/mean), fewest))
 		return u.of(mean, size), err
-	}, err
+	}
 }

@@ -14,7 +14,8 @@ import (
 func openSHMEMRows() []row {
 	var rows []row
 	for _, transport := range transports {
-		ours, theirs := weftForC(transport), oshmemOn(transport)
+		ours := weftForC(transport)
+		accesses, collectives := oshmemOn(transport)
 		target := func(onShm float64) float64 { return map[string]float64{"shm": onShm, "tcp": 1}[transport] }
 		add := func(work string, u unit, onShm float64, peers ...library) {
 			o := order{work: work, size: 8}
@@ -24,68 +25,88 @@ func openSHMEMRows() []row {
 			}
 			rows = append(rows, r)
 		}
-		add("put-rate", rate, 4, theirs[0])
-		add("put-quiet", nanos, 4, theirs[0])
-		add("get", nanos, 4, theirs[0])
-		add("fetch-add", nanos, 4, theirs[0])
-		add("barrier", nanos, 1/0.6, theirs...)
-		add("reduce", nanos, 1/0.6, theirs...)
+		add("put-rate", rate, 4, accesses...)
+		add("put-quiet", nanos, 4, accesses...)
+		add("get", nanos, 4, accesses...)
+		add("fetch-add", nanos, 4, accesses...)
+		add("barrier", nanos, 1/0.6, collectives...)
+		add("reduce", nanos, 1/0.6, collectives...)
 		rows = append(rows, row{
 			name: "openshmem/" + transport + "/job", unit: nanos, target: target(10), runs: 3,
-			weft: ours.starting(2), peers: []contender{theirs[0].starting(2)},
+			weft: ours.starting(2), peers: []contender{accesses[0].starting(2)},
 		})
 	}
 	return grouped("OpenSHMEM in C", rows)
 }
 
-// openSHMEMSweep times every family of routines. Short ones on shm should be twice as fast as Open MPI's.
-func openSHMEMSweep(sizes []int) []row {
+// openSHMEMSweep times every family of routines. A few jobs serve all the rows of one transport and number of PEs.
+func openSHMEMSweep(sizes []int) (rows []row) {
 	if sizes == nil {
 		sizes = []int{8, 512, 16 * kib, 256 * kib, 2 * mib}
 	}
-	var rows []row
+	// On tcp Open MPI sends each element of a strided transfer alone, so a longer one would take seconds.
+	const longestStrided = 16 * kib
 	for _, transport := range transports {
-		ours, theirs := weftForC(transport), oshmemOn(transport)
-		add := func(pes, size int, peers []library, works ...string) {
-			for _, work := range works {
-				o := order{work: work, size: size}
-				r := row{unit: nanos, target: 1, weft: ours.doing(o, pes, nanos)}
-				r.name = fmt.Sprintf("openshmem/%s/%s/%s/%d-PEs", transport, work, config.FormatSize(int64(size)), pes)
-				if transport == "shm" && size <= 8 {
-					r.target = 2
-				}
-				for _, lib := range peers {
-					r.peers = append(r.peers, lib.doing(o, pes, nanos))
-				}
-				rows = append(rows, r)
-			}
-		}
-		add(2, 8, theirs[:1], "fetch-add", "compare-swap", "idle-quiet", "idle-fence", "test-miss", "wait-hit")
-		add(2, 512, theirs[:1], "iput")
-		for _, size := range sizes {
-			add(2, size, theirs[:1], "putmem", "getmem")
-		}
+		accesses, collectives := oshmemOn(transport)
 		for _, pes := range []int{2, 4, 8} {
-			add(pes, 8, theirs[:1], "lock", "ring-waiting", "ring-polling")
-			add(pes, 8, theirs, "barrier", "malloc")
+			add := func(size int, peers []library, works ...string) {
+				for _, work := range works {
+					rows = append(rows, routineRow(transport, pes, order{work: work, size: size}, peers))
+				}
+			}
+			if pes == 2 {
+				add(8, accesses, "idle-quiet", "idle-fence", "test-miss", "wait-hit", "context", "ring-computing")
+			}
+			add(8, accesses, "fetch-add", "compare-swap", "add-rate", "lock", "ring-waiting", "ring-polling")
+			add(8, collectives, "barrier", "sync", "put-barrier", "malloc")
 			for _, size := range sizes {
-				add(pes, size, theirs, "broadcast", "fcollect", "collect", "alltoall", "reduce")
+				size = max(size&^7, 8) // The elements are words.
+				add(size, accesses, "putmem", "getmem", "put-nbi", "get-nbi", "put-signal")
+				add(size, collectives, "broadcast", "fcollect", "collect", "alltoall", "reduce", "scan")
+				if size > 8 && size <= longestStrided {
+					add(size, accesses, "iput", "iget", "alltoalls")
+				}
 			}
 		}
 	}
-	return grouped("OpenSHMEM in C, by routine", rows)
+	return rows
 }
 
-// oshmemOn returns OSHMEM with its own collectives, and with MPI's. All that they send takes the transport.
-func oshmemOn(transport string) []library {
-	flags := "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any --mca pml ucx -x UCX_TLS=" + mappedOnly
-	if transport == "tcp" {
-		flags = "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any --mca pml ucx -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo"
+// routineRow asks that a routine be as fast as Open MPI's, and twice as fast if it is short and on shm.
+func routineRow(transport string, pes int, o order, peers []library) row {
+	r := row{
+		name:  fmt.Sprintf("openshmem/%s/%s/%s/%d-PEs", transport, o.work, config.FormatSize(int64(o.size)), pes),
+		group: fmt.Sprintf("OpenSHMEM in C, %d PEs on %s", pes, transport),
+		unit:  nanos, target: 1, probed: transport == "shm" && pes == 2, weft: weftForC(transport).doing(o, pes, nanos),
 	}
-	return []library{
-		openMPI("OSHMEM "+transport, "oshcc", "oshmem.c", flags),
-		openMPI("OSHMEM "+transport+", MPI's collectives", "oshcc", "oshmem.c", flags+" --mca scoll_mpi_enable 1 --mca scoll_mpi_priority 100"), //nolint:misspell // Open MPI's name
+	if transport == "shm" && o.size <= 8 && o.work != "ring-computing" {
+		r.target = 2
 	}
+	if o.work == "ring-polling" {
+		o.work = "ring-waiting" // A PE of Open MPI that polls neither yields its core nor serves tcp, so its ring would stall.
+	}
+	for _, lib := range peers {
+		r.peers = append(r.peers, lib.doing(o, pes, nanos))
+	}
+	return r
+}
+
+// oshmemOn returns the settings of OSHMEM that may be the best: for puts, gets and atomics, and for collectives,
+// which may be its own or MPI's. All that they send takes the transport.
+func oshmemOn(transport string) (accesses, collectives []library) {
+	const anyDevice = "--mca opal_common_ucx_tls any --mca opal_common_ucx_devices any "
+	const byMPI = " --mca scoll_mpi_enable 1 --mca scoll_mpi_priority 100" //nolint:misspell // Open MPI's name
+	with := func(setting, flags string) library {
+		return openMPI("OSHMEM "+transport+setting, "oshcc", "oshmem.c", anyDevice+flags)
+	}
+	if transport == "shm" {
+		ucx := "-x UCX_TLS=" + mappedOnly
+		accesses = []library{with("", ucx+" --mca pml ucx")}
+		return accesses, []library{accesses[0], with(", MPI's collectives", ucx+" --mca pml ucx"+byMPI), with(", ob1's collectives", ucx+" --mca pml ob1"+byMPI)}
+	}
+	const ucx, long = "-x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo", " -x UCX_TCP_TX_SEG_SIZE=256K -x UCX_TCP_RX_SEG_SIZE=256K"
+	accesses = []library{with("", ucx+" --mca pml ucx"), with(", 256K", ucx+long+" --mca pml ucx")}
+	return accesses, []library{accesses[1], with(", ob1's collectives", ucx+" --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo"+byMPI)}
 }
 
 func weftForC(transport string) library {

@@ -57,7 +57,7 @@ func operationRows(sizes []int) (rows []row) {
 			}
 		}
 	}
-	return rows
+	return append(rows, shmemOperationRows(sizes)...)
 }
 
 func (op operation) row(link string, size int) row {

@@ -28,6 +28,15 @@ type member struct {
 	size     int
 	src, dst []byte // each has a block of size bytes for every PE
 	sums     []int64
+
+	array   shmem.Array[int64] // has twice the length of sums
+	signals shmem.Array[uint64]
+	laps    uint64 // the last value of a signal
+	lock    *shmem.Lock
+	context *shmem.Context
+
+	link link
+	kept []byte // is a result that must not be optimized away
 }
 
 var works = map[string]func(m *member, n int64){
@@ -81,15 +90,15 @@ var works = map[string]func(m *member, n int64){
 }
 
 func main() {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pe, err := shmem.Init(ctx, weft.Config{})
 	check(err)
 	switch len(os.Args) {
 	case 2:
-		word, err := shmem.Alloc[int64](pe, 1)
-		check(err)
-		(&member{PE: pe, word: word}).obey(os.Args[1])
+		m := &member{PE: pe, word: must(shmem.Alloc[int64](pe, 1)), signals: must(shmem.Alloc[uint64](pe, signals)), context: pe.NewContext()}
+		m.lock = must(shmem.NewLock(pe)) // The third allocation of two PEs has its home on rank 1.
+		m.obey(os.Args[1])
 	case 3:
 		once(pe, os.Args[2])
 	}
@@ -106,25 +115,43 @@ func (m *member) obey(dir string) {
 		var count int64
 		_, err := fmt.Sscan(lines.Text(), &name, &size, &window, &count)
 		check(err)
-		work := works[name]
-		if work == nil {
-			log.Fatalf("there is no work %q", name)
-		}
 		if size != m.size {
 			m.resize(size)
 		}
+		work, barrier := m.find(name)
 		work(m, count/5+1)
-		check(m.Barrier())
+		barrier()
 		start := time.Now()
 		work(m, count)
-		check(m.Barrier())
+		barrier()
 		if m.Rank() == 0 {
 			fmt.Println("nanos", float64(time.Since(start))/float64(count))
 		}
 	}
 }
 
+// find returns a work, and the barrier in which a PE serves that work's operations.
+func (m *member) find(name string) (work func(*member, int64), barrier func()) {
+	if work = plainWorks[name]; work != nil {
+		if len(m.link.theirs) != len(m.sums) {
+			m.connect()
+		}
+		return work, func() { m.swap(nil, nil) }
+	}
+	if work = works[name]; work == nil {
+		work = operationWorks[name]
+	}
+	if work == nil {
+		log.Fatalf("there is no work %q", name)
+	}
+	return work, func() { check(m.Barrier()) }
+}
+
 func (m *member) resize(size int) {
+	if m.size > 0 {
+		check(m.array.Free())
+	}
+	m.array = must(shmem.Alloc[int64](m.PE, size/4))
 	m.size, m.sums = size, make([]int64, size/8)
 	m.src, m.dst = make([]byte, size*m.Size()), make([]byte, size*m.Size())
 	for i := range m.src {
