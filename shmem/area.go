@@ -43,9 +43,7 @@ type exchangeArea struct {
 	opening call   // what the next step has to agree on, if anything
 	turns   turns
 
-	lent      []byte // kept here so that it is not on a stack, which could move
-	lenders   []bool // by member: it has lent its data to the current call
-	loansFail bool   // some member may not read another's memory
+	lenders []bool // by member: it has lent its data to the current call
 }
 
 // A seat is what a member tells the others of how it waits. It seldom changes.
@@ -206,8 +204,8 @@ func (a *exchangeArea) awaitMembers(first, end int, step uint64) (err error) {
 		}
 		return true
 	}
-	if pe := a.team.pe; !pe.waiter.oversubscribed || !pe.waiter.spins || !a.takeTurns(arrived) {
-		err = pe.await(&a.seats[a.me].bell, arrived)
+	if !a.takeTurns(first, end, func(member int) bool { return a.published(member, step) }) {
+		err = a.team.pe.await(&a.seats[a.me].bell, arrived)
 	}
 	cpu.RaceAcquire()
 	return err

@@ -1,6 +1,8 @@
 package shmem
 
 import (
+	"slices"
+
 	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
@@ -165,6 +167,52 @@ func (a *exchangeArea) reduce(data []byte, size int, combine combiner) error {
 	return nil
 }
 
+// scan cuts the data as reduce does. In one step the members hand over their shares of a piece, and in the next
+// each hands back what those before every member add up to in its share. An element for each member must fit a payload.
+func (a *exchangeArea) scan(data []byte, size int, combine combiner, exclusive bool) error {
+	n := len(a.ranks)
+	shareSize := min(a.maxPayload/n/size, (len(data)/size+n-1)/n) * size
+	for piece := range slices.Chunk(data, n*shareSize) {
+		share := func(of []byte, member int) []byte {
+			return of[min(member*shareSize, len(of)):min((member+1)*shareSize, len(of))]
+		}
+		// Nobody needs the last member's data.
+		if err := a.stage(piece[:len(piece)*min(n-1-a.me, 1)]); err != nil {
+			return err
+		}
+		if err := a.finish(); err != nil {
+			return err
+		}
+		length := len(share(piece, a.me))
+		sums := a.team.spare((n - 1) * length)
+		for i := 0; i < n-1 && length > 0; i++ {
+			sum := sums[i*length:][:length]
+			if copy(sum, share(a.part(i, len(piece)), a.me)); i > 0 {
+				combine(sum, sums[(i-1)*length:][:length])
+			}
+		}
+		if err := a.stage(sums); err != nil {
+			return err
+		}
+		if err := a.finish(); err != nil {
+			return err
+		}
+		if a.me == 0 && exclusive {
+			clear(piece)
+		}
+		for i := 0; i < n && a.me > 0; i++ {
+			mine := share(piece, i)
+			below := a.part(i, (n-1)*len(mine))[(a.me-1)*len(mine):][:len(mine)]
+			if exclusive {
+				cpu.CopyShared(mine, below)
+			} else if len(mine) > 0 {
+				combine(mine, below)
+			}
+		}
+	}
+	return nil
+}
+
 // An audience is the members that get the result of a gather.
 type audience bool
 
@@ -264,11 +312,6 @@ func (a *exchangeArea) scatter(mine, blocks []byte) error {
 func (a *exchangeArea) allToAll(dst, src []byte) error {
 	n := len(a.ranks)
 	block, most := len(src)/n, a.maxPayload/(n-1)
-	if block >= minPrivateLoan && !a.loansFail {
-		if done, err := a.borrowBlocks(dst, src); done || err != nil {
-			return err
-		}
-	}
 	if most > cpu.CacheLine {
 		most -= most % cpu.CacheLine
 	}

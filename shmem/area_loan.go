@@ -3,35 +3,24 @@ package shmem
 import (
 	"errors"
 	"math"
-	"slices"
 	"sync/atomic"
-	"unsafe" // another process is told an address
+	"unsafe" // a lender's memory is mapped
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 // Data in the symmetric heap need not go through a ring, since the other members can map it.
 // Its owner lends it instead: they read it where it is. That takes a second step, to say that
-// it has been read.
-//
-// In an all-to-all every member is busy with blocks of its own, so a second copy cannot run beside
-// the first as it does in a broadcast. There members lend long blocks of any memory, which the
-// others read with the kernel's help.
+// it has been read. Other memory is not lent, since the kernel copies it more slowly than a ring does twice.
 
 // From these lengths on, the copy saved repays a step.
 const (
 	minLoan        = 4 << 10
-	minCrowdedLoan = 128 << 10 // if members have to take turns on their cores
-	minPrivateLoan = 48 << 10  // of each block, which also takes a system call
+	minCrowdedLoan = 32 << 10 // if members have to take turns on their cores
 )
 
 // A loan is a payload that says where the data is.
-type loan struct {
-	segment, offset int // the segment's id is 0 for private memory
-
-	lender  process
-	address uintptr
-}
+type loan struct{ segment, offset int }
 
 // lentChunk marks a cell whose payload is a loan.
 const lentChunk = math.MaxUint16
@@ -79,9 +68,6 @@ func (a *exchangeArea) noteLenders() {
 // borrow fills dst from an offset in what a member lends in this step, and reports whether it could.
 func (a *exchangeArea) borrow(member int, dst []byte, offset int) bool {
 	l := elementsOf[loan](a.part(member, sizeOf[loan]()))[0]
-	if l.segment == 0 {
-		return l.lender.read(dst, l.address+uintptr(offset))
-	}
 	pe := a.team.pe
 	s := pe.awaitSegment(l.segment)
 	offset += l.offset
@@ -106,36 +92,6 @@ func (a *exchangeArea) repay(read bool) error {
 		return a.team.pe.blame(a.team.pe.rank, errors.New("symmetric memory was freed during a collective call"))
 	}
 	return err
-}
-
-// borrowBlocks is allToAll by loans of any memory. It reports, alike on all members, whether that could be done.
-func (a *exchangeArea) borrowBlocks(dst, src []byte) (done bool, err error) {
-	if overlap(dst, src) {
-		err = a.stage(nil)
-	} else {
-		a.lent = src
-		defer func() { a.lent = nil }()
-		l := loan{lender: thisProcess(), address: uintptr(unsafe.Pointer(&src[0]))}
-		l.segment, l.offset = a.team.pe.heap.locate(src)
-		err = a.lend(l)
-	}
-	if err == nil {
-		err = a.finish()
-	}
-	a.noteLenders()
-	if err != nil || slices.Contains(a.lenders, false) {
-		return false, err
-	}
-	n, block := len(a.ranks), len(src)/len(a.ranks)
-	cpu.CopyShared(dst[a.me*block:][:block], src[a.me*block:])
-	read := true
-	for k := 1; k < n && read; k++ {
-		from := (a.me + k) % n
-		read = a.borrow(from, dst[from*block:][:block], a.me*block)
-	}
-	done, err = a.endLoans(read)
-	a.loansFail = !done
-	return done, err
 }
 
 // endLoans waits until nobody reads this member's blocks, and reports whether all got theirs.

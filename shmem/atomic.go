@@ -2,6 +2,7 @@ package shmem
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/base/cpu"
@@ -15,7 +16,7 @@ func Load[T weft.Integer](a Array[T], rank, i int) (v T, err error) {
 	case w.base == nil:
 		var remote *weft.Remote
 		if remote, err = a.a.atomicRemote(w, rank); err == nil {
-			v, err = weft.Load[T](a.a.pe.ctx, remote, a.a.offset(i))
+			v, err = loadRemotely[T](a.a, remote, i)
 		}
 		err = a.a.blame(rank, err)
 	default:
@@ -76,7 +77,7 @@ func CompareAndSwap[T weft.Integer](a Array[T], rank, i int, want, v T) (old T, 
 	case w.base == nil || a.a.onDevice:
 		var remote *weft.Remote
 		if remote, err = a.a.atomicRemote(w, rank); err == nil {
-			old, err = weft.CompareAndSwap(a.a.pe.ctx, remote, a.a.offset(i), want, v)
+			old, err = fetched(a.a.pe, func(old *T) weft.Request { return weft.StartCompareAndSwap(remote, a.a.offset(i), want, v, old) })
 		}
 		err = a.a.answered(w, rank, err)
 	default:
@@ -90,9 +91,30 @@ func CompareAndSwap[T weft.Integer](a Array[T], rank, i int, want, v T) (old T, 
 func fetchRemotely[T weft.Integer](a *array, w *window, rank, i int, op weft.Op, v T) (old T, err error) {
 	remote, err := a.atomicRemote(w, rank)
 	if err == nil {
-		old, err = weft.Fetch(a.pe.ctx, remote, a.offset(i), op, v)
+		old, err = fetched(a.pe, func(old *T) weft.Request { return weft.StartFetch(remote, a.offset(i), op, v, old) })
 	}
 	return old, a.answered(w, rank, err)
+}
+
+func loadRemotely[T weft.Integer](a *array, remote *weft.Remote, i int) (T, error) {
+	if a.onDevice {
+		return weft.Load[T](a.pe.ctx, remote, a.offset(i))
+	}
+	return fetched(a.pe, func(old *T) weft.Request { return weft.StartFetch(remote, a.offset(i), weft.Add, 0, old) })
+}
+
+// words spares an atomic allocating the place for its result. A pool holds any.
+var words = sync.Pool{New: func() any { return new([1]uint64) }}
+
+// fetched returns the result of the atomic that start starts.
+func fetched[T weft.Integer](pe *PE, start func(old *T) weft.Request) (T, error) {
+	word := words.Get().(*[1]uint64)
+	defer words.Put(word)
+	old := &elementsOf[T](bytesOf(word[:]))[0]
+	if err := pe.wait(start(old)); err != nil {
+		return 0, err
+	}
+	return *old, nil
 }
 
 // atomicRemote begins an atomic through an endpoint.

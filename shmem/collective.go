@@ -29,6 +29,9 @@ func checkCombine[T any](combine func(dst, src []T)) error {
 	return checkType[T]()
 }
 
+// Up to this length, fewer steps between hosts count for more than fewer bytes.
+const latencyBound = 32 << 10
+
 func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 	if len(data) <= t.small {
 		result, err := t.agreeOnCall(c, nil, data, combine)
@@ -41,8 +44,6 @@ func (t *Team) reduce(c call, data []byte, size int, combine combiner) error {
 		}
 		return t.all.reduce(data, size, combine)
 	}
-	// Up to this length, fewer steps between hosts count for more than fewer bytes.
-	const latencyBound = 32 << 10
 	if len(t.leaders.ranks) > 1 && len(data) <= latencyBound {
 		return t.reduceInAgreement(c, data, size, combine)
 	}
@@ -122,7 +123,11 @@ func (t *Team) scan(c call, data []byte, combine combiner) error {
 		}
 		return nil
 	}
-	if t.hosts.inRuns && len(t.leaders.ranks) > 1 {
+	if t.flat() && c.size <= minPayload/t.Size() {
+		t.area.opening = c
+		return t.area.scan(data, c.size, combine, c.op == opExclusiveScan)
+	}
+	if t.hosts.inRuns && len(t.leaders.ranks) > 1 && (t.hosts.crowd > 1 || len(data) <= latencyBound) {
 		const perHost = 2 << 20
 		for piece := range slices.Chunk(data, max(perHost/t.hosts.crowd/c.size, 1)*c.size) {
 			if err := t.scanByHost(c, piece, combine); err != nil {

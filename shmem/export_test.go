@@ -21,9 +21,6 @@ func WorkerOf(pe *PE) *weft.Worker { return pe.worker }
 // OnDevice reports whether RDMA devices do an array's atomics.
 func OnDevice[T any](a Array[T]) bool { return a.a.onDevice }
 
-// Lends reports whether a team on one host would still try to lend long blocks.
-func Lends(t *Team) bool { return !t.area.loansFail }
-
 // Asleep reports whether a goroutine of the PE sleeps on a bell.
 func Asleep(pe *PE) bool {
 	pe.waiter.mu.Lock()

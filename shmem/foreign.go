@@ -43,9 +43,16 @@ func (j foreignJob) Leave(ctx context.Context, together bool) {
 	_ = j.pe.launcher.Finalize(ctx)
 }
 
+func (j foreignJob) Linger() {
+	w := &j.pe.waiter
+	w.lingers = w.spins && !w.allMapped
+}
+
 func (j foreignJob) Poll() { j.pe.poll() }
 
 func (j foreignJob) Crowded() bool { return j.pe.waiter.perCore > 1 }
+
+func (j foreignJob) Spins() bool { return j.pe.waiter.spins }
 
 func (j foreignJob) Share(file, size int) (m hook.Memory, err error) {
 	pe, page := j.pe, os.Getpagesize()
@@ -139,6 +146,11 @@ func (f *foreignTeam) Gather(all []byte, starts []int, part []byte) error {
 		}
 		return t.gather(call{op: opGather, size: 1, n: len(all)}, all, blocksOf(len(part)), part)
 	})
+}
+
+func (f *foreignTeam) TakeTurns(first, end int, come func(member int) bool) bool {
+	t := (*Team)(f)
+	return t.flat() && t.area.takeTurns(first, end, come)
 }
 
 func (f *foreignTeam) Discard() {

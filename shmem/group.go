@@ -65,12 +65,12 @@ func (g *group) start(to int, out weft.Buffer, from int, in weft.Buffer) step {
 func (g *group) finish(s step) error {
 	pe, err := g.team.pe, s.err
 	if s.to != nobody && err == nil {
-		_, err = s.send.Wait(pe.ctx)
+		err = pe.wait(s.send)
 	}
 	err = pe.blame(s.to, err)
 	if s.from != nobody {
 		// Only members that disagree send too much, which the label at the start shows.
-		if _, failure := s.recv.Wait(pe.ctx); !errors.Is(failure, weft.ErrTruncated) {
+		if failure := pe.wait(s.recv); !errors.Is(failure, weft.ErrTruncated) {
 			err = cmp.Or(err, pe.blame(s.from, failure))
 		}
 	}

@@ -91,7 +91,7 @@ type plan struct {
 }
 
 // planVersion changes with anything that PEs must agree on: tags, layouts and algorithms.
-const planVersion = 3
+const planVersion = 4
 
 // A contact is how a PE is reached.
 type contact struct {

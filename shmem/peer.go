@@ -134,6 +134,7 @@ const (
 	channelArea                  // between an exchange area's leader and its other members
 	channelGroup                 // the steps of collectives
 	channelSpread                // the pieces of broadcasts
+	channelUnused                // nothing is ever sent on it
 )
 
 // A teamID is what one PE calls a team. Each picks its own, so that teams formed

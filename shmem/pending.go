@@ -2,12 +2,14 @@ package shmem
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/job/hook"
 )
 
 // pending is the operations of one context that have yet to be completed. Access
@@ -30,7 +32,9 @@ type target struct {
 	dirty atomic.Bool // its endpoint needs a Flush
 	hasty atomic.Bool // the last Flush closely followed the first write that it covered
 
-	completing sync.Mutex // so that nobody returns while another completes its operations
+	completing sync.Mutex   // so that nobody returns while another completes its operations
+	flush      weft.Request // These two belong to whoever holds that lock.
+	due        []weft.Request
 
 	listed   bool
 	dirtied  time.Time
@@ -110,7 +114,7 @@ func (p *pending) complete(pe *PE, ranks []int) (err error) {
 	if len(targets) == 0 {
 		return nil
 	}
-	err = p.settleAll(pe, targets)
+	err = p.settle(pe, targets...)
 	p.unlist(pe)
 	return err
 }
@@ -135,40 +139,35 @@ func (p *pending) unlist(pe *PE) {
 	}
 }
 
-// settleAll overlaps the round trips to many ranks.
-func (p *pending) settleAll(pe *PE, targets []*target) (err error) {
-	const inTurn = 2 // A goroutine costs about as much as a round trip.
-	if len(targets) > inTurn {
-		rest := make(chan error)
-		go func(targets []*target) { rest <- p.settleAll(pe, targets) }(targets[len(targets)/2:])
-		return cmp.Or(p.settleAll(pe, targets[:len(targets)/2]), <-rest)
+var startFlush = hook.StartFlush.(func(context.Context, *weft.Endpoint) weft.Request)
+
+// settle completes the operations on some targets, whose round trips overlap. It fails only if the job does.
+// Callers that give more than one take turns.
+func (p *pending) settle(pe *PE, targets ...*target) (err error) {
+	for _, t := range targets {
+		t.completing.Lock()
+		p.mu.Lock()
+		dirty := t.dirty.Swap(false)
+		t.hasty.Store(dirty && time.Since(t.dirtied) < haste)
+		t.due = t.requests
+		p.mu.Unlock()
+		if t.flush = (weft.Request{}); dirty {
+			t.flush = startFlush(pe.ctx, pe.peers[t.rank].ep.Load())
+		}
 	}
 	for _, t := range targets {
-		err = cmp.Or(err, p.settle(pe, t))
+		failure := pe.wait(t.flush)
+		for _, req := range t.due {
+			failure = cmp.Or(failure, pe.wait(req))
+		}
+		if len(t.due) > 0 {
+			p.mu.Lock()
+			t.requests = slices.Delete(t.requests, 0, len(t.due))
+			p.mu.Unlock()
+		}
+		t.due = nil
+		t.completing.Unlock()
+		err = cmp.Or(err, pe.blame(t.rank, failure))
 	}
 	return err
-}
-
-// settle completes the operations on one target. It fails only if the job does.
-func (p *pending) settle(pe *PE, t *target) (err error) {
-	t.completing.Lock()
-	defer t.completing.Unlock()
-	p.mu.Lock()
-	requests, dirty := t.requests, t.dirty.Swap(false)
-	t.hasty.Store(dirty && time.Since(t.dirtied) < haste)
-	p.mu.Unlock()
-
-	if dirty {
-		err = pe.peers[t.rank].ep.Load().Flush(pe.ctx)
-	}
-	for _, req := range requests {
-		_, failure := req.Wait(pe.ctx)
-		err = cmp.Or(err, failure)
-	}
-	if len(requests) > 0 {
-		p.mu.Lock()
-		t.requests = slices.Delete(t.requests, 0, len(requests))
-		p.mu.Unlock()
-	}
-	return pe.blame(t.rank, err)
 }

@@ -434,6 +434,12 @@ func collectives(t *shmem.Team) {
 	long := cells(100_000, me)
 	must(shmem.Broadcast(t, size-1, long))
 	same("a long Broadcast", long, cells(len(long), size-1))
+	long, prefix := cells(len(long), me), make([]cell, len(long))
+	for rank := range me + 1 {
+		addCells(prefix, cells(len(long), rank))
+	}
+	must(shmem.Scan(t, long, addCells))
+	same("a long Scan", long, prefix)
 
 	// An element that is larger than any piece.
 	huge := make([][9000]int64, 2)

@@ -20,10 +20,10 @@ func (a Array[T]) PutStrided(rank, i, stride int, src []T, srcStride, n int) err
 	case stride == 1:
 		packed := make([]T, n)
 		copyStrided(packed, 1, src, srcStride, n)
-		err = a.a.put(a.c, w, rank, i, bytesOf(packed))
+		err = a.a.put(a.c, w, rank, i, bytesOf(packed), false)
 	default:
 		for k := 0; k < n && err == nil; k++ {
-			err = a.a.put(a.c, w, rank, i+k*stride, bytesOf(src[k*srcStride:][:1]))
+			err = a.a.put(a.c, w, rank, i+k*stride, bytesOf(src[k*srcStride:][:1]), k < n-1)
 		}
 	}
 	return a.a.unanswered(a.c, "PutStrided", err)
@@ -56,7 +56,7 @@ func (a Array[T]) getWithGaps(w *window, i, stride int, dst []T, dstStride, n in
 	buf := make([]T, min(n, stridedBatch)*stride)
 	for k := 0; k < n; k += stridedBatch {
 		count := min(n-k, stridedBatch)
-		if err := w.remote.Get(a.a.pe.ctx, a.a.offset(i+k*stride), bytesOf(buf[:(count-1)*stride+1])); err != nil {
+		if err := a.a.get(w, i+k*stride, bytesOf(buf[:(count-1)*stride+1])); err != nil {
 			return err
 		}
 		copyStrided(dst[k*dstStride:], dstStride, buf, stride, count)
@@ -69,6 +69,7 @@ func (a Array[T]) getEach(w *window, i, stride int, dst []T, dstStride, n int) e
 	for k := range n {
 		reqs = append(reqs, w.remote.StartGet(a.a.offset(i+k*stride), weft.Bytes(bytesOf(dst[k*dstStride:][:1])), weft.More))
 		if len(reqs) == cap(reqs) || k == n-1 {
+			a.a.pe.linger(reqs[len(reqs)-1].Ready)
 			if err := weft.WaitAll(a.a.pe.ctx, reqs...); err != nil {
 				return err
 			}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/base/cpu"
+	"github.com/weft-hpc/weft/internal/choose"
 )
 
 // Put copies src to a rank's copy, from index i on. When it returns src may be
@@ -19,15 +20,16 @@ func (a Array[T]) Put(rank, i int, src []T) error {
 			return nil
 		}
 	}
-	return a.putAny(rank, i, src)
+	return a.putAny(rank, i, src, false)
 }
 
-func (a Array[T]) putAny(rank, i int, src []T) error {
+// putAny is told whether the caller is about to send more to that rank.
+func (a Array[T]) putAny(rank, i int, src []T, followed bool) error {
 	w, err := a.a.window(rank, i, len(src))
 	switch {
 	case err != nil:
 	case w.base == nil:
-		err = a.a.put(a.c, w, rank, i, bytesOf(src))
+		err = a.a.put(a.c, w, rank, i, bytesOf(src), followed)
 	default:
 		cpu.RaceRelease()
 		copy(a.through(w, i, len(src)), src)
@@ -39,14 +41,27 @@ func (a Array[T]) putAny(rank, i int, src []T) error {
 	return nil
 }
 
-func (a *array) put(c *Context, w *window, rank, i int, src []byte) (err error) {
+func (a *array) put(c *Context, w *window, rank, i int, src []byte, followed bool) (err error) {
 	a.pe.order(rank)
-	if t := a.pending(c).target(a.pe, rank); t.hasty.Load() && t.hasty.Swap(false) {
-		_, err = w.remote.StartPut(a.offset(i), weft.Bytes(src), weft.More).Wait(a.pe.ctx)
+	t, off := a.pending(c).target(a.pe, rank), a.offset(i)
+	if t.hasty.Load() && t.hasty.Swap(false) {
+		followed = true
+	}
+	// The worker holds back only short puts. Up to this length, copying costs tcp less than one more packet.
+	const longestHeld = 32 << 10
+	if followed && (len(src) <= choose.SmallSend || len(src) <= longestHeld && w.ep.Transport() == "tcp") {
+		for done := 0; done < len(src) && err == nil; done += choose.SmallSend {
+			err = a.pe.wait(w.remote.StartPut(off+done, weft.Bytes(src[done:min(done+choose.SmallSend, len(src))]), weft.More))
+		}
 	} else {
-		err = w.remote.Put(a.pe.ctx, a.offset(i), src)
+		err = a.pe.wait(w.remote.StartPut(off, weft.Bytes(src)))
 	}
 	return a.sent(c, w, rank, err)
+}
+
+// get reads through an endpoint.
+func (a *array) get(w *window, i int, dst []byte) error {
+	return a.pe.wait(w.remote.StartGet(a.offset(i), weft.Bytes(dst)))
 }
 
 // Get fills dst from a rank's copy, from index i on, and returns when it has.
@@ -55,7 +70,7 @@ func (a Array[T]) Get(rank, i int, dst []T) error {
 	switch {
 	case err != nil:
 	case w.base == nil:
-		err = a.a.blame(rank, w.remote.Get(a.a.pe.ctx, a.a.offset(i), bytesOf(dst)))
+		err = a.a.blame(rank, a.a.get(w, i, bytesOf(dst)))
 	default:
 		copy(dst, a.through(w, i, len(dst)))
 		cpu.RaceAcquire()
@@ -110,7 +125,7 @@ func (a Array[T]) PutSignal(rank, i int, src []T, sig Array[uint64], j int, op w
 	if err != nil {
 		return a.a.unanswered(a.c, "PutSignal", err)
 	}
-	if err := a.Put(rank, i, src); err != nil {
+	if err := a.putAny(rank, i, src, true); err != nil {
 		return err
 	}
 	if w.base == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +21,13 @@ import (
 // Otherwise it serves the transports, and looks each millisecond once they are idle.
 type waiter struct {
 	region *weft.Region // only for its Wait
+	never  weft.Request // only for its Ready, which polls
 	spins  bool         // before it sleeps
+
+	lingers   bool // see PE.linger
+	patience  time.Duration
+	lingering sync.Mutex        // is held by the one goroutine that does
+	runnable  [1]metrics.Sample // belongs to that one
 
 	allMapped      bool // every PE shares memory with this one, so no transport needs polling
 	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
@@ -55,7 +62,8 @@ var epoch = time.Now()
 
 func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Duration) (err error) {
 	w.policy, w.spins = idle.New(spin), spin >= 0
-	worker.Handle(activeWake, func(*weft.Message) {})
+	w.patience, w.never = cmp.Or(spin, serveTime), worker.StartRecv(weft.Match{Tag: tag(worldID, channelUnused, 0)}, weft.Bytes(nil))
+	worker.HandleInline(activeWake, func(*weft.Message) {})
 	worker.Handle(activeRecheck, func(*weft.Message) { w.wakeAll() })
 	context.AfterFunc(ctx, w.wakeAll)
 	w.region, err = worker.Register(make([]byte, 8), 0)
@@ -65,12 +73,7 @@ func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Durati
 // settle chooses how to wait, once the PE knows who shares memory with it.
 func (w *waiter) settle(allMapped, inProcess bool) {
 	w.allMapped, w.inProcess, w.oversubscribed = allMapped, allMapped && inProcess, allMapped && w.perCore > 1
-}
-
-// poll serves the transports once, and sends what they hold back.
-func (pe *PE) poll() {
-	polled := true
-	_ = pe.waiter.region.Wait(pe.ctx, func() bool { polled = !polled; return polled }) // The next call reports a failure.
+	w.lingers = w.spins && !allMapped && w.perCore > 1
 }
 
 // looked follows a read through a mapping. A program that reads its own copy may be waiting
@@ -114,6 +117,8 @@ func (pe *PE) awaitBriefly(ok func() bool) bool {
 			return true
 		}
 		switch {
+		case pe.waiter.lingers && pe.waiter.perCore > 1:
+			return false
 		case !pe.waiter.oversubscribed:
 			cpu.Pause()
 		case pe.ctx.Err() != nil || !pe.waiter.spins:
@@ -213,6 +218,9 @@ func (w *waiter) wakeAll() {
 
 // serveUntil serves the transports until ok is true, or until a limit other than 0 has passed.
 func (pe *PE) serveUntil(b *bell, ok func() bool, limit time.Duration) (done bool, err error) {
+	if pe.linger(func() bool { return ok() || !pe.waiter.never.Ready() && ok() }) {
+		return true, nil
+	}
 	w := &pe.waiter
 	start, slow := time.Now(), w.slow.Load()
 	err = w.region.Wait(pe.ctx, func() bool {

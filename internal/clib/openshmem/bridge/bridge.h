@@ -27,6 +27,7 @@ struct place {
 	handle world, host;
 	bool device_atomics; // those that change 8 bytes must not go through a mapping
 	bool crowded;        // the PEs on this machine outnumber their cores
+	bool spins;          // no setting or quota says to sleep at once
 	int alarm;           // writing a reason to this descriptor fails the job
 };
 
@@ -65,6 +66,7 @@ struct view {
 	F(char *, close, (handle team)) \
 	F(void, discard, (handle team)) \
 	F(char *, agree, (handle team, int purpose, size_t amount)) \
+	F(bool, take_turns, (handle team, uint64_t *counts, size_t stride, int first, int end, uint64_t wanted)) \
 	F(char *, sync, (handle team)) \
 	F(char *, broadcast, (handle team, int root, void *data, size_t bytes)) \
 	F(char *, collect, (handle team, void *dest, void *source, size_t bytes, size_t *starts)) \

@@ -67,13 +67,14 @@ func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place)
 		return explain(err)
 	}
 	job = hook.JobOf(pe)
+	job.Linger()
 	alarm, err := openAlarm()
 	if err != nil {
 		return explain(err)
 	}
 	*place = C.struct_place{
 		rank: C.int(pe.Rank()), size: C.int(pe.Size()), world: handleOf(pe.World()), host: handleOf(pe.Host()),
-		device_atomics: C.bool(job.DeviceAtomics()), crowded: C.bool(job.Crowded()), alarm: C.int(alarm),
+		device_atomics: C.bool(job.DeviceAtomics()), crowded: C.bool(job.Crowded()), spins: C.bool(job.Spins()), alarm: C.int(alarm),
 	}
 	context.AfterFunc(job.Context(), func() {
 		time.Sleep(noticeTime)

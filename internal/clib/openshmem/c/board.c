@@ -131,7 +131,8 @@ static _Noreturn void disagree(const team *t, const struct slot *all, int member
 
 static inline void await_members(team *t, int first, int end, uint64_t meeting, const char *call) {
 	struct arrivals a = {.team = t, .meeting = meeting, .next = first, .end = end};
-	if (!arrived(&a)) await(&pool, arrived, &a, true, call);
+	if (!arrived(&a) && !(job.crowded && GO(take_turns(t->go, &slots(t, meeting)->meeting, sizeof(struct slot), a.next, end, meeting))))
+		await(&pool, arrived, &a, true, call);
 	if (unlikely(a.stray)) disagree(t, a.stray, a.next, call);
 }
 

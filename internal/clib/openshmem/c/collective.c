@@ -1,5 +1,5 @@
-// Collectives. What fits a slot of the team's board is done there, and the rest by
-// package shmem. Neither writes to another PE's buffers.
+// Collectives. On one host, what fits a slot of the team's board is done there, and longer
+// data in symmetric memory is lent. Package shmem does the rest.
 #include "library.h"
 
 static void keep_greatest(void *into, const void *from, size_t bytes) { COMBINE(uint64_t, max); }
@@ -31,22 +31,50 @@ static void check_buffers(const void *dest, const void *source, size_t bytes, co
 	if (bytes > 0 && (!dest || !source)) fatal(call, "%s is a null pointer", dest ? "source" : "dest");
 }
 
-// on_board meets if the payload fits a slot. If it returns false, the call is for Go.
-static bool on_board(team *t, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call) {
-	if (bytes <= slot_bytes) return meet(t, purpose, amount, payload, bytes, call);
-	announce(t, purpose, amount, call);
-	return false;
+// A way is where the members have agreed to do a collective.
+enum way { on_board, by_loan, in_go };
+
+// choose_way leaves the source on the board if it fits a slot, and else the loan if that pays.
+static enum way choose_way(team *t, enum purpose purpose, size_t amount, void *dest, size_t dest_bytes, const void *source, size_t bytes, const char *call) {
+	if (bytes <= slot_bytes) return meet(t, purpose, amount, source, bytes, call) ? on_board : in_go;
+	if (!worth_lending(t, purpose, bytes)) {
+		announce(t, purpose, amount, call);
+		return in_go;
+	}
+	bool in_place = dest == source && purpose != for_collect && purpose != for_alltoall;
+	struct loan loan = loan_of(dest, dest_bytes, source, bytes, in_place);
+	meet(t, purpose, amount, &loan, sizeof loan, call);
+	return all_lend(t, 0) ? by_loan : in_go;
+}
+
+// broadcast_on_board takes a meeting for each slot's worth.
+static void broadcast_on_board(team *t, char *dest, const char *source, size_t bytes, int root, const char *call) {
+	size_t done = 0;
+	do {
+		size_t n = bytes - done < slot_bytes ? bytes - done : slot_bytes;
+		follow(t, root, for_broadcast, bytes * t->size + root, source + done, t->rank == root ? n : 0, call);
+		if (t->rank != root && n > 0) memcpy(dest + done, payload_of(t, root), n);
+		done += n;
+	} while (done < bytes);
 }
 
 int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, bool to_root, const char *call) {
+	// Up to this length the root waits for nobody.
+	enum { longest_ahead = 128 << 10, most_slots = 4 };
 	if (!t) return 1;
 	if (root < 0 || root >= t->size) fatal(call, "the root, PE %d, is out of range for a team of %d PEs", root, t->size);
 	check_buffers(dest, source, bytes, call);
-	bool is_root = t->rank == root, small = bytes <= slot_bytes;
-	if (!follow(t, small ? root : t->rank, for_broadcast, bytes * t->size + root, source, is_root && small ? bytes : 0, call) || !small)
+	bool is_root = t->rank == root;
+	if (t->board && bytes <= (job.crowded ? 1 : most_slots) * slot_bytes) {
+		broadcast_on_board(t, dest, source, bytes, root, call);
+	} else {
+		if (bytes <= longest_ahead) announce(t, for_broadcast, bytes * t->size + root, call);
+		else if (choose_way(t, for_broadcast, bytes * t->size + root, dest, bytes, source, bytes, call) == by_loan) {
+			broadcast_lent(t, dest, bytes, root, !to_root, call);
+			return 0;
+		}
 		check(GO(broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes)), call);
-	else if (!is_root && bytes > 0)
-		memcpy(dest, payload_of(t, root), bytes);
+	}
 	if (is_root && to_root && bytes > 0 && dest != source) memmove(dest, source, bytes);
 	return 0;
 }
@@ -56,13 +84,14 @@ int collect(team *t, void *dest, const void *source, size_t bytes, const char *c
 	check_buffers(dest, source, bytes, call);
 	// A member leaves the length of its part on the board, and the part too if it fits.
 	struct part {
+		struct loan loan;
 		size_t bytes;
-		char data[slot_bytes - sizeof(size_t)];
+		char data[slot_bytes - sizeof(struct loan) - sizeof(size_t)];
 	} mine;
 	size_t inline_bytes = bytes <= sizeof mine.data ? bytes : 0;
-	mine.bytes = bytes;
-	if (inline_bytes > 0) memcpy(mine.data, source, inline_bytes);
-	if (!meet(t, for_collect, 0, &mine, sizeof mine.bytes + inline_bytes, call)) {
+	mine.loan = loan_of(dest, 1, source, bytes, false), mine.bytes = bytes;
+	if (inline_bytes > 0) memmove(mine.data, source, inline_bytes);
+	if (!meet(t, for_collect, 0, &mine, offsetof(struct part, data) + inline_bytes, call)) {
 		check(GO(collect(t->go, as_registered(dest, 1), as_registered(source, bytes), bytes, NULL)), call);
 		return 0;
 	}
@@ -73,20 +102,30 @@ int collect(team *t, void *dest, const void *source, size_t bytes, const char *c
 		size_t theirs = ((const struct part *)payload_of(t, i))->bytes;
 		starts[i + 1] = starts[i] + theirs, small &= theirs <= sizeof mine.data;
 	}
-	check_buffers(dest, dest, starts[t->size], call);
-	if (!small) check(GO(collect(t->go, as_registered(dest, starts[t->size]), as_registered(source, bytes), bytes, starts)), call);
-	for (int i = 0; i < t->size && small; i++)
-		if (starts[i + 1] > starts[i]) memcpy((char *)dest + starts[i], ((const struct part *)payload_of(t, i))->data, starts[i + 1] - starts[i]);
+	size_t total = starts[t->size];
+	check_buffers(dest, dest, total, call);
+	if (small) {
+		for (int i = 0; i < t->size; i++)
+			if (starts[i + 1] > starts[i]) memmove((char *)dest + starts[i], ((const struct part *)payload_of(t, i))->data, starts[i + 1] - starts[i]);
+	} else if (worth_lending(t, for_collect, total / t->size) && all_lend(t, total)) {
+		gather_lent(t, dest, starts, 0, 0, call);
+	} else {
+		check(GO(collect(t->go, as_registered(dest, total), as_registered(source, bytes), bytes, starts)), call);
+	}
 	return 0;
 }
 
 int fcollect(team *t, void *dest, const void *source, size_t bytes, const char *call) {
 	if (!t) return 1;
-	check_buffers(dest, source, product(bytes, t->size), call);
-	if (!on_board(t, for_collect, bytes + 1, source, bytes, call))
-		check(GO(fcollect(t->go, as_registered(dest, bytes * t->size), as_registered(source, bytes), bytes)), call);
-	else
+	size_t total = product(bytes, t->size);
+	check_buffers(dest, source, total, call);
+	switch (choose_way(t, for_collect, bytes + 1, dest, total, source, bytes, call)) {
+	case on_board:
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, payload_of(t, i), bytes);
+		break;
+	case by_loan: gather_lent(t, dest, NULL, bytes, 0, call); break;
+	case in_go: check(GO(fcollect(t->go, as_registered(dest, total), as_registered(source, bytes), bytes)), call);
+	}
 	return 0;
 }
 
@@ -94,10 +133,13 @@ int alltoall(team *t, void *dest, const void *source, size_t bytes, const char *
 	if (!t) return 1;
 	size_t total = product(bytes, t->size);
 	check_buffers(dest, source, total, call);
-	if (!on_board(t, for_alltoall, bytes, source, total, call))
-		check(GO(alltoall(t->go, as_registered(dest, total), as_registered(source, total), total)), call);
-	else
+	switch (choose_way(t, for_alltoall, bytes, dest, total, source, total, call)) {
+	case on_board:
 		for (int i = 0; i < t->size && bytes > 0; i++) memcpy((char *)dest + i * bytes, (const char *)payload_of(t, i) + t->rank * bytes, bytes);
+		break;
+	case by_loan: gather_lent(t, dest, NULL, bytes, t->rank * bytes, call); break;
+	case in_go: check(GO(alltoall(t->go, as_registered(dest, total), as_registered(source, total), total)), call);
+	}
 	return 0;
 }
 
@@ -120,13 +162,16 @@ static int fold(team *t, enum fold kind, void *dest, const void *source, size_t 
 	if (!t) return 1;
 	size_t bytes = product(count, size);
 	check_buffers(dest, source, bytes, call);
-	if (!on_board(t, kind == fold_reduce ? for_reduction : for_scan, bytes, source, bytes, call)) {
+	int members = kind == fold_reduce ? t->size : t->rank + (kind == fold_inscan);
+	switch (choose_way(t, kind == fold_reduce ? for_reduction : for_scan, 2 * bytes + (kind == fold_exscan), dest, bytes, source, bytes, call)) {
+	case on_board:
+		if (members > 0 && bytes > 0) memcpy(dest, payload_of(t, 0), bytes);
+		for (int i = 1; i < members; i++) combine(dest, payload_of(t, i), bytes);
+		break;
+	case by_loan: fold_lent(t, kind, bytes, combine, call); break;
+	case in_go:
 		if (dest != source && bytes > 0) memmove(dest, source, bytes);
 		check(GO(fold(t->go, kind, as_registered(dest, bytes), count, size, combine)), call);
-	} else if (bytes > 0) {
-		int members = kind == fold_reduce ? t->size : t->rank + (kind == fold_inscan);
-		if (members > 0) memcpy(dest, payload_of(t, 0), bytes);
-		for (int i = 1; i < members; i++) combine(dest, payload_of(t, i), bytes);
 	}
 	if (kind == fold_exscan && t->rank == 0 && bytes > 0) memset(dest, 0, bytes);
 	return 0;

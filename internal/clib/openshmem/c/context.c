@@ -88,8 +88,13 @@ void fence(context *c, const char *call) {
 	store_release(&c->fenced, count);
 }
 
+// drain_stores completes the puts through mappings. A PE that is alone on its host is read only through Go, which locks.
+static void drain_stores(void) {
+	if (host.size > 1) __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
 void quiet(context *c, const char *call) {
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	drain_stores();
 	uint64_t count = load_acquire(&c->issued);
 	if (!usable(c, call) || count == load_acquire(&c->completed)) return;
 	check(GO(quiet(c->go, -1)), call);
@@ -97,7 +102,7 @@ void quiet(context *c, const char *call) {
 }
 
 void quiet_pes(const int *pes, size_t count, context *c, const char *call) {
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	drain_stores();
 	if (count == 0 || !usable(c, call)) return;
 	if (!pes) fatal(call, "the list of %zu PEs is a null pointer", count);
 	for (size_t i = 0; i < count; i++) {

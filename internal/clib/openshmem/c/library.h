@@ -47,6 +47,7 @@ extern struct job {
 	bool all_mapped;  // every PE shares memory with this one
 	bool device_atomics;
 	bool crowded;     // the PEs on this machine outnumber their cores
+	bool spins;       // see struct place
 	bool debug;
 	int alarm;        // see struct place
 } job;
@@ -291,7 +292,7 @@ struct watch {
 #define WATCH(type, variables, count, excluded, comparison, values, vector, call) \
 	(&(struct watch){variables, count, excluded, values, call, comparison, sizeof(type), vector * sizeof(type), (type)-1 < 1})
 
-enum { brief_tries = 64 }; // before a wait goes to Go
+enum { brief_tries = 64 }; // before a wait reads the clock
 
 // await returns once ok is true, which a write to this PE's copy of s makes it.
 void await(struct segment *s, condition *ok, void *state, bool spin, const char *call);
@@ -337,6 +338,7 @@ uint64_t fetch_signal(const uint64_t *signal, const char *call);
 
 // lock.c
 
+void open_locks(void);
 void set_lock(long *lock, const char *call);
 int test_lock(long *lock, const char *call);
 void clear_lock(long *lock, const char *call);
@@ -358,6 +360,30 @@ bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, siz
 
 // payload_of returns what a member left at the last meeting.
 const void *payload_of(const team *t, int member);
+
+// loan.c
+
+// A loan says where a member's buffers lie. It starts the payload of the meeting before a collective on them.
+struct loan {
+	struct location {
+		uint64_t segment : 8, off : 56; // segments count from 1, and 0 is for other memory
+	} dest, source;
+};
+
+// worth_lending takes the bytes that a member would otherwise copy to a staging area.
+bool worth_lending(const team *t, enum purpose purpose, size_t bytes);
+
+// loan_of lends nothing if the buffers overlap, unless the collective can be done in place.
+struct loan loan_of(const void *dest, size_t dest_bytes, const void *source, size_t source_bytes, bool in_place);
+
+// all_lend reports, alike on all members, whether the last meeting allows one of the collectives below.
+// dest_bytes is zero unless they did not know it when they made their loans.
+bool all_lend(const team *t, size_t dest_bytes);
+void broadcast_lent(team *t, void *dest, size_t bytes, int root, bool root_helps, const char *call);
+void fold_lent(team *t, enum fold kind, size_t bytes, combiner *combine, const char *call);
+
+// gather_lent reads each member's source from off on. Without starts, the parts have the same number of bytes.
+void gather_lent(team *t, char *dest, const size_t *starts, size_t bytes, size_t off, const char *call);
 
 // collective.c
 

@@ -34,9 +34,15 @@ static struct attempt begin(long *lock, const char *call) {
 
 static uint32_t me(void) { return job.rank + 1; }
 
-// tell sets bits in a PE's state. That PE is waiting, so this fetches rather than sit in a batch.
-static uint32_t tell(struct attempt *a, uint32_t pe, uint32_t bits) {
-	return FETCH(uint32_t, or, &a->lock->state, bits, pe - 1, default_context, a->call);
+// telling is a context that is never quieted, so that a lock's holder does not wait to hear that it has told another PE.
+static context telling;
+
+void open_locks(void) { bind_context(&telling, &world); }
+
+// tell sets bits in a PE's state. That PE is waiting for them, so they must not sit in a batch.
+static void tell(struct attempt *a, uint32_t pe, uint32_t bits) {
+	UPDATE(uint32_t, or, &a->lock->state, bits, pe - 1, &telling, a->call);
+	if (!a->segment->views[pe - 1].base) GO(poll());
 }
 
 static bool told(void *state) {

@@ -47,12 +47,13 @@ static void join(const char *call) {
 	load_go(call);
 	check(GO(join(environ, job_ended, &place)), call);
 	job.rank = place.rank, job.size = place.size, job.device_atomics = place.device_atomics, job.debug = setting("DEBUG");
-	job.crowded = place.crowded, job.alarm = place.alarm;
+	job.crowded = place.crowded, job.spins = place.spins, job.alarm = place.alarm;
 	watch_exit();
 	if (job.rank == 0) print_settings();
 	const char *heap_size = setting("SYMMETRIC_SIZE");
 	if (heap_size) read_heap_size(heap_size, call);
 	open_teams(&place, call);
+	open_locks();
 	share_statics(call);
 }
 

@@ -12,16 +12,40 @@ static inline void relax(void) {
 #endif
 }
 
-// await spins for a moment if a store through a mapping may end the wait. After
+static uint64_t nanoseconds(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+static bool spin_briefly(condition *ok, void *state) {
+	for (int i = 0; i < brief_tries; i++, relax())
+		if (ok(state)) return true;
+	return false;
+}
+
+// linger goes on with a wait in a job on one host, and reports whether ok became true. A call into Go would wake
+// the runtime's threads, which take time from the PEs for a while. A PE that has a core of its own leaves it to Go
+// as soon as a yield shows that it has not, since Go can move it to another.
+static bool linger(condition *ok, void *state) {
+	enum { patience = 300000, yield_every = 5000, shared_yield = 3000 }; // nanoseconds
+	for (uint64_t start = nanoseconds(), now = start, yielded = start; now - start < patience; now = nanoseconds()) {
+		if (job.crowded || now - yielded > yield_every) {
+			sched_yield();
+			yielded = nanoseconds();
+			if (!job.crowded && yielded - now > shared_yield) break;
+		}
+		if (job.crowded ? ok(state) : spin_briefly(ok, state)) return true;
+	}
+	return false;
+}
+
+// await stays in C for a while if a store through a mapping may end the wait. After
 // that it waits in Go, which serves the transports, yields and sleeps.
 void await(struct segment *s, condition *ok, void *state, bool spin, const char *call) {
-	for (int i = 0; !ok(state); i++) {
-		if (!spin || i == brief_tries) {
-			check(GO(await(s->go, s->rung, ok, state)), call);
-			return;
-		}
-		relax();
-	}
+	if (spin && !job.crowded ? spin_briefly(ok, state) : ok(state)) return;
+	if (job.all_mapped && job.spins && linger(ok, state)) return;
+	check(GO(await(s->go, s->rung, ok, state)), call);
 }
 
 // A search is a watch under way.
@@ -91,17 +115,11 @@ static bool wait_for(struct search *s, condition *ok) {
 	return s->segment;
 }
 
-static uint64_t nanoseconds(void) {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000000ULL + now.tv_nsec;
-}
-
 // A tight loop reads the clock ever less often, and a loop that works between its looks each time.
 void attend_slowly(bool waiting) {
-	enum { if_waiting = 2000, otherwise = 20000, longest_stride = 64, seldom = 32 };
+	enum { if_crowded = 200, if_waiting = 2000, otherwise = 20000, longest_stride = 64, seldom = 32 };
 	self.looks = 0;
-	if (nanoseconds() - self.attended < (waiting ? if_waiting : otherwise)) {
+	if (nanoseconds() - self.attended < (!waiting ? otherwise : job.crowded ? if_crowded : if_waiting)) {
 		if (self.stride < longest_stride) self.stride = 2 * self.stride + 1;
 		return;
 	}

@@ -37,11 +37,17 @@ type Job interface {
 	// that form at the same time and share members need different keys.
 	Form(ranks []int, key uint32) (any, error)
 
+	// Linger says that the PE's calls come from threads of C, for which it is costly to make way for goroutines.
+	Linger()
+
 	// Poll serves the transports once.
 	Poll()
 
 	// Crowded reports whether the PEs on this machine outnumber their cores.
 	Crowded() bool
+
+	// Spins reports whether a PE may keep its core for a while when it waits.
+	Spins() bool
 
 	// Share is collective, and makes a memfd symmetric for good. The file holds two
 	// unused pages, and then size bytes in whole pages. If any PE passes a negative
@@ -59,7 +65,7 @@ const (
 	Freeing
 )
 
-// A Team is the inside of a team. All but Discard are collective.
+// A Team is the inside of a team. All but TakeTurns and Discard are collective.
 type Team interface {
 	// Agree is a barrier that fails unless all pass the same.
 	Agree(purpose Purpose, amount int) error
@@ -72,6 +78,10 @@ type Team interface {
 
 	// Gather puts each member's part at its start in all. With nil starts, the parts are all as long.
 	Gather(all []byte, starts []int, part []byte) error
+
+	// TakeTurns covers the start of a wait for the members from first to before end, which outnumber
+	// their cores. It reports whether they have all come.
+	TakeTurns(first, end int, come func(member int) bool) bool
 
 	// Discard frees a team in which no member will make another call, nor is making one.
 	Discard()

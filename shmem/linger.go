@@ -1,0 +1,80 @@
+package shmem
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"time"
+
+	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/sched/poll"
+)
+
+// A worker's waiter soon sleeps, and makes way for other goroutines. That suits two kinds of PE badly.
+// Those that outnumber their cores wait long for every answer, and would pay for a sleep and a wake
+// where a yield would do. And Go hands a C thread's turn to another goroutine by switching threads.
+// Such a PE lingers first: it polls the transports itself, and yields its thread between polls.
+
+// linger reports whether ready, which polls, became true before it was time to leave the wait to the worker.
+func (pe *PE) linger(ready func() bool) bool {
+	w := &pe.waiter
+	if !w.lingers {
+		return false
+	}
+	if ready() {
+		return true
+	}
+	// Several goroutines that wait at once do better in the worker, where one polls for all.
+	if !w.lingering.TryLock() {
+		return false
+	}
+	defer w.lingering.Unlock()
+	// Slow yields show that the core is shared with more than waiting PEs, so the PE should move or sleep.
+	const mostSlowYields = 3
+	pollsPerYield, slowYield := 32, 3*time.Microsecond
+	if w.perCore > 1 {
+		pollsPerYield, slowYield = 1, time.Millisecond
+	}
+	var start time.Duration
+	for slowYields := 0; slowYields < mostSlowYields && pe.ctx.Err() == nil; {
+		for range pollsPerYield - 1 {
+			if ready() {
+				return true
+			}
+		}
+		before := time.Since(epoch)
+		if start == 0 {
+			start = before
+		} else if before-start > w.patience {
+			break
+		}
+		poll.YieldThread()
+		if w.othersRunnable() {
+			runtime.Gosched()
+		}
+		if slowYields++; time.Since(epoch)-before < slowYield {
+			slowYields = 0
+		}
+		if ready() {
+			return true
+		}
+	}
+	return false
+}
+
+// othersRunnable reports whether a goroutine lacks a processor. An unknown metric counts as a yes.
+func (w *waiter) othersRunnable() bool {
+	w.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
+	metrics.Read(w.runnable[:])
+	v := w.runnable[0].Value
+	return v.Kind() != metrics.KindUint64 || v.Uint64() > 0
+}
+
+// wait ends a request.
+func (pe *PE) wait(r weft.Request) error {
+	pe.linger(r.Ready)
+	_, err := r.Wait(pe.ctx)
+	return err
+}
+
+// poll serves the transports once, and sends what they hold back.
+func (pe *PE) poll() { pe.waiter.never.Ready() }
