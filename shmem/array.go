@@ -237,16 +237,19 @@ func (a *array) sent(c *Context, w *window, rank int, err error) error {
 		return a.blame(rank, err)
 	}
 	p := a.pending(c)
-	p.wrote(a.pe, p.target(a.pe, rank))
+	t, urgent := p.target(a.pe, rank), &a.pe.peers[rank].urgent
+	if urgent.Load() {
+		// The worker would hold it back as part of a burst, until this PE waits or a timer fires.
+		urgent.Store(false)
+		a.pe.poll()
+		p.flagged(a.pe, t)
+	} else {
+		p.wrote(a.pe, t)
+	}
 	if w.ep.Transport() == "shm" {
 		// This segment could not be mapped, but the rank's others may be, and a
 		// store to one of them would pass any fence.
 		return p.complete(a.pe, []int{rank})
-	}
-	if urgent := &a.pe.peers[rank].urgent; urgent.Load() {
-		// The worker would hold it back as part of a burst, until this PE waits or a timer fires.
-		urgent.Store(false)
-		a.pe.poll()
 	}
 	return nil
 }

@@ -203,15 +203,11 @@ func Collect[T any](t *Team, part []T) ([]T, error) {
 		if problem := checkType[T](); problem != nil {
 			return t.agree(c, problem)
 		}
-		starts, err := t.lengths(c, len(part))
-		if err != nil {
-			return err
-		}
-		all = make([]T, starts[len(t.members)])
-		for i := range starts {
-			starts[i] *= c.size
-		}
-		return t.fill(bytesOf(all), starts, bytesOf(part))
+		_, err := t.collect(c, bytesOf(part), len(part), func(elements int) []byte {
+			all = make([]T, elements)
+			return bytesOf(all)
+		})
+		return err
 	})
 	if err != nil {
 		return nil, named("Collect", err)
@@ -219,16 +215,36 @@ func Collect[T any](t *Team, part []T) ([]T, error) {
 	return all, nil
 }
 
-// lengths returns where each member's part would start in their concatenation, and its end.
-func (t *Team) lengths(c call, mine int) ([]int, error) {
-	lengths := make([]int64, len(t.members))
-	lengths[t.rank] = int64(mine)
-	err := t.gather(c, bytesOf(lengths), blocksOf(sizeOf[int64]()), bytesOf(lengths[t.rank:][:1]))
-	starts := make([]int, len(lengths)+1)
-	for i, n := range lengths {
-		starts[i+1] = starts[i] + int(n)
+// collect puts the members' parts one after another in the memory that room returns, and returns where
+// each starts and the last ends. The call has the size of an element. The members first trade their
+// lengths, and short parts travel with those.
+func (t *Team) collect(c call, part []byte, elements int, room func(elements int) []byte) ([]int, error) {
+	const word, allRecords = 8, 1 << 10
+	n := t.Size()
+	size := max(min(allRecords/n, inlineSize)/word, 1) * word
+	if t.records == nil {
+		t.records = aligned((n + 1) * size)
 	}
-	return starts, err
+	record := func(i int) []byte { return t.records[i*size:][:size] }
+	elementsOf[int64](record(n))[0] = int64(elements)
+	copy(record(n)[word:], part)
+	if err := t.gather(c, t.records[:n*size], blocksOf(size), record(n)); err != nil {
+		return nil, err
+	}
+	starts, longest, total := make([]int, n+1), 0, 0
+	for i := range n {
+		count := int(elementsOf[int64](record(i))[0])
+		total, longest = total+count, max(longest, count*c.size)
+		starts[i+1] = total * c.size
+	}
+	all := room(total)
+	if longest > size-word {
+		return starts, t.fill(all, starts, part)
+	}
+	for i := range n {
+		copy(all[starts[i]:starts[i+1]], record(i)[word:])
+	}
+	return starts, nil
 }
 
 // fill puts each member's part at its start in all.
@@ -296,15 +312,20 @@ func (t *Team) gatherByHost(c call, all []byte, at division, part []byte) error 
 
 // gatherParts returns every member's part.
 func (t *Team) gatherParts(c call, part []byte) ([][]byte, error) {
-	starts, err := t.lengths(c, len(part))
+	var all []byte
+	c.size = 1
+	starts, err := t.collect(c, part, len(part), func(length int) []byte {
+		all = aligned(length)
+		return all
+	})
 	if err != nil {
 		return nil, err
 	}
-	all, parts := aligned(starts[len(t.members)]), make([][]byte, len(t.members))
+	parts := make([][]byte, len(t.members))
 	for i := range parts {
 		parts[i] = all[starts[i]:starts[i+1]]
 	}
-	return parts, t.fill(all, starts, part)
+	return parts, nil
 }
 
 // AllToAll divides src into one equal block for each member and sends block j to
@@ -326,7 +347,11 @@ func AllToAll[T any](t *Team, dst, src []T) error {
 func (t *Team) allToAll(c call, dst, src []byte) error {
 	// Up to the first of these totals, one pass in which everybody gets everything is quickest.
 	// Up to the second on a host, its leader sends for all its members.
-	const gathered, funnelled, shortBlock = 4 << 10, 4 << 20, 512
+	const funnelled, shortBlock = 4 << 20, 512
+	gathered := 4 << 10
+	if t.Size() <= 4 {
+		gathered = 64 << 10 // Few members get few blocks that are not theirs.
+	}
 	n, size := len(src), len(src)/t.Size()
 	if !t.flat() && n*t.Size() <= gathered {
 		if t.blocks == nil {

@@ -129,13 +129,12 @@ func (f *foreignTeam) Broadcast(root int, data []byte) error {
 	return t.collective(func() error { return t.broadcast(root, data, true) })
 }
 
-func (f *foreignTeam) Starts(length int) (starts []int, err error) {
+func (f *foreignTeam) Collect(part []byte, room func(length int) []byte) error {
 	t := (*Team)(f)
-	err = t.collective(func() error {
-		starts, err = t.lengths(call{op: opCollect, size: 1}, length)
+	return t.collective(func() error {
+		_, err := t.collect(call{op: opCollect, size: 1}, part, len(part), room)
 		return err
 	})
-	return starts, err
 }
 
 func (f *foreignTeam) Gather(all []byte, starts []int, part []byte) error {

@@ -41,14 +41,27 @@ func NewLock(pe *PE) (*Lock, error) {
 
 // Lock waits for the lock. What earlier holders wrote under it has then arrived.
 func (l *Lock) Lock() error {
+	err := l.awaitTurn()
+	if err == nil {
+		_, err = l.settle(true, l.enqueue())
+	}
+	return named("Lock", err)
+}
+
+func (l *Lock) awaitTurn() error {
+	// A choice among several channels would take longer than the rest of a lock on one host.
 	select {
 	case l.turn <- struct{}{}:
-		_, err := l.settle(true, l.enqueue())
-		return named("Lock", err)
+		return nil
+	default:
+	}
+	select {
+	case l.turn <- struct{}{}:
+		return nil
 	case <-l.freed:
-		return named("Lock", errLockFreed)
+		return errLockFreed
 	case <-l.pe.ctx.Done():
-		return named("Lock", l.pe.err())
+		return l.pe.err()
 	}
 }
 

@@ -30,14 +30,17 @@ type pending struct {
 type target struct {
 	rank  int
 	dirty atomic.Bool // its endpoint needs a Flush
-	hasty atomic.Bool // the last Flush closely followed the first write that it covered
 
-	completing sync.Mutex   // so that nobody returns while another completes its operations
-	flush      weft.Request // These two belong to whoever holds that lock.
-	due        []weft.Request
+	// A run of writes ends with a Flush, or with the first write after a fence.
+	running atomic.Bool
+	hasty   atomic.Bool // the last run was short
+
+	completing sync.Mutex     // so that nobody returns while another completes its operations; it guards due and taken
+	due        []weft.Request // those that are being completed
+	taken      int            // how many of them are the first of requests
 
 	listed   bool
-	dirtied  time.Time
+	started  time.Time // of the run
 	requests []weft.Request
 }
 
@@ -45,8 +48,8 @@ const (
 	// maxStarted bounds the requests of a program that seldom calls Quiet.
 	maxStarted = 4096
 
-	// A put is held back to share a packet with the flush, if the last flush came this soon.
-	haste = 20 * time.Microsecond
+	// The first put of a run is held back to share a packet with the rest, if the last run was this short.
+	haste = 50 * time.Microsecond
 )
 
 func (p *pending) target(pe *PE, rank int) *target {
@@ -59,14 +62,31 @@ func (p *pending) target(pe *PE, rank int) *target {
 
 // wrote comes after a put or an update on a target's endpoint.
 func (p *pending) wrote(pe *PE, t *target) {
-	if t.dirty.Load() {
+	if t.dirty.Load() && t.running.Load() {
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.list(pe, t)
-	t.dirtied = time.Now()
+	t.started = time.Now()
 	t.dirty.Store(true)
+	t.running.Store(true)
+}
+
+// flagged comes after the first write that follows a fence.
+func (p *pending) flagged(pe *PE, t *target) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.list(pe, t)
+	t.dirty.Store(true)
+	t.endRun()
+}
+
+// endRun runs with the mutex of t's pending held.
+func (t *target) endRun() {
+	if t.running.Swap(false) {
+		t.hasty.Store(time.Since(t.started) < haste)
+	}
 }
 
 // track leaves a request for Quiet.
@@ -148,24 +168,23 @@ func (p *pending) settle(pe *PE, targets ...*target) (err error) {
 		t.completing.Lock()
 		p.mu.Lock()
 		dirty := t.dirty.Swap(false)
-		t.hasty.Store(dirty && time.Since(t.dirtied) < haste)
-		t.due = t.requests
+		t.endRun()
+		t.due, t.taken = append(t.due[:0], t.requests...), len(t.requests)
 		p.mu.Unlock()
-		if t.flush = (weft.Request{}); dirty {
-			t.flush = startFlush(pe.ctx, pe.peers[t.rank].ep.Load())
+		if dirty {
+			t.due = append(t.due, startFlush(pe.ctx, pe.peers[t.rank].ep.Load()))
 		}
 	}
 	for _, t := range targets {
-		failure := pe.wait(t.flush)
+		var failure error
 		for _, req := range t.due {
 			failure = cmp.Or(failure, pe.wait(req))
 		}
-		if len(t.due) > 0 {
+		if t.taken > 0 {
 			p.mu.Lock()
-			t.requests = slices.Delete(t.requests, 0, len(t.due))
+			t.requests = slices.Delete(t.requests, 0, t.taken)
 			p.mu.Unlock()
 		}
-		t.due = nil
 		t.completing.Unlock()
 		err = cmp.Or(err, pe.blame(t.rank, failure))
 	}

@@ -33,6 +33,7 @@ type Team struct {
 	mailbox mailbox // a leader's
 	scratch []byte
 	blocks  []byte // everybody's, in a short all-to-all
+	records []byte // everybody's and then this member's, at the start of a collect
 	agreed  broadcastSet
 }
 

@@ -72,7 +72,7 @@ func (a Array[T]) Get(rank, i int, dst []T) error {
 	case w.base == nil:
 		err = a.a.blame(rank, a.a.get(w, i, bytesOf(dst)))
 	default:
-		copy(dst, a.through(w, i, len(dst)))
+		cpu.CopyShared(bytesOf(dst), bytesOf(a.through(w, i, len(dst))))
 		cpu.RaceAcquire()
 		err = a.a.read(w, rank)
 		a.a.pe.looked(rank)

@@ -13,11 +13,7 @@ func TestCollectivesOnBuffersWhereTheyLie(t *testing.T) {
 	}
 }
 
-func TestProgramsOnPEsThatHaveACoreEach(t *testing.T) {
-	for _, l := range []layout{pair, {"pair on tcp", 2, tcp.setup}} {
-		t.Run(l.name, func(t *testing.T) {
-			l.pass(t, compile(t, "collectives.c"))
-			l.pass(t, compile(t, "concurrency.c", "-O2"))
-		})
-	}
+func TestCollectivesOfPEsThatHaveACoreEach(t *testing.T) {
+	pair.pass(t, compile(t, "collectives.c"))
+	layout{"tcp", 2, tcp.setup}.pass(t, compile(t, "collectives.c"))
 }

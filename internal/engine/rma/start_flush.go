@@ -18,5 +18,5 @@ func (e *OneSided) StartFlush(ctx context.Context) progress.Request {
 	if err := e.Flush(ctx); err != nil {
 		return progress.Failed(err)
 	}
-	return progress.Request{}
+	return e.conn.Instant.Unlocked(0)
 }

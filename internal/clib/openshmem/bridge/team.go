@@ -88,13 +88,10 @@ func bridge_broadcast(h C.handle, root C.int, data unsafe.Pointer, n C.size_t) *
 //export bridge_collect
 func bridge_collect(h C.handle, dest, source unsafe.Pointer, n C.size_t, known *C.size_t) *C.char {
 	t := teamOf(h)
-	var starts []int
-	var err error
-	if known != nil {
-		starts = unsafe.Slice((*int)(unsafe.Pointer(known)), t.Size()+1)
-	} else if starts, err = hook.TeamOf(t).Starts(int(n)); err != nil {
-		return explain(err)
+	if known == nil {
+		return explain(hook.TeamOf(t).Collect(bytesAt(source, n), func(length int) []byte { return bytesAt(dest, C.size_t(length)) }))
 	}
+	starts := unsafe.Slice((*int)(unsafe.Pointer(known)), t.Size()+1)
 	return explain(hook.TeamOf(t).Gather(bytesAt(dest, C.size_t(starts[t.Size()])), starts, bytesAt(source, n)))
 }
 

@@ -73,8 +73,8 @@ type Team interface {
 	// Broadcast runs ahead even the first time, since a mismatch ends a C program anyway.
 	Broadcast(root int, data []byte) error
 
-	// Starts returns where each member's part would start in their concatenation, and its end.
-	Starts(length int) ([]int, error)
+	// Collect puts the members' parts one after another in the memory that room returns.
+	Collect(part []byte, room func(length int) []byte) error
 
 	// Gather puts each member's part at its start in all. With nil starts, the parts are all as long.
 	Gather(all []byte, starts []int, part []byte) error
