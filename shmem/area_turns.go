@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // Members that outnumber their cores take turns on them, and a switch costs more than all
@@ -19,7 +20,7 @@ type turns struct {
 
 // takeTurns covers the start of a wait for the members from first to before end, and reports whether they have come.
 func (a *exchangeArea) takeTurns(first, end int, come func(member int) bool) bool {
-	const mostYields, waitsPerLook = 4, 16
+	const mostYields = 4
 	if w := &a.team.pe.waiter; !w.oversubscribed || !w.spins {
 		return false
 	}
@@ -32,7 +33,7 @@ func (a *exchangeArea) takeTurns(first, end int, come func(member int) bool) boo
 	if arrived() {
 		return true
 	}
-	if a.turns.waits++; a.turns.waits%waitsPerLook == 1 {
+	if a.turns.waits++; a.turns.waits%uint32(tuning.Seldom) == 1 {
 		a.noteCore()
 		a.spreadOut()
 	}

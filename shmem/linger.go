@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A worker's waiter soon sleeps, and makes way for other goroutines. That suits two kinds of PE badly.
@@ -29,13 +30,12 @@ func (pe *PE) linger(ready func() bool) bool {
 	}
 	defer w.lingering.Unlock()
 	// Slow yields show that the core is shared with more than waiting PEs, so the PE should move or sleep.
-	const mostSlowYields = 3
-	pollsPerYield, slowYield := 32, 3*time.Microsecond
+	pollsPerYield, slowYield := 2*tuning.MinRounds, tuning.SharedYield
 	if w.perCore > 1 {
-		pollsPerYield, slowYield = 1, time.Millisecond
+		pollsPerYield, slowYield = 1, tuning.Tick
 	}
 	var start time.Duration
-	for slowYields := 0; slowYields < mostSlowYields && pe.ctx.Err() == nil; {
+	for slowYields := 0; slowYields < tuning.MaxMisses && pe.ctx.Err() == nil; {
 		for range pollsPerYield - 1 {
 			if ready() {
 				return true

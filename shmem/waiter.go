@@ -14,6 +14,7 @@ import (
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/sched/idle"
 	"github.com/weft-hpc/weft/internal/sched/poll"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A waiter is what a PE needs to wait for a change in memory. There are two ways.
@@ -42,17 +43,12 @@ type waiter struct {
 	sleeping []*bell
 }
 
-const (
-	// firstSleep makes up for a ring that was missed; see bell.
-	firstSleep = idle.Tick
+// serveTime is how long a PE that could sleep serves the transports first, in a
+// job of several hosts. After that the worker serves them in the background.
+const serveTime = 20 * time.Millisecond
 
-	// Region.Wait does not park in a wait shorter than this, as a rule.
-	shortWait = 50 * time.Microsecond
-
-	// serveTime is how long a PE that could sleep serves the transports first, in a
-	// job of several hosts. After that the worker serves them in the background.
-	serveTime = 20 * time.Millisecond
-)
+// firstSleep makes up for a ring that was missed; see bell.
+var firstSleep = tuning.Tick
 
 // longSleep bounds the wait for a bell whose mapping has been taken away, and which
 // nobody can ring any more. Tests lengthen it.
@@ -79,8 +75,7 @@ func (w *waiter) settle(allMapped, inProcess bool) {
 // looked follows a read through a mapping. A program that reads its own copy may be waiting
 // for another host to write there, and may leave the worker no core to serve that on.
 func (pe *PE) looked(rank int) {
-	const looksPerPoll = 16
-	if !pe.waiter.allMapped && rank == pe.rank && pe.waiter.looks.Add(1)%looksPerPoll == 0 {
+	if !pe.waiter.allMapped && rank == pe.rank && pe.waiter.looks.Add(1)%uint32(tuning.Seldom) == 0 {
 		pe.poll()
 	}
 }
@@ -111,8 +106,7 @@ func (pe *PE) awaitUnrung(b *bell, ok func() bool) error {
 
 // awaitBriefly covers the shortest waits without reading the clock.
 func (pe *PE) awaitBriefly(ok func() bool) bool {
-	const tries = 32
-	for range tries {
+	for range 2 * tuning.MinRounds {
 		if ok() {
 			return true
 		}
@@ -222,6 +216,7 @@ func (pe *PE) serveUntil(b *bell, ok func() bool, limit time.Duration) (done boo
 		return true, nil
 	}
 	w := &pe.waiter
+	shortWait := tuning.ArrivalSpin // Region.Wait does not park in a shorter one, as a rule.
 	start, slow := time.Now(), w.slow.Load()
 	err = w.region.Wait(pe.ctx, func() bool {
 		if done = ok(); done {
