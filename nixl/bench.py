@@ -48,6 +48,7 @@ class Setting:
 def settings() -> list[Setting]:
     no_errors = {"ucx_error_handling_mode": "none"}
     shm = {"UCX_TLS": "sm,self"}
+    ring = {"UCX_TLS": "posix,sysv,self"}
     tcp = {"UCX_TLS": "tcp,self"}
     segments = {"UCX_TCP_TX_SEG_SIZE": "256K", "UCX_TCP_RX_SEG_SIZE": "256K"}
     return [
@@ -55,7 +56,8 @@ def settings() -> list[Setting]:
         Setting("shm", "UCX default", thread=True),
         Setting("shm", "UCX sm", no_errors, shm),
         Setting("shm", "UCX sm thread", no_errors, shm, thread=True),
-        Setting("shm", "UCX sm no-cma", no_errors, {"UCX_TLS": "posix,sysv,self"}),
+        Setting("shm", "UCX sm no-cma", no_errors, ring),
+        Setting("shm", "UCX sm no-cma thread", no_errors, ring, thread=True),
         Setting("tcp", "WEFT", {"transports": "tcp"}),
         Setting("tcp", "UCX default", {}, tcp, thread=True),
         Setting("tcp", "UCX 256K", no_errors, tcp | segments),
@@ -167,7 +169,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="a regular expression for rows such as read/pages and write/4KiB")
     parser.add_argument("--settings", default="", help="a regular expression for settings such as shm/WEFT and tcp/UCX 256K")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=0.015, help="the length of a turn")
+    parser.add_argument("--seconds", type=float, default=0.05, help="the length of a turn")
     parser.add_argument("--pause", type=float, default=0, help="the seconds that the target sleeps between looks at its notifications")
     parser.add_argument("--json", help="a file for every time that was measured")
     options = parser.parse_args()
