@@ -182,7 +182,7 @@ var fuzzedOps = []transport.Op{
 	wire.Call, wire.Call, wire.Answer, wire.AnswerData, wire.CancelCall,
 	wire.Grant, wire.Want, wire.Recall, wire.Return,
 	wire.Open, wire.Put, wire.Get, wire.GetData, wire.Atomic, wire.Probe, wire.Reply, wire.Fault,
-	wire.Cancel, wire.Forget, wire.Revoke, wire.Revoked, wire.Side,
+	wire.Cancel, wire.Forget, wire.Revoke, wire.Side,
 	wire.PutSpans, wire.SpanData, wire.SpanData, wire.GetSpans, wire.CopySpans,
 	wire.Stream, wire.StreamWindow, wire.StreamEnd, wire.StreamData, wire.StreamBlocked, wire.StreamNarrow, wire.Keepalive, wire.Bye, wire.ByeAck,
 }

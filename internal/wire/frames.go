@@ -35,7 +35,8 @@ const (
 )
 
 // One-sided access. Open, Get, Probe, Side and an Atomic with an id are
-// questions, each answered by exactly one Reply.
+// questions, each answered by exactly one Reply. For a get to host memory, a GetData
+// frame with its last byte stands for that.
 const (
 	Open    transport.Op = 0x30                  // A id; payload key. A mappable region's descriptor is shared as the id
 	Put                  = 0x31 | transport.Bulk // Aux PutQuiet or 0, A region, B offset; payload data
@@ -47,8 +48,7 @@ const (
 	Fault   transport.Op = 0x37                  // Aux Result of an operation that has no reply; A region and B offset of a quiet Put, or 0
 	Cancel  transport.Op = 0x38                  // A id of a Get whose data is no longer wanted
 	Forget  transport.Op = 0x39                  // A region; undoes one Open
-	Revoke  transport.Op = 0x3a                  // A region, B id or 0; the region is closed
-	Revoked transport.Op = 0x3b                  // A id; this side's device has stopped using the region
+	Revoke  transport.Op = 0x3a                  // A region, which is closed; B 0, or the id of a Reply that says that no device uses it
 	Side    transport.Op = 0x3c                  // A id; payload RDMA address, for a second link that carries device atomics
 )
 

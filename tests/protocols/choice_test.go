@@ -227,6 +227,13 @@ func TestProfileChangesTheChoiceButNotTheShortPath(t *testing.T) {
 		t.Errorf("the table is %q, want %q", got, want)
 	}
 	checkSendsFollowInfo(t, testbed.TCP)
+
+	// What was measured without TLS says nothing about a link with it.
+	a, b := testbed.Pair(t, testbed.TLS)
+	send := func() { transfer(a, b, lay(contiguous(8*kib), nil), lay(contiguous(8*kib), nil)) }
+	if used := counted(a, "protocol_uses", send); used != "eager-buffered" {
+		t.Errorf("under TLS the message went by %q", used)
+	}
 }
 
 func TestRefusedProfileWarnsOnceAndLeavesTheBuiltInCosts(t *testing.T) {

@@ -17,6 +17,7 @@ type part struct {
 	of    *access // nil once that has ended
 	id    uint64
 	op    transport.Op
+	toGPU bool
 	start uint64 // the offset in the buffer that the part's data counts from
 	owed  move.Span
 	node  list.Node[*part]
@@ -40,7 +41,8 @@ func (a *access) askPart(h transport.Header, payload []byte, owed move.Span) boo
 		return false
 	}
 	p := e.shard.parts.Get()
-	p.e, p.of, p.id, p.op, p.start, p.owed = e, a, e.queries.Add(p), h.Op, uint64(owed.Off), owed
+	p.e, p.of, p.id, p.op, p.toGPU = e, a, e.queries.Add(p), h.Op, h.Aux != 0
+	p.start, p.owed = uint64(owed.Off), owed
 	p.count(1)
 	a.parts.Push(&p.node, p)
 	return true
@@ -78,9 +80,9 @@ func (a *access) Share(payload []byte) bool {
 	return a.askPart(h, payload, move.Span{})
 }
 
-// getting returns the part that GetData frames with this id are for, or nil if they are not wanted.
+// getting returns the part that GetData frames with this id are for, or nil.
 func (e *OneSided) getting(id uint64) *part {
-	if p, ok := e.queries.Get(id).(*part); ok && p.of != nil && p.op != wire.CopySpans {
+	if p, ok := e.queries.Get(id).(*part); ok && p.op != wire.CopySpans {
 		return p
 	}
 	return nil
@@ -88,12 +90,19 @@ func (e *OneSided) getting(id uint64) *part {
 
 // onGetData reports false if data that the processor must not touch is not for a GPU.
 func (e *OneSided) onGetData(h transport.Header, data []byte, forGPU bool) bool {
-	switch p := e.getting(h.A); {
+	p := e.getting(h.A)
+	switch {
 	case p == nil:
-	case forGPU && !p.of.transfer.OnGPU():
+		return true
+	case forGPU && !p.toGPU:
 		return false
+	case p.of == nil:
+		p.owed.Off += len(data)
 	default:
 		p.of.transfer.Store(&p.owed, p.start+h.B, data)
+	}
+	if p.owed.Len() == 0 && !p.toGPU { // The last byte stands for the Reply.
+		e.onReply(transport.Header{Op: wire.Reply, A: h.A}, nil)
 	}
 	return true
 }

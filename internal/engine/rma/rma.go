@@ -120,7 +120,7 @@ func (e *OneSided) Place(h transport.Header, n int) []byte {
 	if h.Op != wire.GetData {
 		return e.placePut(h, n)
 	}
-	if p := e.getting(h.A); p != nil {
+	if p := e.getting(h.A); p != nil && p.of != nil {
 		return p.of.transfer.PlaceFor(p.owed, p.start+h.B, n)
 	}
 	return nil

@@ -108,7 +108,7 @@ func (e *OneSided) onGet(h transport.Header, payload []byte) {
 		return
 	}
 	s := e.shard.servedGets.Get()
-	s.e, s.id, s.window, s.transfer = e, h.A, window, e.path.New(s, buf)
+	s.e, s.id, s.toGPU, s.window, s.transfer = e, h.A, h.Aux != 0, window, e.path.New(s, buf)
 	e.servedGets.Set(s.id, s)
 	g.gets.Push(&s.inGrant, s)
 	if window != nil {
@@ -146,6 +146,7 @@ func (e *OneSided) answerAtOnce(h transport.Header, buf layout.Buffer, off, n in
 type servedGet struct {
 	e        *OneSided
 	id       uint64
+	toGPU    bool
 	transfer *move.Transfer
 	window   *layout.Selection // of a GetSpans
 	inGrant  list.Node[*servedGet]
@@ -157,7 +158,9 @@ func (s *servedGet) end(result wire.Result) {
 	if s.inGrant.Remove(); s.window != nil {
 		e.servedWindows--
 	}
-	e.reply(s.id, result, 0, nil)
+	if result != wire.OK || s.toGPU { // Otherwise the last byte has stood for the Reply.
+		e.reply(s.id, result, 0, nil)
+	}
 	s.transfer.Release()
 }
 
