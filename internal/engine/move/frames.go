@@ -17,7 +17,7 @@ const (
 	// minGather is the least that is better sent from where it lies.
 	minGather = 16 << 10
 	// packAsideFrom is the shortest frame that a link over shared memory may copy
-	// faster from one run than the pieces could be stored in its ring.
+	// faster from one run than short pieces could be stored in its ring.
 	packAsideFrom = 8 << 10
 )
 
@@ -64,7 +64,7 @@ func (p *Path) EmitBuffered(h transport.Header, prefix []byte, c *layout.Cursor,
 	if len(prefix) == 0 {
 		// The link may know a faster way to copy one run.
 		run := c.Piece(off, n)
-		if len(run) < n && n >= packAsideFrom && l.Route.Caps.PeerMap {
+		if len(run) < n && n >= packAsideFrom && l.Route.Caps.PeerMap && c.Buffer().Len()/c.Buffer().Pieces() < minPiece {
 			run = p.PackAside(c, off, n)
 		}
 		if n == 0 || len(run) == n && fault.Immune(run) {

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	// A block counts as being filled once this many bytes of it have been touched.
-	minFilled = block / 4
+	// The first block counts as being filled once firstFilled bytes of it have been touched, and a later one sooner.
+	firstFilled, laterFilled = block / 4, block / 32
 	// The blocks that are committed ahead are so many times those that lie behind, within these bounds.
 	aheadFactor, minAhead, maxAhead = 3, 2, 32
 
-	// The pause between looks doubles while nothing is being filled.
+	// The pause between looks grows by half while nothing is being filled.
 	firstLook, lastLook = 50 * time.Microsecond, 2 * time.Second
 	// maxWatched bounds the work of a look. The oldest segment gives way.
 	maxWatched = 16
@@ -85,9 +85,9 @@ func (f *filling) stop() {
 }
 
 func watch(news <-chan struct{}) {
-	for pause := firstLook; ; pause *= 2 {
+	for pause := firstLook; ; pause += pause / 2 {
 		if sleep(pause, news) {
-			pause = firstLook / 2
+			pause = firstLook * 2 / 3
 		}
 		watched.Lock()
 		all := slices.Clone(watched.all)
@@ -99,7 +99,7 @@ func watch(news <-chan struct{}) {
 		watched.Unlock()
 		for _, f := range all {
 			if f.advance() {
-				pause = firstLook / 2
+				pause = firstLook * 2 / 3
 			}
 		}
 	}
@@ -124,7 +124,11 @@ func sleep(d time.Duration, news <-chan struct{}) bool {
 func (f *filling) advance() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.rest) == 0 || resident(f.rest[:block]) < minFilled {
+	enough := laterFilled
+	if f.done == 0 {
+		enough = firstFilled
+	}
+	if len(f.rest) == 0 || resident(f.rest[:block]) < enough {
 		return false
 	}
 	// It works towards the filler, whose faults would spoil the work on the block that it is in.
@@ -143,10 +147,16 @@ func (f *filling) advance() bool {
 func makeHuge(b []byte) bool {
 	// The system leaves a block alone that has no page at all.
 	err := unix.Madvise(b[:page], unix.MADV_POPULATE_READ)
-	if err == nil {
-		err = unix.Madvise(b, unix.MADV_COLLAPSE)
+	if err != nil {
+		return false
 	}
-	return err == nil || errors.Is(err, unix.EAGAIN)
+	const tries = 4 // A fault in the block makes one fail.
+	for range tries {
+		if err := unix.Madvise(b, unix.MADV_COLLAPSE); !errors.Is(err, unix.EAGAIN) {
+			return err == nil
+		}
+	}
+	return true
 }
 
 // resident returns how many bytes of a block have pages.

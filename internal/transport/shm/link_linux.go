@@ -54,6 +54,7 @@ func (l *link) Start(set *poll.Set, r transport.Receiver) (err error) {
 		return transport.ErrClosed
 	}
 	l.to = r
+	l.startNarrow()
 	l.handle, err = set.Add(l, l.socket.fd, poll.Memory)
 	return err
 }
@@ -135,6 +136,7 @@ func (l *link) Tick() {
 		l.dirty = true
 	} else if l.dirty && l.refresh() && l.dataFreed == l.dataSent {
 		l.dirty = false
+		l.startNarrow()
 		_ = unix.Madvise(l.out.data[:], unix.MADV_REMOVE) // on failure the pages stay
 	}
 }

@@ -135,6 +135,7 @@ func TestPlacesInTheRing(t *testing.T) {
 // Frames stay whole while a link changes between wide and narrow laps.
 func TestCrowdedLinksKeepToNarrowLaps(t *testing.T) {
 	a, b := sides(t)
+	a.link.narrowLaps = 2
 	payload, received := make([]byte, maxFrame-100), 0
 	b.OnFrame = func(h transport.Header, got []byte) bool {
 		if received++; !bytes.Equal(got, bytes.Repeat([]byte{byte(h.A)}, len(payload))) {
@@ -157,7 +158,7 @@ func TestCrowdedLinksKeepToNarrowLaps(t *testing.T) {
 	for received < frames {
 		b.Poll()
 	}
-	if laps = slices.Compact(laps); !slices.Equal(laps, []lap{wide, narrow, wide}) {
+	if laps = slices.Compact(laps); !slices.Equal(laps, []lap{narrow, wide, narrow, wide}) {
 		t.Errorf("the laps were %v", laps)
 	}
 }
@@ -166,6 +167,7 @@ func TestOnlyALongMessageKeepsToNarrowLaps(t *testing.T) {
 	for framesInMessage, want := range map[int]lap{16: wide, 256: narrow} {
 		a, b := sides(t)
 		b.OnFrame = func(transport.Header, []byte) bool { return true }
+		a.link.narrowLaps = 0
 		full := make([]byte, maxFrame)
 		for i := range 256 {
 			if i%framesInMessage == 0 {

@@ -144,6 +144,10 @@ func (l *link) Commit(h transport.Header) {
 // lapsBegun counts the laps of long payloads on all links of this process.
 var lapsBegun atomic.Uint32
 
+// startNarrow is for a ring that has no pages. Those of a wide lap take about as long to
+// get as it saves on this many narrow ones.
+func (l *link) startNarrow() { l.lap, l.narrowLaps = narrow, 1024 }
+
 func (l *link) countFullFrame() {
 	if l.sent != l.lastFull+1 {
 		l.fullRun = 0
@@ -157,7 +161,7 @@ func (l *link) beginLap() {
 	const crowd, longMessage, wary = 8, 4 << 20, 32
 	begun := lapsBegun.Add(1)
 	if l.lapsSeen != 0 && begun-l.lapsSeen > crowd || l.lastFull == l.sent && l.fullRun >= longMessage/maxFrame {
-		l.narrowLaps = wary
+		l.narrowLaps = max(l.narrowLaps, wary)
 	}
 	if l.lapsSeen, l.lap = begun, wide; l.narrowLaps > 0 {
 		l.lap = narrow
