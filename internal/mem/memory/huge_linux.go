@@ -26,10 +26,10 @@ const (
 	maxWatched = 16
 )
 
-// A filling is a segment of which the first blocks, if any, are huge pages.
+// A filling is a segment that is being watched.
 type filling struct {
 	mu   sync.Mutex // is held while blocks are made huge, so that the segment stays mapped
-	rest []byte     // the other whole blocks; empty once the segment has been released
+	rest []byte     // the whole blocks that have not been seen to; empty once the segment has been released
 	done int        // how many blocks come before those
 }
 
@@ -120,7 +120,7 @@ func sleep(d time.Duration, news <-chan struct{}) bool {
 	}
 }
 
-// advance reports whether the next block is being filled, and then makes it and those ahead huge.
+// advance reports whether the next block is being filled, and then makes those ahead of it huge.
 func (f *filling) advance() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -131,32 +131,27 @@ func (f *filling) advance() bool {
 	if len(f.rest) == 0 || resident(f.rest[:block]) < enough {
 		return false
 	}
-	// It works towards the filler, whose faults would spoil the work on the block that it is in.
-	blocks := min(max(aheadFactor*f.done, minAhead), maxAhead, len(f.rest)/block)
-	for i := blocks - 1; i >= 0; i-- {
-		if !makeHuge(f.rest[i*block:][:block]) {
-			f.rest = nil
-			return false
-		}
+	// The block that the filler is in stays as it is, since the filler would have to wait for its copy.
+	blocks := min(1+min(max(aheadFactor*f.done, minAhead), maxAhead), len(f.rest)/block)
+	if blocks == 1 || !makeHuge(f.rest[block:blocks*block]) {
+		f.rest = nil
+		return false
 	}
 	f.rest, f.done = f.rest[blocks*block:], f.done+blocks
 	return true
 }
 
-// makeHuge reports whether it is worth trying for other blocks. It needs Linux 6.1.
-func makeHuge(b []byte) bool {
+// makeHuge reports whether it is worth trying for other blocks. It needs Linux 6.1. One call
+// does all the blocks, since each call first waits for the processor of the filler.
+func makeHuge(blocks []byte) bool {
 	// The system leaves a block alone that has no page at all.
-	err := unix.Madvise(b[:page], unix.MADV_POPULATE_READ)
-	if err != nil {
-		return false
-	}
-	const tries = 4 // A fault in the block makes one fail.
-	for range tries {
-		if err := unix.Madvise(b, unix.MADV_COLLAPSE); !errors.Is(err, unix.EAGAIN) {
-			return err == nil
+	for at := 0; at < len(blocks); at += block {
+		if unix.Madvise(blocks[at:][:page], unix.MADV_POPULATE_READ) != nil {
+			return false
 		}
 	}
-	return true
+	err := unix.Madvise(blocks, unix.MADV_COLLAPSE)
+	return err == nil || errors.Is(err, unix.EAGAIN) // A fault in a block leaves that one as it is.
 }
 
 // resident returns how many bytes of a block have pages.

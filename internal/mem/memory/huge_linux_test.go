@@ -54,7 +54,7 @@ func TestHugePagesKeepTheBytesAndStayNearTheFiller(t *testing.T) {
 	if !bytes.Equal(peer.Data[:len(want)], want) || s.Data[4*block] != 4 || !peer.Live() {
 		t.Error("the view and the segment differ")
 	}
-	if n := committed(t, s); n > (aheadFactor+1)*len(want) {
+	if n := committed(t, s); n > (aheadFactor+2)*len(want) {
 		t.Errorf("%d bytes are committed for %d that were written", n, len(want))
 	}
 }
