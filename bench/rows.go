@@ -102,6 +102,8 @@ func otherRows() []row {
 	tcp := func(w work, target float64) row { return w.on("tcp").row(target) }
 	return grouped("Rates, active messages and one-sided access", []row{
 		shm(at(perf.Rate, 8), 1.3),
+		shm(at(perf.Rate, 8).waitAll(), 1.3),
+		shm(at(perf.Rate, 200).waitAll(), 1.3),
 		shm(at(perf.ActiveLatency, 8).inline(), 1.1),
 		shm(at(perf.ActiveLatency, 8), 0),
 		shm(at(perf.Bandwidth, mib).fromAlloc(), 1.2),

@@ -60,11 +60,43 @@ var handlings = map[string]func(m *weft.Message, answer weft.Buffer){
 }
 
 func init() {
+	protocols["call-after-1"], protocols["call-after-40"] = receivesThenCall(1), receivesThenCall(40)
 	for handling, handle := range handlings {
 		for name, wait := range ways {
 			protocols[name+"/"+handling] = protocol{listenHandling(handle), dialWaiting(wait)}
 		}
 	}
+}
+
+// receivesThenCall is a protocol whose server takes n messages, and then polls no more until it has had a call.
+func receivesThenCall(n int) protocol {
+	serve := func(ctx context.Context, e end, ep *weft.Endpoint) (err error) {
+		called := make(chan struct{}, 1)
+		e.worker.Handle(0, func(m *weft.Message) {
+			m.StartReply(weft.Buffer{})
+			called <- struct{}{}
+		})
+		for i, value := 1, written(e.Size); err == nil; i++ {
+			if err = plainRecv(ctx, nil, ep, value); err == nil {
+				err = ep.Send(ctx, 0, nil)
+			}
+			if err == nil && i%n == 0 {
+				<-called
+			}
+		}
+		return err
+	}
+	return protocol{acceptEndpoint(serve), dialEndpoint(func(ctx context.Context, ep *weft.Endpoint) (caller, error) {
+		ping, err := pings(ctx, ep)
+		return func(value []byte, last bool) error {
+			for range n {
+				if err := ping(value, last); err != nil {
+					return err
+				}
+			}
+			return errOf(ep.Call(ctx, 0, nil, nil, nil))
+		}, err
+	})}
 }
 
 func listenHandling(handle func(*weft.Message, weft.Buffer)) func(context.Context, end) (string, error) {
@@ -105,6 +137,10 @@ func waitingRows() (rows []row) {
 		add("done", "done/quick", "wait/quick", 0.5)
 		add("queue-of-1000", "queue/quick", "wait/quick", 0.7)
 		add("kept-call", "wait/kept", "wait/quick", 0)
+		for _, name := range []string{"call-after-1", "call-after-40"} {
+			s := service{Protocol: name, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true}}
+			rows = append(rows, row{name: transport + "/waiting/" + name, unit: nanos, weft: s.as("", byP50, loopback{})})
+		}
 	}
 	return grouped("Ways to wait", rows)
 }

@@ -30,6 +30,7 @@ func at(test perf.Test, size int) work {
 func (w work) on(transport string) work { w.transport = transport; return w }
 func (w work) fromAlloc() work          { w.Memory = perf.Shared; return w }
 func (w work) fresh() work              { w.Fresh, w.Read = true, true; return w }
+func (w work) waitAll() work            { w.WaitAll = true; return w }
 func (w work) inline() work             { w.Inline = true; return w }
 func (w work) unpin() work              { w.unpinned = true; return w }
 
@@ -40,6 +41,9 @@ func (w work) name() string {
 	}
 	if w.Fresh {
 		parts = append(parts, "fresh")
+	}
+	if w.WaitAll {
+		parts = append(parts, "wait-all")
 	}
 	if w.Inline {
 		parts = append(parts, "inline")

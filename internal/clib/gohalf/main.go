@@ -11,9 +11,12 @@ import (
 	"github.com/weft-hpc/weft/internal/clib/gohalf/stack"
 	_ "github.com/weft-hpc/weft/internal/clib/openshmem/bridge" // Each exports the functions of its bridge.h.
 	_ "github.com/weft-hpc/weft/internal/clib/weft/bridge"
+	"github.com/weft-hpc/weft/internal/sched/progress"
 )
 
 func main() {}
+
+func init() { progress.ForeignThreads = true }
 
 // digest is set by the build.
 var digest string

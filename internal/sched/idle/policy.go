@@ -10,9 +10,6 @@ import (
 	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
-// Tick is how late something may be noticed that wakes nobody.
-const Tick = time.Millisecond
-
 // A Kind says what a wait is for.
 type Kind uint8
 
@@ -91,7 +88,7 @@ func isDue(failures uint) bool {
 }
 
 func (p *payoff) note(idle time.Duration, spun bool) {
-	p.last, p.usual = idle, p.usual+(min(idle, Tick)-p.usual)/8
+	p.last, p.usual = idle, p.usual+(min(idle, tuning.Tick)-p.usual)/8
 	p.misses <<= 1
 	if idle > p.within {
 		p.misses |= 1
@@ -161,7 +158,7 @@ func (p *Policy) Awake(now time.Duration) {
 	t.resumedAt = 0
 	t.wakes++
 	if t.wakes >= tuning.Seldom {
-		t.factor = min(1+t.fastest/(tuning.ArrivalSpin/3), Tick/tuning.ArrivalSpin)
+		t.factor = min(1+t.fastest/(tuning.ArrivalSpin/3), tuning.Tick/tuning.ArrivalSpin)
 	}
 }
 
@@ -185,7 +182,7 @@ type Plan struct {
 func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].limit()}
 	if p.Heavy {
-		r.SpinFor = max(r.SpinFor, tuning.HeavySpin)
+		r.SpinFor = max(r.SpinFor, tuning.AnswerSpin)
 	}
 	if s.Unrung {
 		r.SpinFor = max(r.SpinFor, p.payoffs[s.Kind].within)
@@ -217,7 +214,7 @@ func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
 	case took <= p.pace.factor*tuning.SharedYield:
 		p.rounds = min(2*p.rounds, tuning.MaxRounds)
 		return false
-	case took <= p.pace.factor*Tick/2:
+	case took <= p.pace.factor*tuning.Tick/2:
 		move = !did.Gosched && p.shouldMove(now)
 	case did.Gosched:
 		p.goroutineHog.note(now)
@@ -234,9 +231,9 @@ type hog struct{ until, suspectUntil time.Duration }
 
 func (h *hog) note(now time.Duration) {
 	if now < h.suspectUntil {
-		h.until = now + tuning.HogMemory
+		h.until = now + tuning.Memory
 	}
-	h.suspectUntil = max(now, h.until) + tuning.HogMemory
+	h.suspectUntil = max(now, h.until) + tuning.Memory
 }
 
 // shouldMove follows a yield that let another thread run. In a virtual machine an
@@ -246,13 +243,13 @@ func (h *hog) note(now time.Duration) {
 // and where every processor is taken, moving does not help and becomes rare.
 func (p *Policy) shouldMove(now time.Duration) bool {
 	since := now - p.movedAt
-	if since < p.moveEvery || rand.IntN(tuning.MoveOdds) != 0 {
+	if since < p.moveEvery || rand.IntN(tuning.Seldom) != 0 {
 		return false
 	}
 	if since < 2*p.moveEvery {
 		p.moveEvery = min(2*p.moveEvery, time.Second)
 	} else {
-		p.moveEvery = max(p.moveEvery/4, Tick)
+		p.moveEvery = max(p.moveEvery/4, tuning.Tick)
 	}
 	p.movedAt = now
 	return true

@@ -111,18 +111,18 @@ func TestHogsAreRememberedForAWhile(t *testing.T) {
 	for name, s := range map[string]Situation{"thread": {}, "goroutine": {Runnable: true}} {
 		m := newModel(0)
 		usual := m.Plan(m.now, s)
-		m.Learn(usual, Tick, m.now)
+		m.Learn(usual, tuning.Tick, m.now)
 		if p := m.Plan(m.now, s); p != usual {
 			t.Errorf("one slow yield to a %s has changed the plan to %+v", name, p)
 		}
-		m.Learn(usual, Tick, m.now)
-		if p := m.Plan(m.now+tuning.HogMemory/2, s); p.SpinFor != tuning.ArrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
+		m.Learn(usual, tuning.Tick, m.now)
+		if p := m.Plan(m.now+tuning.Memory/2, s); p.SpinFor != tuning.ArrivalSpin/2 || p.Gosched || !s.Runnable && p.YieldThread {
 			t.Errorf("beside a %s that hogs, the plan is %+v", name, p)
 		}
 		if p := m.Plan(m.now, Situation{Worked: true, Runnable: true}); !p.Gosched {
 			t.Errorf("beside a %s that hogs, a busy poller does not yield", name)
 		}
-		if p := m.Plan(m.now+tuning.HogMemory, s); p != usual {
+		if p := m.Plan(m.now+tuning.Memory, s); p != usual {
 			t.Errorf("after a %s has hogged, the plan stays %+v", name, p)
 		}
 	}

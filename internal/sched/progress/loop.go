@@ -302,7 +302,7 @@ func (l *Loop) lockAndPollOnce() {
 // But a goroutine that keeps polling needs no watchdog that wakes for each frame.
 func (l *Loop) afterPassingPoll() {
 	l.streak++
-	if l.Set.Armed() && l.streak <= tuning.LongStreak {
+	if l.Set.Armed() && l.streak <= tuning.Streak {
 		l.letGo()
 		return
 	}

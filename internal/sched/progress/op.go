@@ -206,7 +206,7 @@ func (o *Op) notify(by *Loop) {
 	o.observed = false
 	if o.asleep {
 		l.wake(o)
-	} else if o.yielding && l.Set.Costly() && tuning.Resuming == 1 { // Over memory there is no write to share.
+	} else if o.yielding && l.Set.Costly() { // Over memory there is no write to share.
 		o.yielding, o.resuming = false, true
 		l.waking++
 	}

@@ -34,6 +34,8 @@ type Queue struct {
 	hasEnded atomic.Bool
 	// over says, in the same way, that nothing is pending and the queue or its worker is closed.
 	over atomic.Bool
+	// armed says that the next completion rings the door. Only Poll writes it without mu.
+	armed atomic.Bool
 
 	mu       poll.Mutex // may be taken while a loop's lock is held
 	pending  list.List[*Op]
@@ -42,7 +44,6 @@ type Queue struct {
 	closed   bool
 	sleepers []*watch
 	door     *poll.Door // nil until Descriptor is called
-	armed    bool       // the next completion rings the door
 }
 
 // membership is an op's place in a queue.
@@ -117,11 +118,16 @@ func (q *Queue) push(c Completion) (woke bool) {
 	if !q.hasEnded.Load() {
 		q.hasEnded.Store(true)
 	}
-	if q.armed {
-		q.armed = false
+	q.ringDoor()
+	return q.wakeOne()
+}
+
+// ringDoor needs mu.
+func (q *Queue) ringDoor() {
+	if q.armed.Load() {
+		q.armed.Store(false)
 		q.door.Ring()
 	}
-	return q.wakeOne()
 }
 
 // wakeOne needs mu.
@@ -188,10 +194,21 @@ func (q *Queue) Take(n int, put func(i int, c *Completion)) int {
 
 // Poll is Take after one poll.
 func (q *Queue) Poll(n int, put func(int, *Completion)) int {
+	// An event loop that has just woken is not rung for what it finds itself.
+	wasArmed := q.armed.Load() && q.armed.Swap(false)
 	for _, l := range *q.loops.Load() {
 		l.lockAndPollOnce()
 	}
-	return q.Take(n, put)
+	taken := q.Take(n, put)
+	if wasArmed {
+		q.mu.Lock()
+		q.armed.Store(q.door != nil)
+		if q.hasEnded.Load() {
+			q.ringDoor()
+		}
+		q.mu.Unlock()
+	}
+	return taken
 }
 
 // Wait is Take once there is something to take. It fails if ctx ends first, or
@@ -259,7 +276,8 @@ func (q *Queue) Close() (err error) {
 	} else if q.door != nil {
 		q.door.Close()
 	}
-	q.closed, q.armed, q.door = true, false, nil
+	q.closed, q.door = true, nil
+	q.armed.Store(false)
 	q.review()
 	q.mu.Unlock()
 	q.cancelPending()
@@ -325,8 +343,9 @@ func (q *Queue) Arm() bool {
 		return false
 	}
 	q.door.Silence()
-	q.armed = quiet && !q.hasEnded.Load()
-	return q.armed
+	quiet = quiet && !q.hasEnded.Load()
+	q.armed.Store(quiet)
+	return quiet
 }
 
 // leaveToDoor makes the links cold without having them wake the watchdog, which
@@ -334,7 +353,7 @@ func (q *Queue) Arm() bool {
 func (l *Loop) leaveToDoor() bool {
 	l.Uncork()
 	// Once the watchdog has armed the links, an arrival wakes both threads, and the event loop's has to wait for it.
-	l.doorUntil = l.Now() + tuning.BusyMemory
+	l.doorUntil = l.Now() + tuning.Memory
 	if l.poller != 0 || l.Set.Paused || l.Set.Armed() && !l.hasPending {
 		return true
 	}

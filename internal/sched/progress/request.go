@@ -8,7 +8,6 @@ import (
 	"unsafe" // a goroutine is told from others by the address of its stack
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
-	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 var (
@@ -236,7 +235,7 @@ func (r Request) Done() <-chan struct{} {
 	defer w.free()
 	l := r.op.loop
 	l.Lock()
-	if r.pending() && r.op.doneChan == nil && l.briefly.Due() && tuning.Brief == 1 {
+	if r.pending() && r.op.doneChan == nil && l.briefly.Due() {
 		l.UnlockOnly()
 		ended := w.firstReady(context.Background(), reqs) == 0
 		l.Lock()

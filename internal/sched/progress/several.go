@@ -49,12 +49,15 @@ func WaitAll(ctx context.Context, reqs []Request) (first error) {
 	}
 	for len(reqs) > 0 {
 		// Those that have succeeded are ended under one lock.
-		i := findRequest(reqs, func(r Request) bool { return !r.endIfClean() })
+		i := 0
+		if reqs[0].op == nil || !reqs[0].instant() {
+			i = findRequest(reqs, func(r Request) bool { return !r.endIfClean() })
+		}
 		if i < 0 {
 			clear(reqs)
 			break
 		}
-		if len(w.loops) > 1 {
+		if len(w.loops) > 1 && !reqs[i].instant() {
 			// Its peer may be served by one of the other loops. If ctx ends, Wait cancels.
 			w.firstReady(ctx, reqs[i:i+1])
 		}

@@ -89,8 +89,8 @@ type spinEnd uint8
 const (
 	left      spinEnd = iota // done, cancelled, or idle with the set armed
 	displaced                // another goroutine polls, or is about to
-	ended                    // Only pause returns the last two.
-	goesOn
+	ended                    // The op is done, or the wait is over for another reason.
+	goesOn                   // Only pause returns this, and the one before.
 )
 
 // spin is the one wait loop. It polls until o is done or it is time to sleep, and holds a lock
@@ -163,7 +163,7 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 		return displaced
 	}
 	l.poller, l.awaited = 0, nil
-	if (l.streak <= tuning.LongStreak || !l.ticking || !l.standbyPollers.Empty()) && o.style&runsHandlers == 0 {
+	if (l.streak <= tuning.Streak || !l.ticking || !l.standbyPollers.Empty()) && o.style&runsHandlers == 0 {
 		l.handOver()
 	}
 	return left
@@ -281,10 +281,8 @@ func (l *Loop) handOver() {
 	case l.waking > 0 && !l.standbyPollers.Empty():
 	case !l.standbyPollers.Empty():
 		l.wake(l.standbyPollers.Last())
-	case l.streak <= tuning.LongStreak && l.hasDependents():
+	case l.streak <= tuning.Streak && (l.hasDependents() || !l.ticking):
 		l.armOrWakeWatchdog()
-		return
-	case !l.ticking && l.streak <= tuning.ShortStreak && l.arm():
 		return
 	}
 	l.StartWatchdog()

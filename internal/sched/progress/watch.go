@@ -157,10 +157,8 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 			l.Set.Expect()
 		}
 	}
-	if !l.ticking && len(w.loops) > 1 && w.visits > len(w.loops) && l.Now()-l.trafficAt < tuning.BusyMemory {
-		// Its next work would otherwise wake the watchdog, which would get there first.
-		l.Set.Disarm()
-		l.StartWatchdog()
+	if len(w.loops) > 1 && w.thorough() && l.poller == 0 && !l.stopped {
+		l.lookCloser()
 	}
 	if serves && met != nil {
 		l.served, l.lentTurn = false, l.turn+1
@@ -171,6 +169,11 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 	}
 	w.served = l.served && w.style&unrung != 0
 	return worked
+}
+
+// thorough reports whether this is one of the few passes that also look at what is cold.
+func (w *watch) thorough() bool {
+	return uint32(w.visits)/uint32(len(w.loops))%uint32(tuning.MinRounds) == uint32(tuning.MinRounds-1)
 }
 
 // moveOn goes to the next loop that is likely to have work. A poll of any other costs a
@@ -184,7 +187,7 @@ func (w *watch) moveOn(met func() bool) {
 			w.at = 0
 		}
 		w.visits++
-		if n > 1 && (w.loops[w.at].warm.Load() || w.visits%(tuning.MinRounds*len(w.loops)) >= (tuning.MinRounds-1)*len(w.loops)) {
+		if n > 1 && (w.loops[w.at].warm.Load() || w.thorough()) {
 			w.alone = false
 			break
 		}
@@ -199,6 +202,18 @@ func (w *watch) moveOn(met func() bool) {
 	}
 	w.loop = w.loops[w.at]
 	w.loop.Lock()
+}
+
+// lookCloser has the next poll find what is cold. If the loop has had traffic lately, it keeps
+// it from being armed, since the watchdog would otherwise get to the next frame first.
+func (l *Loop) lookCloser() {
+	if !l.ticking && l.Now()-l.trafficAt < tuning.Memory {
+		l.Set.Disarm()
+		l.StartWatchdog()
+	}
+	if !l.Set.Costly() {
+		l.checkCold()
+	}
 }
 
 // pollAsGuest polls for o without the role, unless a goroutine that waits for an op has it. Only

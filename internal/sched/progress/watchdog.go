@@ -113,13 +113,17 @@ func (l *Loop) takeOver(byTraffic bool) (armed bool) {
 	l.unexpected, l.woke, l.rangSpinner, l.ahead = false, false, false, 0
 	now := l.Now()
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
+	if ForeignThreads {
+		l.timersDue = now + tuning.Tick
+	}
 	l.Set.Check()
 	w := waiter{policy: &l.policy}
-	worked := false // An event loop that has left work to the watchdog is busy.
+	worked, lingers := false, now < l.doorUntil
 	for turn := l.turn; l.turn == turn && !l.stopped && !l.Set.Paused; {
 		if l.poll(1) {
 			l.policy.Resume(now)
 			worked, l.trafficAt = true, now
+			l.doorUntil = 0         // An event loop that has not come back by the next tick is busy.
 			if l.woke || l.served { // Somebody has depended on the links being armed.
 				l.streak = 0
 			}
@@ -136,7 +140,7 @@ func (l *Loop) takeOver(byTraffic bool) (armed bool) {
 			if l.starting && spins || l.rangSpinner || l.waking >= tuning.Crowd {
 				return false
 			}
-			if !worked && now < l.doorUntil && l.Set.Cool() && !l.hasPending {
+			if lingers && l.Set.Cool() && !l.hasPending {
 				return false
 			}
 			if l.arm() {

@@ -34,7 +34,7 @@ type waiter struct {
 func (w *waiter) parkSoon() { w.burst, w.rounds, w.parkAtOnce = 1, tuning.MaxRounds, true }
 
 func (w *waiter) yieldsNow() bool {
-	return w.style&YieldsFirst != 0 && w.idleSince == 0 && tuning.YieldsFirst == 1
+	return w.style&YieldsFirst != 0 && w.idleSince == 0
 }
 
 // burstOf returns how many idle polls the waiter may make before it looks around.
@@ -138,6 +138,9 @@ func (l *Loop) yieldNow(style Style) {
 
 // startSlice attends to whatever a busy poller would overlook.
 func (l *Loop) startSlice(now time.Duration) {
+	if ForeignThreads && now-l.sliceEnd > tuning.Tick {
+		l.timersDue = now + tuning.Tick // Nobody has held the processor meanwhile.
+	}
 	l.sliceEnd, l.sliceOver = now+tuning.Slice, false
 	l.checkCold()
 	l.fireTimers(now)
@@ -160,7 +163,7 @@ func (l *Loop) giveWay(n int) {
 	}
 	l.Moved(n)
 	l.finishedBytes += n
-	if l.finishedBytes < l.Budget()/2 || tuning.GiveWay == 0 {
+	if l.finishedBytes < l.Budget()/2 {
 		return
 	}
 	l.finishedBytes = 0

@@ -35,7 +35,8 @@ type lane struct {
 	waitRegion    *weft.Region
 	goal, handled atomic.Int64
 
-	_ [cacheLine]byte // keeps the next lane's counts off this one's lines
+	_       [cacheLine]byte // keeps the next lane's counts off this one's lines
+	waitAll bool
 }
 
 var errCorrupt = errors.New("verification failed")

@@ -101,7 +101,7 @@ func (s *side) makeLanes(sends, receives bool) error {
 	for i := range s.spec.Goroutines {
 		l := &lane{
 			worker: s.worker, ep: s.ep, tag: laneTag(i), requests: make([]weft.Request, operations),
-			rewrite: s.spec.Fresh || s.spec.Verify, verify: s.spec.Verify,
+			rewrite: s.spec.Fresh || s.spec.Verify, waitAll: s.spec.WaitAll, verify: s.spec.Verify,
 			read: s.spec.Verify || s.spec.Read && !s.spec.Test.workload().oneSided,
 		}
 		if !s.spec.NoMore && operations > 1 {

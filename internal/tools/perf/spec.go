@@ -87,6 +87,7 @@ type Spec struct {
 	Window        int  // how many operations a stream keeps unfinished; default 32
 	Verify        bool // check every byte that arrives
 	DeviceAtomics bool // FetchAdd has the RDMA device do it
+	WaitAll       bool // A stream of messages starts a whole window, and ends it with WaitAll.
 	NoMore        bool // stream without the More flag
 	Inline        bool // give the handlers of ActiveLatency and Call to HandleInline
 	Goroutines    int  // on each side, all on one endpoint; for Call, the callers

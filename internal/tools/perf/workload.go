@@ -173,7 +173,32 @@ func (s *side) answerCall(m *weft.Message, _ bool) error {
 // The streams keep a window of requests, and reuse the slot of the oldest. Each is
 // a loop of its own, since a call through a function value would show in the rate.
 
+// inWindows is the stream of Spec.WaitAll.
+func (l *lane) inWindows(ctx context.Context, n int, sends bool) error {
+	for ; n > 0; n -= len(l.requests) {
+		window := l.requests[:min(n, len(l.requests))]
+		for slot := range window {
+			if sends {
+				window[slot] = l.ep.StartSend(l.tag, weft.Bytes(l.produce(slot)), l.flags...)
+			} else {
+				window[slot] = l.worker.StartRecv(weft.Match{Tag: l.tag, From: l.ep}, weft.Bytes(l.dst[slot]))
+			}
+		}
+		err := weft.WaitAll(ctx, window...)
+		for slot := 0; l.read && !sends && err == nil && slot < len(window); slot++ {
+			err = l.consume(slot, len(l.dst[slot]))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (l *lane) sendStream(ctx context.Context, n int) error {
+	if l.waitAll {
+		return l.inWindows(ctx, n, true)
+	}
 	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
 		if i >= len(l.requests) {
 			if _, err := l.requests[slot].Wait(ctx); err != nil {
@@ -186,6 +211,9 @@ func (l *lane) sendStream(ctx context.Context, n int) error {
 }
 
 func (l *lane) recvStream(ctx context.Context, n int) error {
+	if l.waitAll {
+		return l.inWindows(ctx, n, false)
+	}
 	for i, slot := 0, 0; i < n; i, slot = i+1, l.after(slot) {
 		if i >= len(l.requests) {
 			status, err := l.requests[slot].Wait(ctx)

@@ -58,6 +58,7 @@ func weft_go_handle(f *C.struct_failure, worker C.uint64_t, id C.uint16_t, queue
 	q, err := queues.getOf(w, uint64(queueID))
 	if err == nil {
 		q.value.serves.Store(true)
+		q.value.inner.RunHandlers()
 		w.handlers[uint16(id)] = q
 		w.HandleInline(uint16(id), func(m *weft.Message) { arrive(q, uint64(token), m) })
 	}

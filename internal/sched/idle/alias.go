@@ -1,0 +1,6 @@
+package idle
+
+import "time"
+
+// Tick is tuning.Tick.
+const Tick = time.Millisecond
