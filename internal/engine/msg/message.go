@@ -133,6 +133,9 @@ func (m *message) readInto(to destination) {
 		m.offer.fetchInto(to)
 		return
 	}
+	if m.offer != nil {
+		m.offer.accept()
+	}
 	if m.countRead(); to.buffer().Buffer().Staged() && m.size > 0 {
 		to.upload(m.body())
 		m.release()
@@ -182,7 +185,7 @@ func (m *message) drop() {
 // discard ends a message that is in no queue. Its sender sees it as received.
 func (m *message) discard() {
 	if m.offer != nil {
-		m.offer.acceptUnread()
+		m.offer.accept()
 	}
 	m.release()
 }

@@ -80,7 +80,7 @@ type Shard struct {
 	stations      []*station
 	noHandler     handler
 	unhandled     map[uint16]*list.List[*backlog]
-	hasLeftovers  bool // Some of the unhandled messages may be from peers that have gone.
+	departed      list.List[*Messages]
 	leaving       bool // Calls are refused.
 	unanswered    int
 	pausedInboxes int
@@ -154,10 +154,8 @@ func (s *Shard) Drop() {
 	for found := s.unexpected.Oldest(nil); found != nil; found = s.unexpected.Oldest(nil) {
 		found.Value.drop()
 	}
-	for _, b := range s.allBacklogs() {
-		for !b.messages.Empty() {
-			b.messages.First().drop()
-		}
+	for !s.departed.Empty() {
+		s.departed.First().backlogList.First().messages.First().drop()
 	}
 }
 
@@ -285,9 +283,7 @@ func (e *Messages) PlaceData(h transport.Header, n int) []byte {
 // Ended follows the end of the conn at once.
 func (e *Messages) Ended() {
 	e.closeCredit()
-	if !e.backlogList.Empty() {
-		e.shard.noteLeftovers()
-	}
+	e.noteLeftovers()
 	if e.endCtx != nil {
 		e.endCtx()
 	}

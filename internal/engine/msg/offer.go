@@ -26,11 +26,17 @@ type offer struct {
 	held     bool // which counts against MaxBuffered
 	answered bool // Finish has been sent
 	fetched  bool // the transfer has moved everything
-	whole    bool // and that was early, and has been released
+	whole    bool // The data lies in the message's own memory, and no transfer is left.
 }
 
 func (e *Messages) onOffer(h transport.Header, payload []byte) {
 	source, header, ok := wire.ParseSource(payload)
+	var data []byte
+	whole := h.Aux&wire.OfferWhole != 0
+	if whole {
+		data, header = header, nil
+		ok = ok && len(data) == source.Size && len(data) <= wire.MaxWhole && e.incomingWeight < wire.MaxWhole && h.Aux == wire.OfferWhole|wire.OfferSync
+	}
 	active, isCall, isAnswer := h.Aux&wire.OfferActive != 0, h.Aux&wire.OfferCall != 0, h.Aux&wire.OfferAnswer != 0
 	weight := wire.Weight(len(header))
 	if isAnswer {
@@ -55,6 +61,10 @@ func (e *Messages) onOffer(h transport.Header, payload []byte) {
 	f.header = e.conn.Env.Buffers.Get(len(header))
 	copy(f.header, header)
 	m.offer, m.active, e.Offered = f, active, true
+	if whole {
+		m.data, f.fetched, f.whole = e.conn.Env.Buffers.Get(len(data)), true, true
+		copy(m.data, data)
+	}
 	e.incoming.Set(f.ID, f)
 	if isAnswer {
 		e.onOfferedAnswer(m)
@@ -208,8 +218,8 @@ func (f *offer) answer(result wire.Result) {
 	e.conn.Post(transport.Header{Op: wire.Finish, Aux: uint16(result), A: f.ID, B: uint64(f.weight)}, nil)
 }
 
-// acceptUnread tells the sender of a discarded message that it was received.
-func (f *offer) acceptUnread() { f.answer(wire.OK) }
+// accept tells the sender that the message was received, unless it knows.
+func (f *offer) accept() { f.answer(wire.OK) }
 
 // lose ends an offer whose data will not come or is no longer wanted, unless it has all been fetched.
 func (f *offer) lose(cause error) {
@@ -235,6 +245,7 @@ func (e *Messages) onWithdraw(id uint64) {
 	switch f := e.incoming.Get(id); {
 	case f == nil:
 	case f.fetched && f.message.unqueue():
+		f.answer(wire.Canceled)
 		f.message.release()
 	default:
 		f.lose(transport.ErrCanceled)

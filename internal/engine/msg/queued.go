@@ -261,6 +261,11 @@ func (s *send) offerFlags() (flags uint16) {
 	return flags
 }
 
+func (s *send) goesWhole() bool {
+	return s.frame == wire.Tag && s.flags&choose.Sync != 0 && s.Len <= wire.MaxWhole && s.e.outgoingWeight < wire.MaxWhole &&
+		s.e.conn.Route.Prefer == choose.NoProtocol && !s.buf.Buffer().Staged()
+}
+
 // offer says where the message lies. The receiver fetches it as it sees fit, and answers with Finish.
 func (s *send) offer() int {
 	e, l := s.e, s.e.conn
@@ -269,12 +274,23 @@ func (s *send) offer() int {
 	if s.frame != wire.Answer && e.outgoingWeight+weight > wire.MaxOffers {
 		return conn.Blocked
 	}
+	whole := s.goesWhole()
+	if whole {
+		s.protocol = choose.RndvPipeline
+	}
 	source, flags, ready := s.attach().Expose(s.protocol)
 	if !ready {
 		return conn.Blocked
 	}
 	flags |= s.offerFlags()
 	payload := append(source.Append(l.Env.Scratch()), s.header...)
+	if whole {
+		payload, flags = payload[:len(payload)+s.Len], flags|wire.OfferWhole
+		s.buf.Pack(payload[len(payload)-s.Len:], 0)
+	}
+	if whole && s.buf.Fault() != nil {
+		return s.blockedOrFaulted()
+	}
 	if !l.Send(transport.Header{Op: wire.Offer, Aux: flags, A: s.Tag, B: e.outgoing.Next()}, payload) {
 		return conn.Blocked
 	}

@@ -4,8 +4,6 @@ package msg
 
 import (
 	"log/slog"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/base/list"
@@ -24,6 +22,7 @@ type backlog struct {
 type backlogs struct {
 	backlogByID map[uint16]*backlog
 	backlogList list.List[*backlog]
+	departed    list.Node[*Messages] // It is in its shard's list while it has ended and may have backlogs.
 }
 
 func (e *Messages) keepForHandler(m *message) {
@@ -43,9 +42,7 @@ func (e *Messages) keepForHandler(m *message) {
 	}
 	b.messages.Push(&m.queue, m)
 	m.call.awaitHandler()
-	if e.conn.Err() != nil {
-		s.noteLeftovers()
-	}
+	e.noteLeftovers()
 }
 
 // pruneBacklog forgets the backlog of an id, if that is empty.
@@ -60,40 +57,28 @@ func (e *Messages) pruneBacklog(id uint16) {
 	if e.shard.unhandled[id].Empty() {
 		delete(e.shard.unhandled, id)
 	}
-}
-
-// allBacklogs returns the backlogs in an order that does not depend on the map's.
-func (s *Shard) allBacklogs() (all []*backlog) {
-	for _, id := range slices.Sorted(maps.Keys(s.unhandled)) {
-		all = slices.AppendSeq(all, s.unhandled[id].All)
-	}
-	return all
-}
-
-// noteLeftovers follows the finding that a peer that has gone has left messages without a handler.
-func (s *Shard) noteLeftovers() {
-	s.hasLeftovers = true
-	if s.domain.starved.Load() > 0 {
-		s.recallAll()
+	if e.backlogList.Empty() {
+		e.departed.Remove()
 	}
 }
 
-// dropLeftovers makes room by dropping about n messages that peers that have gone
-// had sent to ids without a handler. It reports whether there may be more.
+// noteLeftovers lists a peer that has gone and left messages without a handler.
+func (e *Messages) noteLeftovers() {
+	if e.conn.Err() == nil || e.backlogList.Empty() || e.departed.Listed() {
+		return
+	}
+	e.shard.departed.Push(&e.departed, e)
+	if e.shard.domain.starved.Load() > 0 {
+		e.shard.recallAll()
+	}
+}
+
+// dropLeftovers makes room by dropping about n of those messages. It reports whether there are more.
 func (s *Shard) dropLeftovers(n int) (more bool) {
-	if !s.hasLeftovers {
-		return false
+	for n > 0 && !s.departed.Empty() {
+		n -= s.departed.First().dropUnhandled(n)
 	}
-	for _, b := range s.allBacklogs() {
-		if m := b.messages.First(); m != nil {
-			n -= m.e.dropUnhandled(n)
-		}
-		if n <= 0 {
-			return true
-		}
-	}
-	s.hasLeftovers = false
-	return false
+	return !s.departed.Empty()
 }
 
 // DropUnhandled makes room by dropping what a peer that has gone had sent to ids without a handler.

@@ -5,6 +5,7 @@ package idle
 import (
 	"math/bits"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/sched/tuning"
@@ -32,17 +33,20 @@ type Policy struct {
 	parkedAt time.Duration
 
 	threadHog, goroutineHog hog
-	movedAt, moveEvery      time.Duration
+	moves                   *moves // Copies of a policy share it.
 	pace                    pace
 }
 
 // New returns a policy. A setting that is not zero is the time to spin for.
 func New(setting time.Duration) Policy {
 	return Policy{
-		rounds: tuning.MaxRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1},
+		rounds: tuning.MaxRounds, setting: setting, doubtful: setting < 0, pace: pace{factor: 1}, moves: new(moves),
 		payoffs: [2]payoff{Arrival: {within: tuning.ArrivalSpin}, Answer: {within: tuning.AnswerSpin}},
 	}
 }
+
+// CopyOf reports whether p began as a copy of another.
+func (p *Policy) CopyOf(other *Policy) bool { return p.moves == other.moves }
 
 // Rounds returns how many idle polls to make between yields.
 func (p *Policy) Rounds() int { return p.rounds }
@@ -215,7 +219,7 @@ func (p *Policy) Learn(did Plan, took, now time.Duration) (move bool) {
 		p.rounds = min(2*p.rounds, tuning.MaxRounds)
 		return false
 	case took <= p.pace.factor*tuning.Tick/2:
-		move = !did.Gosched && p.shouldMove(now)
+		move = !did.Gosched && p.moves.due(now)
 	case did.Gosched:
 		p.goroutineHog.note(now)
 	default:
@@ -236,22 +240,32 @@ func (h *hog) note(now time.Duration) {
 	h.suspectUntil = max(now, h.until) + tuning.Memory
 }
 
-// shouldMove follows a yield that let another thread run. In a virtual machine an
+// A goroutine may wait in several shards, whose policies would otherwise each move its thread.
+type moves struct {
+	mu        sync.Mutex
+	at, every time.Duration
+}
+
+// due follows a yield that let another thread run. In a virtual machine an
 // idle processor looks busy to the scheduler, which therefore wakes a thread beside
 // its waker. Two ends that spin then take turns on one processor for tens of
 // milliseconds, at ten times the latency. Chance keeps them from moving together,
 // and where every processor is taken, moving does not help and becomes rare.
-func (p *Policy) shouldMove(now time.Duration) bool {
-	since := now - p.movedAt
-	if since < p.moveEvery || rand.IntN(tuning.Seldom) != 0 {
+func (m *moves) due(now time.Duration) bool {
+	if rand.IntN(tuning.Seldom) != 0 {
 		return false
 	}
-	if since < 2*p.moveEvery {
-		p.moveEvery = min(2*p.moveEvery, time.Second)
-	} else {
-		p.moveEvery = max(p.moveEvery/4, tuning.Tick)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch since := now - m.at; {
+	case since < m.every:
+		return false
+	case since < 2*m.every:
+		m.every = min(2*m.every, time.Second)
+	default:
+		m.every = max(m.every/4, tuning.Tick)
 	}
-	p.movedAt = now
+	m.at = now
 	return true
 }
 

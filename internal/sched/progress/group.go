@@ -24,7 +24,7 @@ type Group struct {
 	ticks      atomic.Bool  // The ticker is set.
 	ticker     *time.Timer
 	born       time.Time
-	spin       time.Duration
+	newPolicy  idle.Policy // Each waiter's begins as a copy of it.
 
 	// Hub is a loop without links, for operations that any of the others may end.
 	// Its lock may be taken while one of theirs is held.
@@ -39,7 +39,8 @@ type Group struct {
 
 // NewGroup returns a group with no loops. Spin is the setting of that name.
 func NewGroup(spin time.Duration) *Group {
-	g := &Group{born: time.Now(), spin: spin, tourPolicy: idle.New(spin)}
+	g := &Group{born: time.Now(), newPolicy: idle.New(spin)}
+	g.tourPolicy = g.newPolicy
 	g.drained.L = &g.mu
 	g.ticker = time.AfterFunc(time.Hour, g.tick)
 	g.ticker.Stop()
@@ -55,7 +56,7 @@ func (g *Group) Add(l *Loop) error {
 		return err
 	}
 	l.group, l.ticking, l.instantSerial = g, true, newInstantSerial()
-	l.policy = idle.New(g.spin)
+	l.policy = g.newPolicy
 	l.lender.style, l.serveFunc = runsHandlers, l.serve
 	l.warm.Store(true)
 	l.scheduler.init()

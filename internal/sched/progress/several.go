@@ -47,27 +47,45 @@ func WaitAll(ctx context.Context, reqs []Request) (first error) {
 		l.Uncork()
 		l.Unlock()
 	}
-	for len(reqs) > 0 {
-		// Those that have succeeded are ended under one lock.
-		i := 0
-		if reqs[0].op == nil || !reqs[0].instant() {
-			i = findRequest(reqs, func(r Request) bool { return !r.endIfClean() })
+	// Those that have succeeded are ended under one lock.
+	var locked *Loop
+	for i, r := range reqs {
+		if r.op == nil {
+			continue
 		}
-		if i < 0 {
-			clear(reqs)
-			break
+		locked = relock(locked, r.op.loop)
+		if locked == nil || !r.endIfClean() {
+			if locked != nil && len(w.loops) > 1 {
+				// Its peer may be served by one of the other loops. If ctx ends, Wait cancels.
+				locked = relock(locked, nil)
+				w.firstReady(ctx, reqs[i:i+1])
+			}
+			locked = relock(locked, nil)
+			if _, err := r.Wait(ctx); first == nil {
+				first = err
+			}
 		}
-		if len(w.loops) > 1 && !reqs[i].instant() {
-			// Its peer may be served by one of the other loops. If ctx ends, Wait cancels.
-			w.firstReady(ctx, reqs[i:i+1])
-		}
-		if _, err := reqs[i].Wait(ctx); first == nil {
-			first = err
-		}
-		clear(reqs[:i+1])
-		reqs = reqs[i+1:]
 	}
+	relock(locked, nil)
+	clear(reqs)
 	return first
+}
+
+// relock trades one loop's lock for another's, and returns that. Either may be nil.
+func relock(from, to *Loop) *Loop {
+	if from != to {
+		tradeLocks(from, to)
+	}
+	return to
+}
+
+func tradeLocks(from, to *Loop) {
+	if from != nil {
+		from.UnlockOnly()
+	}
+	if to != nil {
+		to.Lock()
+	}
 }
 
 // WaitAny ends one request, and returns its index.
@@ -155,20 +173,12 @@ func findRequest(reqs []Request, is func(Request) bool) int {
 		if r.op == nil {
 			continue
 		}
-		if l := r.op.loop; l != locked && l != nil {
-			if locked != nil {
-				locked.UnlockOnly()
-			}
-			locked = l
-			l.Lock()
-		}
+		locked = relock(locked, r.op.loop)
 		if r.instant() || is(r) {
 			found = i
 			break
 		}
 	}
-	if locked != nil {
-		locked.UnlockOnly()
-	}
+	relock(locked, nil)
 	return found
 }

@@ -33,13 +33,12 @@ type watch struct {
 	// A tour of several loops learns for itself, since each loop sees only a part of its work.
 	policy *idle.Policy
 	own    idle.Policy
-	ownFor time.Duration // It is the setting that own was made with.
 
 	running Handling // It is the handler that the watch's goroutine is in.
 }
 
 var watches = sync.Pool{New: func() any {
-	w := &watch{timer: time.NewTimer(time.Hour), own: idle.New(0)}
+	w := &watch{timer: time.NewTimer(time.Hour)}
 	w.watch, w.wake = w, make(chan struct{}, 1)
 	w.timer.Stop()
 	return w
@@ -109,8 +108,8 @@ func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
 		w.at = 0
 	}
 	l := w.loops[w.at]
-	if len(w.loops) > 1 && w.ownFor != l.group.spin {
-		w.own, w.ownFor = idle.New(l.group.spin), l.group.spin
+	if len(w.loops) > 1 && !w.own.CopyOf(&l.group.newPolicy) {
+		w.own = l.group.newPolicy
 	}
 	w.policy = &w.own
 	l.Lock()

@@ -27,6 +27,7 @@ type lane struct {
 	onGPU  weft.Buffer // in place of src and dst
 
 	rewrite, verify    bool
+	waitAll            bool
 	read               bool // consume has something to do
 	sum                byte // of what was read, so that the reads cannot be left out
 	produced, consumed uint64
@@ -35,8 +36,7 @@ type lane struct {
 	waitRegion    *weft.Region
 	goal, handled atomic.Int64
 
-	_       [cacheLine]byte // keeps the next lane's counts off this one's lines
-	waitAll bool
+	_ [cacheLine]byte // keeps the next lane's counts off this one's lines
 }
 
 var errCorrupt = errors.New("verification failed")

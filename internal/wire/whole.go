@@ -1,0 +1,8 @@
+package wire
+
+// OfferWhole says that the data of a tagged message follows its Source, so that a short send
+// that waits to be matched takes one round trip. It adds nothing to the offer's weight.
+const OfferWhole uint16 = 1 << 14
+
+// A whole offer has at most MaxWhole bytes, and is made only while the offers before it weigh less than that.
+const MaxWhole = 256
