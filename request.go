@@ -39,6 +39,7 @@ type Request struct{ r progress.Request }
 func (r Request) Ready() bool { return r.r.Ready() }
 
 // Done is closed once Wait would not block. It is for select, and is made on first use.
+// That first call may serve the transports for some microseconds, as Wait would.
 func (r Request) Done() <-chan struct{} { return r.r.Done() }
 
 // Wait ends the request, cancelling it if ctx ends first.

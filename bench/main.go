@@ -71,7 +71,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	f.Func("rows", "run only the rows whose names match this `regexp`", pattern(&o.rows))
 	f.Func("skip", "leave out the rows whose names match this `regexp`", pattern(&o.skip))
-	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols), or time every operation (operations), every family of OpenSHMEM's routines (openshmem), or C and Python (bindings), or the C library and Python (bindings)")
+	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols), or time every operation (operations), every family of OpenSHMEM's routines (openshmem), the C library and Python (bindings), or what each constant of waiting gains (constants)")
 	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 64MiB)", func(text string) (err error) {
 		o.sizes, err = parseSizes(text)
 		return err
@@ -83,7 +83,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	f.BoolVar(&o.list, "list", false, "list the rows and exit")
 	f.StringVar(&o.json, "json", "", "also save every figure in this `file`")
 	f.StringVar(&o.plot, "plot", "", "also draw the table in this SVG `file`")
-	f.StringVar(&o.page, "page", "", "also replace the tables in this Markdown `file`, and sizes.svg beside it")
+	f.StringVar(&o.page, "page", "", "also replace the figures in this Markdown `file`, and the plots beside it")
 	f.Func("load", "measure nothing, but show these JSON `files`; a later row replaces its namesake", func(text string) error {
 		o.load = append(o.load, config.ParseList(text)...)
 		return nil

@@ -198,8 +198,11 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 
 // runHandler has the goroutine of w run the first handler that is ready.
 func (l *Loop) runHandler(w *watch) {
-	if !l.ticking && (l.ready.Several() || !l.Set.Armed()) {
-		l.StartWatchdog() // It takes over if the handler takes long.
+	// The watchdog takes over if the handler takes long.
+	if l.ready.Several() {
+		l.owe()
+	} else if !l.ticking && !l.Set.Armed() {
+		l.startTicking()
 	}
 	l.shared = true
 	w.running = l.ready.Pop()

@@ -124,16 +124,21 @@ func (l *Loop) beginTurn() {
 // letGo has the watchdog take over at its next look, although the loop has been polled.
 func (l *Loop) letGo() { cpu.StoreRelease32(&l.polled, 0) }
 
-// owe has the next tick flush output and step tasks, even if the loop has been polled. A
-// watchdog that does not tick does so at once.
+// owe has the next tick flush output, step tasks and start handlers, even if the loop has been polled.
 func (l *Loop) owe() {
 	if !l.owed.Load() {
 		l.owed.Store(true)
 	}
+	l.StartWatchdog()
+}
+
+// oweSoon is owe, except that a watchdog that does not tick sees to it at once.
+func (l *Loop) oweSoon() {
 	if !l.ticking {
 		l.ticking = true
 		l.Set.Interrupt()
 	}
+	l.owe()
 }
 
 // Schedule queues t through its node, unless it is queued.
@@ -166,7 +171,7 @@ func (l *Loop) Offloaded() { l.woke = true }
 // Cork has f flushed when a goroutine next polls, and within a tick in any case.
 func (l *Loop) Cork(n *list.Node[Flusher], f Flusher) {
 	l.corked.Push(n, f)
-	l.owe()
+	l.oweSoon()
 }
 
 // Uncork flushes what is held back, and reports whether there was any.
@@ -272,7 +277,7 @@ func (l *Loop) runPending() (worked bool) {
 func (l *Loop) runPendingAndLeave() {
 	l.runPending()
 	if l.hasPending {
-		l.owe()
+		l.oweSoon()
 	}
 }
 

@@ -177,7 +177,7 @@ func (l *Loop) pause(ctx context.Context, o *Op, w *waiter, worked bool) spinEnd
 		switch {
 		case ctx.Err() != nil:
 			return ended
-		case shouldPark, o.style&brief != 0 && sliceOver, l.poller != 0 && o.watch.alone && o.style == runsHandlers:
+		case shouldPark, o.style&brief != 0 && (sliceOver || w.idleFor > tuning.ArrivalSpin), l.poller != 0 && o.watch.alone && o.style == runsHandlers:
 			return left
 		}
 		return goesOn

@@ -108,17 +108,21 @@ func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
 		w.at = 0
 	}
 	l := w.loops[w.at]
-	if len(w.loops) > 1 && !w.own.CopyOf(&l.group.newPolicy) {
-		w.own = l.group.newPolicy
+	if len(w.loops) > 1 {
+		w.policy = &w.own
+		if !w.own.CopyOf(&l.group.newPolicy) {
+			w.own = l.group.newPolicy
+		}
 	}
-	w.policy = &w.own
 	l.Lock()
 	l = w.spinFrom(ctx, l, met)
 	if w.style&runsHandlers != 0 && !w.met && !l.ready.Empty() {
 		w.served = true
 		l.runHandler(w)
-	} else if w.style&runsHandlers != 0 && !l.ready.Empty() {
-		l.hasPending = true
+	}
+	if !l.ready.Empty() {
+		l.hasPending = l.hasPending || w.met
+		l.owe() // This goroutine may not be back for them.
 	}
 	l.Unlock()
 	return w.done
@@ -145,7 +149,8 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 	l, expects := w.loop, !w.moves && w.style&unrung == 0 || w.served
 	w.moves = true
 	serves := w.style&runsHandlers != 0
-	if w.done = w.met || serves && !l.ready.Empty(); w.done {
+	w.done = w.met || serves && !l.ready.Empty()
+	if w.done {
 		return true
 	}
 	// A look at memory that may change unrung must not wait for a burst of polls.

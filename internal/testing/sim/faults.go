@@ -20,6 +20,6 @@ var faults = []fault{
 	{"a lost peer matches io.EOF", engine + "close.go", "if errors.Is(err, io.EOF) {", "if errors.Is(err, io.EOF) && !FAULT {"},
 	{"a waiter that may not spin keeps the lock from an inline handler", progress + "yield.go", "!l.Set.Paused && !l.Set.Mu.Wanted() {", "(FAULT || !l.Set.Paused && !l.Set.Mu.Wanted()) {"},
 	{"a link is not polled after it is armed", "internal/sched/poll/set.go", "h.src.Arm()\n\tif h.src.Poll() {", "h.src.Arm()\n\tif !FAULT && h.src.Poll() {"},
-	{"batched output does not start the watchdog", progress + "loop.go", "l.corked.Push(n, f)\n\tl.owe()", "l.corked.Push(n, f)\n\tif !FAULT { l.owe() }"},
+	{"batched output does not start the watchdog", progress + "loop.go", "l.corked.Push(n, f)\n\tl.oweSoon()", "l.corked.Push(n, f)\n\tif !FAULT { l.oweSoon() }"},
 	{"a poller leaves without a successor", progress + "wait.go", "\t\tl.handOver()\n", "\t\tif !FAULT { l.handOver() }\n"},
 }
