@@ -15,23 +15,20 @@ import (
 	"strings"
 )
 
-// A constant has the value that turns it off, as Go, and the rows in which that shows.
-type constant struct {
-	name, off string
-	rows      string
-}
+// A constant has the value that turns it off, as Go, and the row in which that shows.
+type constant struct{ name, off, row string }
 
 var constants = []constant{
 	{"ArrivalSpin", "3", "tcp/latency/8B"},
 	{"AnswerSpin", "50 * time.Microsecond", "shm/calls/100B/1000-a-second/p50"},
 	{"MaxMisses", "9", "tcp/calls/100B/1000-a-second/server-cpu"},
-	{"Seldom", "1 << 30", "shm/any-of-8-endpoints/Recv/8-shards tcp/any-of-8-endpoints/Recv/8-shards"},
-	{"MinRounds", "1", "shm/any-of-8-endpoints/Recv/8-shards shm/Queue/72B"},
+	{"Seldom", "1 << 30", "shm/any-of-8-endpoints/Recv/8-shards"},
+	{"MinRounds", "1", "shm/Queue/72B"},
 	{"MaxRounds", "16", "shm/latency/8B"},
-	{"SharedYield", "time.Hour", "shm/calls/100B/beside-a-busy-goroutine shm/Send/72B"},
-	{"Memory", "0", "tcp/any-of-8-endpoints/Recv/8-shards tcp/calls/100B/beside-a-busy-goroutine shm/calls/100B/beside-a-busy-goroutine"},
-	{"MaxDelay", "0", "shm/latency/8B shm/active-latency/8B"},
-	{"LockSpins", "6", "shm/rate/8B/unpinned/64-goroutines shm/calls/100B/64-callers"},
+	{"SharedYield", "time.Hour", "shm/calls/100B/beside-a-busy-goroutine"},
+	{"Memory", "0", "shm/calls/100B/beside-a-busy-goroutine"},
+	{"MaxDelay", "0", "shm/latency/8B"},
+	{"LockSpins", "6", "shm/rate/8B/unpinned/64-goroutines"},
 	{"Tick", "20 * time.Millisecond", "shm/waiting/call-after-40"},
 	{"Streak", "0", "shm/waiting/call-after-1"},
 	{"StandbyTurns", "1 << 40", "shm/rate/8B/unpinned/64-goroutines"},
@@ -41,11 +38,11 @@ var constants = []constant{
 	{"HotSockets", "0", "tcp/latency/8B"},
 	{"UnwatchAfter", "1 << 40", "tcp/latency/8B"},
 	{"CheckEvery", "16", "shm/latency/8B/1000-idle"},
-	{"CoolAfter", "1 << 40", "shm/calls/1000-endpoints/in-turn/2-shards shm/latency/8B/1000-idle"},
+	{"CoolAfter", "1 << 40", "shm/calls/100B/1-caller/beside-200-used"},
 	{"Slice", "time.Second", "tcp/calls/100B/p99-beside-1MiB"},
 	{"SharingLasts", "0", "tcp/calls/100B/p99-beside-1MiB"},
 	{"Heavy", "1 << 40", "tcp/latency/1MiB"},
-	{"Untimed", "0", "shm/SendActive/72B shm/StartSend-Sync/72B"},
+	{"Untimed", "0", "shm/active-rate/8B"},
 }
 
 const envWithout = "_WEFT_WITHOUT"
@@ -53,14 +50,12 @@ const envWithout = "_WEFT_WITHOUT"
 func constantRows([]int) (rows []row) {
 	all := slices.Concat(allRows(nil), operationRows(nil))
 	for _, c := range constants {
-		for name := range strings.FieldsSeq(c.rows) {
-			r := all[slices.IndexFunc(all, func(r row) bool { return r.name == name })]
-			r.name, r.target, r.curve, r.runs = c.name+"/"+name, 0, "", 0
-			r.weft.needs = append(r.weft.needs, "go")
-			r.peers = []contender{r.weft.builtAs("set to "+c.off, buildTunable, envWithout+"="+c.name)}
-			r.weft = r.weft.builtAs("", buildTunable)
-			rows = append(rows, r)
-		}
+		r := all[slices.IndexFunc(all, func(r row) bool { return r.name == c.row })]
+		r.name, r.target, r.curve, r.runs = c.name+"/"+c.row, 0, "", 0
+		r.weft.needs = append(r.weft.needs, "go")
+		r.peers = []contender{r.weft.builtAs("set to "+c.off, buildTunable, envWithout+"="+c.name)}
+		r.weft = r.weft.builtAs("", buildTunable)
+		rows = append(rows, r)
 	}
 	return grouped("Constants", rows)
 }

@@ -16,6 +16,8 @@ func init() {
 	for name, take := range takers {
 		protocols[name] = protocol{acceptAll(take), inTurn(dialEach(pings))}
 	}
+	protocols["after-many"] = protocol{listenHandling(handlings["quick"]), afterMany}
+	protocols["actives"] = protocol{acceptEndpoint(takeActives), dialEndpoint(actives)}
 	protocols["claims"] = protocol{acceptEndpoint(takeClaims), dialEndpoint(sends)}
 }
 
@@ -49,6 +51,49 @@ func dialEach(over func(context.Context, *weft.Endpoint) (caller, error)) dialer
 			return over(ctx, ep)
 		}, nil
 	}
+}
+
+// afterMany calls on all of the load's connections at the start of each run, and then on one.
+func afterMany(ctx context.Context, e end) (func() (caller, error), error) {
+	newCaller, err := inTurn(dialEach(calls))(ctx, e)
+	return func() (caller, error) {
+		each, err := newCaller()
+		if err != nil {
+			return nil, err
+		}
+		ep, err := e.worker.Dial(ctx, e.Address)
+		if err != nil {
+			return nil, err
+		}
+		one, err := calls(ctx, ep)
+		done := 0
+		return func(value []byte, last bool) error {
+			call := one
+			if done < e.Connections {
+				call = each
+			}
+			if done++; last {
+				done = 0
+			}
+			return call(value, last)
+		}, err
+	}, err
+}
+
+func actives(ctx context.Context, ep *weft.Endpoint) (caller, error) {
+	return func(value []byte, last bool) error {
+		if last {
+			return errOf(ep.Call(ctx, 1, nil, nil, nil))
+		}
+		return ep.SendActive(ctx, 0, nil, value)
+	}, nil
+}
+
+func takeActives(ctx context.Context, e end, _ *weft.Endpoint) error {
+	value := written(e.Size)
+	e.worker.HandleInline(0, func(m *weft.Message) { _, _ = m.Recv(ctx, value) }) // A whole message that fits cannot fail.
+	e.worker.HandleInline(1, func(m *weft.Message) { m.StartReply(weft.Buffer{}) })
+	return nil
 }
 
 func pings(ctx context.Context, ep *weft.Endpoint) (caller, error) {
@@ -139,6 +184,9 @@ func crowdRows() (rows []row) {
 		}
 		stream := load{Callers: 1, Size: 8}
 		add("claims/8B", with("claims", 0, stream), byRate, "Recv", with("sends", 0, stream), 0.6)
+		add("active-rate/8B", with("actives", 0, stream), byRate, "Send and Recv", with("sends", 0, stream), 0)
+		used, fresh := load{Callers: 1, Connections: 200, Size: 100, Timed: true}, load{Callers: 1, Connections: 1, Size: 100, Timed: true}
+		add("calls/100B/1-caller/beside-200-used", with("after-many", 1, used), byP50, "beside 1", with("after-many", 1, fresh), 0)
 		lone, many := load{Callers: 1, Size: 256 * kib}, load{Callers: 64, Size: 256 * kib}
 		add("calls/sending-256KiB/1-caller", with("op Call-sending", 0, lone), byBandwidth, "a message", with("op Send", 0, lone), 0.8)
 		add("calls/sending-256KiB/64-callers", with("op Call-sending", 0, many), byBandwidth, "plain", service{Protocol: "push", load: many}, 1)

@@ -263,7 +263,7 @@ func (s *send) offerFlags() (flags uint16) {
 
 func (s *send) goesWhole() bool {
 	return s.frame == wire.Tag && s.flags&choose.Sync != 0 && s.Len <= wire.MaxWhole && s.e.outgoingWeight < wire.MaxWhole &&
-		s.e.conn.Route.Prefer == choose.NoProtocol && !s.buf.Buffer().Staged()
+		s.protocol == choose.RndvPipeline && !s.buf.Buffer().Staged()
 }
 
 // offer says where the message lies. The receiver fetches it as it sees fit, and answers with Finish.
@@ -275,9 +275,6 @@ func (s *send) offer() int {
 		return conn.Blocked
 	}
 	whole := s.goesWhole()
-	if whole {
-		s.protocol = choose.RndvPipeline
-	}
 	source, flags, ready := s.attach().Expose(s.protocol)
 	if !ready {
 		return conn.Blocked

@@ -53,12 +53,12 @@ type Set struct {
 	Paused bool
 
 	hot      []*Handle
-	latest   *Handle // It is the last that had work.
-	next     int     // where in hot the next round starts
-	round    uint64  // rounds so far
-	due      int     // rounds until cold sources are checked
-	interval int     // what due was after the last check
-	syscalls int     // hot sources that cost a system call
+	latest   int32  // It is the id of the last source that had work.
+	next     int    // where in hot the next round starts
+	round    uint64 // rounds so far
+	due      int    // rounds until cold sources are checked
+	interval int    // what due was after the last check
+	syscalls int    // hot sources that cost a system call
 	stop     bool
 	armed    bool
 	holdOff  holdOff
@@ -146,7 +146,6 @@ func (h *Handle) Remove() {
 	}
 	delete(h.set.handles, h.id)
 	h.set.drop(h)
-	h.set.latest = nil
 }
 
 // Heat has the source polled soon although its descriptor is not ready.
@@ -241,7 +240,7 @@ func (s *Set) Poll() bool {
 		s.next++
 		switch {
 		case h.src.Poll():
-			h.worked, h.regular, s.latest, worked = s.round, h.regular || s.latest == h, h, true
+			h.worked, h.regular, s.latest, worked = s.round, h.regular || s.latest == h.id, h.id, true
 			if h.cost == Syscall && h.streak < tuning.UnwatchAfter && h.fd != NoFD && !h.removed {
 				h.streak++
 				if h.streak == tuning.UnwatchAfter {

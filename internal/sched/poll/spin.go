@@ -30,8 +30,21 @@ func (s *Set) lone() *Handle {
 	return nil
 }
 
+// heatOnly heats the set's only source if that is in memory, since a look
+// at it costs less than asking the system whether its descriptor is ready.
+func (s *Set) heatOnly() {
+	for _, h := range s.handles {
+		if h.cost == Memory {
+			h.heat()
+		}
+	}
+}
+
 // Expect precedes the first Spin of a wait. It may pause for up to a microsecond or so.
 func (s *Set) Expect() {
+	if len(s.hot) == 0 && len(s.handles) == 1 {
+		s.heatOnly()
+	}
 	h := &s.holdOff
 	if h.learning {
 		h.delay -= min(h.delay, delayUp)
