@@ -22,6 +22,8 @@ const (
 
 	// roundBytes is the least that a round measures. It is more than a ring holds.
 	roundBytes = 2 << 20
+	// A round of uncachedBytes needs no other before it to warm the caches up.
+	uncachedBytes = 8 << 20
 	// idleCost is the nanoseconds for each byte from which the program, and not the
 	// link, is taken to set the pace. All such rounds are alike.
 	idleCost = 1.0
@@ -64,6 +66,7 @@ const (
 type contest struct {
 	phase
 	rivalLeads, tried bool
+	mixed             bool // a message that went the other way has ended in this round
 
 	round      uint32
 	cleanEnds  int // how many rounds have ended since a message last went the other way
@@ -126,7 +129,7 @@ func (e Entry) Contested() bool { return e.contest != nil }
 func (e Entry) Sent(size int) bool {
 	c := e.contest
 	if e.rival != c.rivalRuns() {
-		c.cleanEnds, c.sent = 0, 0
+		c.cleanEnds, c.sent, c.mixed = 0, 0, true
 		return false
 	}
 	c.sent += int64(size)
@@ -137,7 +140,10 @@ func (e Entry) Sent(size int) bool {
 func (e Entry) EndRound(now time.Duration) {
 	c := e.contest
 	cost := min(float64(now-c.roundStart)/float64(c.sent), idleCost)
-	c.round, c.roundStart, c.sent, c.cleanEnds = c.round+1, now, 0, c.cleanEnds+1
+	if c.cleanEnds == 0 && c.round > 0 && !c.mixed && c.sent >= uncachedBytes {
+		c.cleanEnds++
+	}
+	c.round, c.roundStart, c.sent, c.cleanEnds, c.mixed = c.round+1, now, 0, c.cleanEnds+1, false
 	switch {
 	case c.cleanEnds == 1: // That round only warmed the caches up.
 	case c.phase == trying:

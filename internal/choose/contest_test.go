@@ -85,6 +85,14 @@ func TestSlowStartDoesNotChangeTheLeader(t *testing.T) {
 	}
 }
 
+// The program's own work on each message makes the leader look slower than the rival's estimate.
+func TestTrialOfLongMessagesTakesOne(t *testing.T) {
+	s := sender{size: 16 << 20, window: 1}
+	if share := s.directShare(25*16<<20, pace{0.3, 0.15}); share != 24.0/25 {
+		t.Errorf("%.3f went the faster way", share)
+	}
+}
+
 func TestShortRunsAreNotSpentOnTrials(t *testing.T) {
 	for _, size := range []int{64 << 10, 1 << 20, 16 << 20} {
 		for _, messages := range []int64{25, 100, 500} {
