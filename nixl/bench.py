@@ -196,8 +196,9 @@ def main() -> None:
         ours = by_setting.pop("WEFT", None)
         if not ours or not by_setting:
             parser.error("--settings must choose WEFT and a setting of UCX on each link")
-        best, theirs = min(by_setting.items(), key=lambda item: statistics.median(item[1]))
-        ratios = [ucx / weft for ucx, weft in zip(theirs, ours, strict=True)]
+        paired = {name: [ucx / weft for ucx, weft in zip(turns, ours, strict=True)] for name, turns in by_setting.items()}
+        best, ratios = min(paired.items(), key=lambda item: statistics.median(item[1]))
+        theirs = by_setting[best]
         print(
             f"| {row} | {statistics.median(ours) * 1e6:,.1f} | {statistics.median(theirs) * 1e6:,.1f} | {best.removeprefix('UCX ')} "
             f"| {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f} |"
