@@ -51,13 +51,23 @@ func (c *Conn) Reserve(n int) []byte {
 // sees to it that it is flushed. The caller has checked that nothing waits before it.
 func (c *Conn) SendMessage(h transport.Header, data []byte, flags choose.Flags) bool {
 	cpu.RaceRelease()
-	if (flags&choose.More == 0 || !c.defers(h, data)) && !c.Link.Send(h, data) {
+	if !c.Link.Send(h, data) {
 		return false
 	}
 	c.noteSent(len(data))
 	if c.Batches {
 		c.Release(flags)
 	}
+	return true
+}
+
+// SendOrDefer is SendMessage for a caller whose flags may let the link hold the frame back.
+func (c *Conn) SendOrDefer(h transport.Header, data []byte, flags choose.Flags) bool {
+	cpu.RaceRelease()
+	if flags&choose.More == 0 || !c.defers(h, data) {
+		return c.SendMessage(h, data, flags)
+	}
+	c.noteSent(len(data))
 	return true
 }
 
@@ -73,7 +83,7 @@ func (c *Conn) CommitMessage(h transport.Header, flags choose.Flags) {
 // SendJoined is SendMessage for data behind a header.
 func (c *Conn) SendJoined(h transport.Header, header, data []byte, flags choose.Flags) bool {
 	if len(header) == 0 {
-		return c.SendMessage(h, data, flags)
+		return c.SendOrDefer(h, data, flags)
 	}
 	room := c.Reserve(len(header) + len(data))
 	if room != nil {

@@ -78,28 +78,26 @@ func (d *Domain) shardFor(m Match) *Shard {
 
 // Recv receives the next match into buf.
 func (d *Domain) Recv(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+	if s := d.shardFor(m); s != nil {
+		return s.recv(ctx, m, buf)
+	}
 	if err := ctx.Err(); err != nil {
 		return progress.Status{}, m.describe("receive", err)
 	}
-	s := d.shardFor(m)
-	if s == nil {
-		return d.startAnywhere(m, layout.Bytes(buf), nil).Wait(ctx)
-	}
-	s.loop.Lock()
-	return s.recvAndUnlock(ctx, m, buf)
+	return d.startAnywhere(m, layout.Bytes(buf), nil).Wait(ctx)
 }
 
 // Recv is the domain's Recv for one tag of this endpoint.
 func (e *Messages) Recv(ctx context.Context, tag uint64, buf []byte) (progress.Status, error) {
-	if err := ctx.Err(); err != nil {
-		return progress.Status{}, e.conn.Describe("receive", err)
-	}
-	e.loop.Lock()
-	return e.shard.recvAndUnlock(ctx, Match{Tag: tag, From: e}, buf)
+	return e.shard.recv(ctx, Match{Tag: tag, From: e}, buf)
 }
 
-// recvAndUnlock has a short path of its own, for when there is nothing to do but post.
-func (s *Shard) recvAndUnlock(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+// recv has a short path of its own, for when there is nothing to do but post.
+func (s *Shard) recv(ctx context.Context, m Match, buf []byte) (progress.Status, error) {
+	if err := ctx.Err(); err != nil {
+		return progress.Status{}, m.describe("receive", err)
+	}
+	s.loop.Lock()
 	from, open := m.source()
 	if !open || !s.onlyPosts() {
 		return s.loop.RunAndUnlock(ctx, &s.startReceive(m, layout.Bytes(buf), nil).Op)

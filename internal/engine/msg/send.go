@@ -44,7 +44,7 @@ func (e *Messages) StartSend(tag uint64, buf layout.Buffer, flags choose.Flags) 
 	if !buf.Plain() || flags&choose.Sync != 0 || !e.affordsNow(n) {
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
-	if !e.conn.SendMessage(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, buf.Run(), flags) {
+	if !e.conn.SendOrDefer(transport.Header{Op: wire.Tag, A: tag, B: uint64(n)}, buf.Run(), flags) {
 		return e.startSendAndUnlock(tag, buf, flags)
 	}
 	e.spend(n)
@@ -86,6 +86,9 @@ func (e *Messages) sendSoon(buf layout.Buffer, try func() bool) bool {
 // oneRun returns the bytes of a message that can leave at once, in one frame.
 func (e *Messages) oneRun(buf layout.Buffer, flags choose.Flags) ([]byte, bool) {
 	l := e.conn
+	if buf.Plain() && buf.Len() <= l.ShortSendLimit {
+		return buf.Run(), flags&choose.Sync == 0
+	}
 	if l.ShortSendLimit < 0 || flags&choose.Sync != 0 || buf.Len() > max(l.ShortSendLimit, l.Route.Copied) || buf.Err() != nil || buf.Staged() {
 		return nil, false
 	}

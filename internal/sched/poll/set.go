@@ -326,8 +326,7 @@ func (s *Set) Arm() bool {
 		return false
 	}
 	if !s.armed {
-		s.armed = true
-		s.sys.arm(true)
+		s.setArmed(true)
 	}
 	return true
 }
@@ -335,9 +334,14 @@ func (s *Set) Arm() bool {
 // Disarm undoes Arm for a goroutine that is about to spin, so that its work wakes no other.
 func (s *Set) Disarm() {
 	if s.armed {
-		s.armed = false
-		s.sys.arm(false)
+		s.setArmed(false)
 	}
+}
+
+//go:noinline
+func (s *Set) setArmed(on bool) {
+	s.armed = on
+	s.sys.arm(on)
 }
 
 // Armed reports whether all work, wherever it arises, will end a Wait.

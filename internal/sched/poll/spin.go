@@ -33,6 +33,9 @@ func (s *Set) lone() *Handle {
 // heatOnly heats the set's only source if that is in memory, since a look
 // at it costs less than asking the system whether its descriptor is ready.
 func (s *Set) heatOnly() {
+	if len(s.hot) > 0 || len(s.handles) > 1 {
+		return
+	}
 	for _, h := range s.handles {
 		if h.cost == Memory {
 			h.heat()
@@ -42,15 +45,13 @@ func (s *Set) heatOnly() {
 
 // Expect precedes the first Spin of a wait. It may pause for up to a microsecond or so.
 func (s *Set) Expect() {
-	if len(s.hot) == 0 && len(s.handles) == 1 {
-		s.heatOnly()
-	}
 	h := &s.holdOff
 	if h.learning {
 		h.delay -= min(h.delay, delayUp)
 	}
 	h.learning = s.lone() != nil
 	if !h.learning {
+		s.heatOnly()
 		return
 	}
 	h.pauses = h.delay / delayUnit

@@ -177,7 +177,7 @@ func (s *server) awaitHandler(l *Loop) *Loop {
 	case g.touring.CompareAndSwap(false, true):
 		if !s.tours {
 			s.loops, s.tours, s.rested = append(s.loops[:0], g.Loops()...), true, true
-			s.at = slices.Index(s.loops, l)
+			s.at, s.alone = slices.Index(s.loops, l), false
 		}
 		s.policy = &g.tourPolicy
 		if s.policy.Parked() {

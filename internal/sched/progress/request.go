@@ -156,12 +156,6 @@ func (l *Loop) RunAndUnlock(ctx context.Context, o *Op) (Status, error) {
 			l.giveUp(o, l.sleepUntilDone(ctx, o, end))
 		}
 	}
-	return o.EndAndUnlock()
-}
-
-// EndAndUnlock frees an op that is done and has a pool, and returns its outcome.
-func (o *Op) EndAndUnlock() (Status, error) {
-	l := o.loop
 	if o.clean && !l.hasPending {
 		st := o.Status
 		o.freeClean()
@@ -173,6 +167,9 @@ func (o *Op) EndAndUnlock() (Status, error) {
 	l.Unlock()
 	return st, err
 }
+
+// EndAndUnlock frees an op that is done and has a pool, and returns its outcome.
+func (o *Op) EndAndUnlock() (Status, error) { return o.loop.RunAndUnlock(context.Background(), o) }
 
 // Cancel asks the request to end, unless it has.
 func (r Request) Cancel() { r.cancel(context.Canceled) }

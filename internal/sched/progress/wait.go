@@ -97,11 +97,7 @@ const (
 // except while it yields. A watch, whose condition is met, may end with another loop's.
 func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 	w := waiter{policy: &l.policy, burst: tuning.MinRounds, style: o.style}
-	if o.watch != nil && len(o.watch.loops) > 1 {
-		w.policy = o.watch.policy
-	}
-	learns := o.style&(unrung|brief) == 0
-	if (l.waking > 0 || w.policy.Doubtful()) && learns {
+	if o.watch != nil || l.waking > 0 || l.policy.Doubtful() {
 		if end, over := l.spareSpin(o, &w); over {
 			return end
 		}
@@ -149,17 +145,17 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 		if end == ended {
 			break
 		}
-		if end == left && learns {
+		if end == left && o.style&(unrung|brief) == 0 {
 			w.policy.Park(w.style.kind(), w.idleSince)
 		}
 		if end != goesOn {
 			return end
 		}
 	}
-	if w.policy.Doubtful() && learns {
+	if w.policy.Doubtful() && o.style&(unrung|brief) == 0 {
 		w.policy.Found(w.style.kind(), w.idleFor)
 	}
-	if o.watch != nil || l.poller != w.turn {
+	if l.poller != w.turn || o.watch != nil {
 		return displaced
 	}
 	l.poller, l.awaited = 0, nil
@@ -242,9 +238,14 @@ func (l *Loop) needsPoller() bool {
 	return l.poller == 0 && l.waking == 0 && !l.Set.Armed() && l.leftToReceiver != l.turn
 }
 
-// spareSpin deals with the waits that should poll little or not at all.
+// spareSpin gives a tour its policy, and deals with the waits that should poll little or not at all.
 func (l *Loop) spareSpin(o *Op, w *waiter) (end spinEnd, over bool) {
+	if o.watch != nil && len(o.watch.loops) > 1 {
+		w.policy = o.watch.policy
+	}
 	switch {
+	case o.style&(unrung|brief) != 0:
+		return left, false
 	case l.waking > 0 && o.watch == nil && w.style&runsHandlers == 0 && (l.waking >= tuning.Crowd || l.Set.Costly()):
 		// Those goroutines need this processor, and the last of them finds a poller.
 		// For a few, sleeping would take longer than an answer through memory.

@@ -83,9 +83,23 @@ func withWatch(all []*watch, w *watch, add bool) []*watch {
 // true, which that need not be again. Enlist has the watch rung when that may have
 // changed, or stops that. The caller holds no lock.
 func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool)) bool {
+	w.begin()
 	for w.met = met(); !w.met && ctx.Err() == nil; w.met = w.met || met() {
-		if len(w.loops) > 0 && w.spinAndUnlock(ctx, met) {
-			continue
+		if l := w.loop; l != nil {
+			l.Lock()
+			l = w.spinFrom(ctx, l, met)
+			if !l.ready.Empty() && w.style&runsHandlers != 0 && !w.met {
+				w.served = true
+				l.runHandler(w)
+			}
+			if !l.ready.Empty() {
+				l.hasPending = l.hasPending || w.met
+				l.owe() // This goroutine may not be back for them.
+			}
+			l.Unlock()
+			if w.done {
+				continue
+			}
 		}
 		if w.style&brief != 0 {
 			break
@@ -93,51 +107,49 @@ func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool
 		enlist(true)
 		w.sleep(ctx, met)
 		enlist(false)
-		w.rested = true
-		if len(w.loops) > 1 {
-			w.own.Resume(w.loop.Now())
-		}
 	}
 	return w.met
 }
 
-// spinAndUnlock spins, and runs a handler if that is why it has stopped. It reports
-// whether it had a reason to stop.
-func (w *watch) spinAndUnlock(ctx context.Context, met func() bool) bool {
+// begin chooses the first loop and the policy.
+func (w *watch) begin() {
 	if w.at >= len(w.loops) {
 		w.at = 0
 	}
-	l := w.loops[w.at]
-	if len(w.loops) > 1 {
-		w.policy = &w.own
-		if !w.own.CopyOf(&l.group.newPolicy) {
-			w.own = l.group.newPolicy
-		}
+	w.loop, w.alone = nil, len(w.loops) == 1
+	if len(w.loops) > 0 {
+		w.loop, w.policy = w.loops[w.at], &w.own
 	}
-	l.Lock()
-	l = w.spinFrom(ctx, l, met)
-	if w.style&runsHandlers != 0 && !w.met && !l.ready.Empty() {
-		w.served = true
-		l.runHandler(w)
+	if len(w.loops) > 1 && !w.own.CopyOf(&w.loop.group.newPolicy) {
+		w.own = w.loop.group.newPolicy
 	}
-	if !l.ready.Empty() {
-		l.hasPending = l.hasPending || w.met
-		l.owe() // This goroutine may not be back for them.
-	}
-	l.Unlock()
-	return w.done
 }
 
 // spinFrom spins, unless there is a handler to run. It returns the loop whose lock it then holds.
+// Its own code is the short path, for the next of a run of handlers within Until.
 func (w *watch) spinFrom(ctx context.Context, l *Loop, met func() bool) *Loop {
+	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
+	if !w.done && w.served && w.alone && w.style&unrung != 0 && l.poller == 0 && !l.hasPending && !l.woke {
+		l.Set.Expect()
+		l.served, l.lentTurn = false, l.turn+1
+		l.pollAsGuest(&w.Op, tuning.MinRounds, true)
+		w.served = l.served
+		if !w.done && w.served {
+			w.done = true
+			l.countWork()
+			if l.sliceOver || l.woke {
+				l.yieldNow(w.style)
+			}
+		}
+	}
+	if w.done {
+		return l
+	}
 	w.loop, w.visits, w.moves = l, 0, false
 	if w.rested {
 		w.visits, w.rested = (tuning.MinRounds-1)*len(w.loops), false
 	}
-	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
-	if !w.done {
-		l.spin(ctx, &w.Op, met)
-	}
+	l.spin(ctx, &w.Op, met)
 	return w.loop
 }
 
@@ -155,7 +167,7 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 	}
 	// A look at memory that may change unrung must not wait for a burst of polls.
 	s.burst = 1
-	if (w.alone || len(w.loops) == 1) && (w.style&unrung == 0 || s.expected || expects) {
+	if w.alone && (w.style&unrung == 0 || s.expected || expects) {
 		s.burst, s.expected = tuning.MinRounds, true
 		if expects && l.poller == 0 && !l.hasPending {
 			l.Set.Expect()
@@ -167,7 +179,7 @@ func (w *watch) visit(s *waiter, met func() bool) (worked bool) {
 	if serves && met != nil {
 		l.served, l.lentTurn = false, l.turn+1
 	}
-	worked = l.pollAsGuest(&w.Op, l.burstOf(s), w.alone || len(w.loops) == 1)
+	worked = l.pollAsGuest(&w.Op, l.burstOf(s), w.alone)
 	if worked && l.policy.Heavy {
 		s.policy.NoteHeavy()
 	}
@@ -230,13 +242,20 @@ func (l *Loop) pollAsGuest(o *Op, burst int, stays bool) (worked bool) {
 	if !l.corked.Empty() {
 		l.Uncork()
 	}
-	worked = l.poll(burst)
+	// This is poll, without the call.
+	l.halt = false
+	worked = l.Set.Spin(burst)
+	if l.hasPending {
+		worked = l.runPending() || worked
+	}
 	if l.awaited == o {
 		l.awaited = nil
 	}
 	if worked || stays {
 		l.beginTurn()
-		l.afterPassingPoll()
+		if !l.ticking || l.Set.Armed() {
+			l.afterPassingPoll()
+		}
 	}
 	return worked
 }
@@ -256,11 +275,19 @@ func (w *watch) leaveLoops(sleepers int, parks bool) {
 	}
 }
 
+func (w *watch) awake() {
+	w.rested = true
+	if len(w.loops) > 1 {
+		w.own.Resume(w.loop.Now())
+	}
+}
+
 // sleep returns when the watch is rung or ctx ends.
 func (w *watch) sleep(ctx context.Context, met func() bool) {
 	w.leaveLoops(1, w.style&unrung == 0)
 	defer w.leaveLoops(-1, false)
 	defer w.timer.Stop()
+	defer w.awake()
 	for w.met = met(); !w.met; w.met = met() {
 		if w.style&unrung != 0 {
 			w.timer.Reset(tuning.Tick)

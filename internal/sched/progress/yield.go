@@ -42,7 +42,7 @@ func (l *Loop) burstOf(w *waiter) int {
 	if l.hasPending || l.woke || w.yieldsNow() {
 		return 1
 	}
-	return max(1, w.burst)
+	return w.burst
 }
 
 // spinOn follows a poll, and reports whether to poll again without yielding.
@@ -62,7 +62,7 @@ func (l *Loop) spinOn(w *waiter, worked bool) bool {
 			w.idleSince = l.Now() // The polls before the first yield are much of a spin.
 		}
 	default:
-		w.rounds += max(1, w.burst)
+		w.rounds += w.burst
 		if w.policy == &l.policy {
 			cpu.Pause()
 		}
