@@ -71,7 +71,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	f.Func("rows", "run only the rows whose names match this `regexp`", pattern(&o.rows))
 	f.Func("skip", "leave out the rows whose names match this `regexp`", pattern(&o.skip))
-	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols), or time every operation (operations), every family of OpenSHMEM's routines (openshmem), the C library and Python (bindings), or what each constant of waiting gains (constants)")
+	f.StringVar(&o.sweep, "sweep", "", "in place of the usual rows, sweep the sizes against the peers (`sizes`) or against each forced protocol (protocols), or time every operation (operations), every family of OpenSHMEM's routines (openshmem), the C library and Python (bindings), short runs against each forced protocol (runs), or what each constant of waiting gains (constants)")
 	f.Func("sizes", "the `sizes` of a sweep, such as 8,64KiB (default 1B to 64MiB)", func(text string) (err error) {
 		o.sizes, err = parseSizes(text)
 		return err
