@@ -43,11 +43,6 @@ func (j foreignJob) Leave(ctx context.Context, together bool) {
 	_ = j.pe.launcher.Finalize(ctx)
 }
 
-func (j foreignJob) Linger() {
-	w := &j.pe.waiter
-	w.lingers = w.spins && !w.allMapped
-}
-
 func (j foreignJob) Poll() { j.pe.poll() }
 
 func (j foreignJob) Crowded() bool { return j.pe.waiter.perCore > 1 }

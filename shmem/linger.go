@@ -10,10 +10,9 @@ import (
 	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
-// A worker's waiter soon sleeps, and makes way for other goroutines. That suits two kinds of PE badly.
-// Those that outnumber their cores wait long for every answer, and would pay for a sleep and a wake
-// where a yield would do. And Go hands a C thread's turn to another goroutine by switching threads.
-// Such a PE lingers first: it polls the transports itself, and yields its thread between polls.
+// PEs that outnumber their cores wait long for every answer from another host. A worker's waiter would
+// soon sleep, and they would pay for a sleep and a wake where a yield would do. So such a PE lingers
+// first: it polls the transports itself, and yields its thread between polls.
 
 // linger reports whether ready, which polls, became true before it was time to leave the wait to the worker.
 func (pe *PE) linger(ready func() bool) bool {
@@ -29,34 +28,21 @@ func (pe *PE) linger(ready func() bool) bool {
 		return false
 	}
 	defer w.lingering.Unlock()
-	// Slow yields show that the core is shared with more than waiting PEs, so the PE should move or sleep.
-	pollsPerYield, slowYield := 2*tuning.MinRounds, tuning.SharedYield
-	if w.perCore > 1 {
-		pollsPerYield, slowYield = 1, tuning.Tick
-	}
-	var start time.Duration
-	for slowYields := 0; slowYields < tuning.MaxMisses && pe.ctx.Err() == nil; {
-		for range pollsPerYield - 1 {
-			if ready() {
-				return true
-			}
-		}
-		before := time.Since(epoch)
-		if start == 0 {
-			start = before
-		} else if before-start > w.patience {
-			break
-		}
+	// Slow yields show that the core is shared with more than waiting PEs, and a sleeper would get it back sooner.
+	start := time.Since(epoch)
+	for before, slowYields := start, 0; before-start < w.patience && slowYields < tuning.MaxMisses && pe.ctx.Err() == nil; {
 		poll.YieldThread()
 		if w.othersRunnable() {
 			runtime.Gosched()
 		}
-		if slowYields++; time.Since(epoch)-before < slowYield {
-			slowYields = 0
-		}
 		if ready() {
 			return true
 		}
+		now := time.Since(epoch)
+		if slowYields++; now-before < tuning.Tick {
+			slowYields = 0
+		}
+		before = now
 	}
 	return false
 }

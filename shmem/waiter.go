@@ -111,7 +111,7 @@ func (pe *PE) awaitBriefly(ok func() bool) bool {
 			return true
 		}
 		switch {
-		case pe.waiter.lingers && pe.waiter.perCore > 1:
+		case pe.waiter.lingers:
 			return false
 		case !pe.waiter.oversubscribed:
 			cpu.Pause()

@@ -67,7 +67,6 @@ func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place)
 		return explain(err)
 	}
 	job = hook.JobOf(pe)
-	job.Linger()
 	alarm, err := openAlarm()
 	if err != nil {
 		return explain(err)

@@ -37,9 +37,6 @@ type Job interface {
 	// that form at the same time and share members need different keys.
 	Form(ranks []int, key uint32) (any, error)
 
-	// Linger says that the PE's calls come from threads of C, for which it is costly to make way for goroutines.
-	Linger()
-
 	// Poll serves the transports once.
 	Poll()
 
