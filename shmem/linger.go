@@ -3,6 +3,7 @@ package shmem
 import (
 	"runtime"
 	"runtime/metrics"
+	"sync"
 	"time"
 
 	"github.com/weft-hpc/weft"
@@ -14,44 +15,64 @@ import (
 // soon sleep, and they would pay for a sleep and a wake where a yield would do. So such a PE lingers
 // first: it polls the transports itself, and yields its thread between polls.
 
+// A lingerer is the state of that, which belongs to the one goroutine that holds its lock.
+type lingerer struct {
+	sync.Mutex
+	patience time.Duration
+
+	// A yield to a thread that computes costs its whole time slice, where a sleeper would have been woken at once.
+	lost      time.Duration // to such yields, less the sleeps that lingering has saved
+	restUntil time.Duration // since epoch
+
+	runnable [1]metrics.Sample
+}
+
 // linger reports whether ready, which polls, became true before it was time to leave the wait to the worker.
 func (pe *PE) linger(ready func() bool) bool {
-	w := &pe.waiter
-	if !w.lingers {
+	if !pe.waiter.lingers {
 		return false
 	}
 	if ready() {
 		return true
 	}
 	// Several goroutines that wait at once do better in the worker, where one polls for all.
-	if !w.lingering.TryLock() {
+	l := &pe.waiter.lingerer
+	if !l.TryLock() {
 		return false
 	}
-	defer w.lingering.Unlock()
-	// Slow yields show that the core is shared with more than waiting PEs, and a sleeper would get it back sooner.
+	defer l.Unlock()
 	start := time.Since(epoch)
-	for before, slowYields := start, 0; before-start < w.patience && slowYields < tuning.MaxMisses && pe.ctx.Err() == nil; {
+	for before := start; before >= l.restUntil && before-start < l.patience && pe.ctx.Err() == nil; {
 		poll.YieldThread()
-		if w.othersRunnable() {
+		if l.othersRunnable() {
 			runtime.Gosched()
 		}
-		if ready() {
-			return true
-		}
 		now := time.Since(epoch)
-		if slowYields++; now-before < tuning.Tick {
-			slowYields = 0
+		l.noteYield(now-before, now)
+		if ready() {
+			l.lost = max(l.lost-tuning.AnswerSpin, 0)
+			return true
 		}
 		before = now
 	}
 	return false
 }
 
+func (l *lingerer) noteYield(took, now time.Duration) {
+	if took < tuning.Tick {
+		return
+	}
+	// The rest is long enough that trying again wastes only a small share of the time.
+	if l.lost += took; l.lost > serveTime {
+		l.lost, l.restUntil = serveTime/2, now+10*serveTime
+	}
+}
+
 // othersRunnable reports whether a goroutine lacks a processor. An unknown metric counts as a yes.
-func (w *waiter) othersRunnable() bool {
-	w.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
-	metrics.Read(w.runnable[:])
-	v := w.runnable[0].Value
+func (l *lingerer) othersRunnable() bool {
+	l.runnable[0].Name = "/sched/goroutines/runnable:goroutines"
+	metrics.Read(l.runnable[:])
+	v := l.runnable[0].Value
 	return v.Kind() != metrics.KindUint64 || v.Uint64() > 0
 }
 

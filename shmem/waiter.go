@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"runtime"
-	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,10 +24,8 @@ type waiter struct {
 	never  weft.Request // only for its Ready, which polls
 	spins  bool         // before it sleeps
 
-	lingers   bool // see PE.linger
-	patience  time.Duration
-	lingering sync.Mutex        // is held by the one goroutine that does
-	runnable  [1]metrics.Sample // belongs to that one
+	lingers  bool // see PE.linger
+	lingerer lingerer
 
 	allMapped      bool // every PE shares memory with this one, so no transport needs polling
 	oversubscribed bool // and they outnumber their cores, so whoever is awaited needs this one
@@ -58,7 +55,8 @@ var epoch = time.Now()
 
 func (w *waiter) open(ctx context.Context, worker *weft.Worker, spin time.Duration) (err error) {
 	w.policy, w.spins = idle.New(spin), spin >= 0
-	w.patience, w.never = cmp.Or(spin, serveTime), worker.StartRecv(weft.Match{Tag: tag(worldID, channelUnused, 0)}, weft.Bytes(nil))
+	w.lingerer.patience = cmp.Or(spin, serveTime)
+	w.never = worker.StartRecv(weft.Match{Tag: tag(worldID, channelUnused, 0)}, weft.Bytes(nil))
 	worker.HandleInline(activeWake, func(*weft.Message) {})
 	worker.Handle(activeRecheck, func(*weft.Message) { w.wakeAll() })
 	context.AfterFunc(ctx, w.wakeAll)
