@@ -204,8 +204,8 @@ func (a *exchangeArea) awaitMembers(first, end int, step uint64) (err error) {
 		}
 		return true
 	}
-	if !a.takeTurns(first, end, func(member int) bool { return a.published(member, step) }) {
-		err = a.team.pe.await(&a.seats[a.me].bell, arrived)
+	if pe := a.team.pe; !pe.waiter.oversubscribed || !pe.waiter.spins || !a.takeTurns(arrived) {
+		err = pe.await(&a.seats[a.me].bell, arrived)
 	}
 	cpu.RaceAcquire()
 	return err

@@ -18,18 +18,9 @@ type turns struct {
 	moveAfter time.Duration // since epoch
 }
 
-// takeTurns covers the start of a wait for the members from first to before end, and reports whether they have come.
-func (a *exchangeArea) takeTurns(first, end int, come func(member int) bool) bool {
+// takeTurns covers the start of a wait, and reports whether arrived became true.
+func (a *exchangeArea) takeTurns(arrived func() bool) bool {
 	const mostYields = 4
-	if w := &a.team.pe.waiter; !w.oversubscribed || !w.spins {
-		return false
-	}
-	arrived := func() bool {
-		for first < end && (first == a.me || come(first)) {
-			first++
-		}
-		return first == end
-	}
 	if arrived() {
 		return true
 	}
@@ -38,7 +29,7 @@ func (a *exchangeArea) takeTurns(first, end int, come func(member int) bool) boo
 		a.spreadOut()
 	}
 	for range mostYields {
-		if !a.coreWanted(come) {
+		if !a.coreWanted() {
 			return a.spinOnCore(arrived)
 		}
 		poll.YieldThread()
@@ -74,10 +65,10 @@ func (a *exchangeArea) spreadOut() {
 	}
 }
 
-func (a *exchangeArea) coreWanted(come func(member int) bool) bool {
+func (a *exchangeArea) coreWanted() bool {
 	core := a.seats[a.me].core.Load()
 	for i := range a.seats {
-		if i != a.me && a.seats[i].core.Load() == core && !come(i) {
+		if i != a.me && a.seats[i].core.Load() == core && !a.published(i, a.step) {
 			return true
 		}
 	}

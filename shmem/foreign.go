@@ -45,7 +45,7 @@ func (j foreignJob) Leave(ctx context.Context, together bool) {
 
 func (j foreignJob) Poll() { j.pe.poll() }
 
-func (j foreignJob) Crowded() bool { return j.pe.waiter.perCore > 1 }
+func (j foreignJob) PerCore() int { return j.pe.waiter.perCore }
 
 func (j foreignJob) Spins() bool { return j.pe.waiter.spins }
 
@@ -140,11 +140,6 @@ func (f *foreignTeam) Gather(all []byte, starts []int, part []byte) error {
 		}
 		return t.gather(call{op: opGather, size: 1, n: len(all)}, all, blocksOf(len(part)), part)
 	})
-}
-
-func (f *foreignTeam) TakeTurns(first, end int, come func(member int) bool) bool {
-	t := (*Team)(f)
-	return t.flat() && t.area.takeTurns(first, end, come)
 }
 
 func (f *foreignTeam) Discard() {

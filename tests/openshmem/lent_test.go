@@ -4,7 +4,7 @@ package openshmem_test
 
 import "testing"
 
-// Two PEs have a core each even on a small machine, and so lend shorter buffers than four may.
+// Two PEs have a core each even on a small machine, and so wait in other ways than four may.
 var pair = layout{"pair", 2, shm.setup}
 
 func TestCollectivesOnBuffersWhereTheyLie(t *testing.T) {

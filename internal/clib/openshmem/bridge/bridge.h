@@ -26,7 +26,7 @@ struct place {
 	int rank, size;
 	handle world, host;
 	bool device_atomics; // those that change 8 bytes must not go through a mapping
-	bool crowded;        // the PEs on this machine outnumber their cores
+	int per_core;        // the most PEs on a core of this machine, if they are evenly spread
 	bool spins;          // no setting or quota says to sleep at once
 	int alarm;           // writing a reason to this descriptor fails the job
 };
@@ -51,6 +51,7 @@ struct view {
 	F(void, wake, (handle segment, int rank)) \
 	F(char *, await, (handle segment, bool rung, condition *ok, void *state)) \
 	F(void, poll, (void)) \
+	F(void, move, (void)) \
 	F(handle, context, (void)) \
 	F(void, fence, (void)) \
 	F(char *, quiet, (handle context, int rank)) \
@@ -66,7 +67,6 @@ struct view {
 	F(char *, close, (handle team)) \
 	F(void, discard, (handle team)) \
 	F(char *, agree, (handle team, int purpose, size_t amount)) \
-	F(bool, take_turns, (handle team, uint64_t *counts, size_t stride, int first, int end, uint64_t wanted)) \
 	F(char *, sync, (handle team)) \
 	F(char *, broadcast, (handle team, int root, void *data, size_t bytes)) \
 	F(char *, collect, (handle team, void *dest, void *source, size_t bytes, size_t *starts)) \

@@ -20,6 +20,7 @@ import (
 
 	"github.com/weft-hpc/weft"
 	"github.com/weft-hpc/weft/internal/clib/openshmem/hook"
+	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/shmem"
 	_ "github.com/weft-hpc/weft/shmem/pmix" // C programs start under mpirun without asking
 )
@@ -73,7 +74,7 @@ func bridge_join(environment **C.char, onEnd *C.listener, place *C.struct_place)
 	}
 	*place = C.struct_place{
 		rank: C.int(pe.Rank()), size: C.int(pe.Size()), world: handleOf(pe.World()), host: handleOf(pe.Host()),
-		device_atomics: C.bool(job.DeviceAtomics()), crowded: C.bool(job.Crowded()), spins: C.bool(job.Spins()), alarm: C.int(alarm),
+		device_atomics: C.bool(job.DeviceAtomics()), per_core: C.int(job.PerCore()), spins: C.bool(job.Spins()), alarm: C.int(alarm),
 	}
 	context.AfterFunc(job.Context(), func() {
 		time.Sleep(noticeTime)
@@ -131,3 +132,6 @@ func bridge_leave(together C.bool) {
 
 //export bridge_poll
 func bridge_poll() { job.Poll() }
+
+//export bridge_move
+func bridge_move() { poll.MoveThread() }

@@ -7,7 +7,6 @@ import "C"
 
 import (
 	"runtime/cgo"
-	"sync/atomic"
 	"unsafe" // everything that C passes is a pointer and a length
 
 	"github.com/weft-hpc/weft/internal/clib/openshmem/hook"
@@ -57,15 +56,6 @@ func bridge_close(h C.handle) *C.char {
 
 //export bridge_sync
 func bridge_sync(h C.handle) *C.char { return explain(teamOf(h).Sync()) }
-
-// bridge_take_turns waits for a count of each member, which lie stride bytes apart.
-//
-//export bridge_take_turns
-func bridge_take_turns(h C.handle, counts *C.uint64_t, stride C.size_t, first, end C.int, wanted C.uint64_t) C.bool {
-	return C.bool(hook.TeamOf(teamOf(h)).TakeTurns(int(first), int(end), func(member int) bool {
-		return atomic.LoadUint64((*uint64)(unsafe.Add(unsafe.Pointer(counts), member*int(stride)))) >= uint64(wanted)
-	}))
-}
 
 //export bridge_discard
 func bridge_discard(h C.handle) {

@@ -6,6 +6,7 @@
 #include "library.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 struct slot {
@@ -40,10 +41,10 @@ static struct slot *slots(const team *t, uint64_t meeting) {
 void open_boards(const char *call) {
 	uint64_t crowd = host.size;
 	greatest(&world, &crowd, 1, call);
-	size_t size = round_up(boards_each * board_bytes(crowd), sysconf(_SC_PAGESIZE));
+	size_t size = round_up(sizeof(struct slot) + boards_each * board_bytes(crowd), sysconf(_SC_PAGESIZE));
 	if (crowd == 1 || !make_segment(&pool, make_file(size), size, call)) return;
 	pool.rung = true;
-	arena_give(&pool_room, 0, pool.size, call);
+	arena_give(&pool_room, sizeof(struct slot), pool.size - sizeof(struct slot), call); // See core_of.
 }
 
 // give_board is collective. A team that spans hosts or finds no room goes without.
@@ -129,10 +130,51 @@ static _Noreturn void disagree(const team *t, const struct slot *all, int member
 		purpose == (uint8_t)all[t->rank].call ? " with other arguments, or after another broadcast" : "");
 }
 
+// Members that outnumber their cores take turns on them, as package shmem's do in area_turns.go. This is in C for the
+// reason that linger is. Each PE keeps the core on which it ran lately at the start of its part of the pool.
+static int *core_of(const team *t, int member) { return (int *)pool.views[t->members[member]].base; }
+
+static int note_core(const team *t) {
+	int core = sched_getcpu();
+	if (load_acquire(core_of(t, t->rank)) != core) store_release(core_of(t, t->rank), core);
+	return core;
+}
+
+// spread_out leaves a core that has had more than its share of the members for a while, though not often, since the system may have its reasons.
+static void spread_out(team *t, int core) {
+	enum { patience = 4, pause = 5000000 }; // waits; nanoseconds
+	int ahead = 0;
+	for (int i = 0; i < t->rank; i++) ahead += load_acquire(core_of(t, i)) == core;
+	t->crowded_waits = ahead >= job.per_core ? t->crowded_waits + 1 : 0;
+	if (t->crowded_waits < patience || nanoseconds() < t->move_after) return;
+	GO(move());
+	t->crowded_waits = 0, t->move_after = nanoseconds() + pause;
+}
+
+static bool core_wanted(const struct arrivals *a, int core) {
+	for (int i = 0; i < a->team->size; i++)
+		if (i != a->team->rank && load_acquire(core_of(a->team, i)) == core && !has_come(a->team, i, a->meeting)) return true;
+	return false;
+}
+
+// take_turns covers the start of a wait, and gives the core only to a member that has yet to come.
+static bool take_turns(team *t, struct arrivals *a) {
+	enum { most_yields = 4, longest_spin = 10000 }; // nanoseconds
+	if (!job.crowded || !job.all_mapped || !job.spins) return false;
+	spread_out(t, note_core(t));
+	for (int yields = 0; core_wanted(a, note_core(t)); yields++) {
+		if (yields == most_yields) return false;
+		sched_yield();
+		if (arrived(a)) return true;
+	}
+	for (uint64_t start = nanoseconds(); nanoseconds() - start < longest_spin; relax())
+		if (arrived(a)) return true;
+	return false;
+}
+
 static inline void await_members(team *t, int first, int end, uint64_t meeting, const char *call) {
 	struct arrivals a = {.team = t, .meeting = meeting, .next = first, .end = end};
-	if (!arrived(&a) && !(job.crowded && GO(take_turns(t->go, &slots(t, meeting)->meeting, sizeof(struct slot), a.next, end, meeting))))
-		await(&pool, arrived, &a, true, call);
+	if (!arrived(&a) && !take_turns(t, &a)) await(&pool, arrived, &a, true, call);
 	if (unlikely(a.stray)) disagree(t, a.stray, a.next, call);
 }
 

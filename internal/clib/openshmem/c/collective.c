@@ -34,17 +34,12 @@ static void check_buffers(const void *dest, const void *source, size_t bytes, co
 // A way is where the members have agreed to do a collective.
 enum way { on_board, by_loan, in_go };
 
-// choose_way leaves the source on the board if it fits a slot, and else the loan if that pays.
+// choose_way leaves the source on the board if it fits a slot, and else the loan.
 static enum way choose_way(team *t, enum purpose purpose, size_t amount, void *dest, size_t dest_bytes, const void *source, size_t bytes, const char *call) {
 	if (bytes <= slot_bytes) return meet(t, purpose, amount, source, bytes, call) ? on_board : in_go;
-	if (!worth_lending(t, purpose, bytes)) {
-		announce(t, purpose, amount, call);
-		return in_go;
-	}
 	bool in_place = dest == source && purpose != for_collect && purpose != for_alltoall;
 	struct loan loan = loan_of(dest, dest_bytes, source, bytes, in_place);
-	meet(t, purpose, amount, &loan, sizeof loan, call);
-	return all_lend(t, 0) ? by_loan : in_go;
+	return meet(t, purpose, amount, &loan, sizeof loan, call) && all_lend(t, 0) ? by_loan : in_go;
 }
 
 // broadcast_on_board takes a meeting for each slot's worth.
@@ -65,7 +60,7 @@ int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, b
 	if (root < 0 || root >= t->size) fatal(call, "the root, PE %d, is out of range for a team of %d PEs", root, t->size);
 	check_buffers(dest, source, bytes, call);
 	bool is_root = t->rank == root;
-	if (t->board && bytes <= (job.crowded ? 1 : most_slots) * slot_bytes) {
+	if (t->board && bytes <= most_slots * slot_bytes) {
 		broadcast_on_board(t, dest, source, bytes, root, call);
 	} else {
 		if (bytes <= longest_ahead) announce(t, for_broadcast, bytes * t->size + root, call);
@@ -107,7 +102,7 @@ int collect(team *t, void *dest, const void *source, size_t bytes, const char *c
 	if (small) {
 		for (int i = 0; i < t->size; i++)
 			if (starts[i + 1] > starts[i]) memmove((char *)dest + starts[i], ((const struct part *)payload_of(t, i))->data, starts[i + 1] - starts[i]);
-	} else if (worth_lending(t, for_collect, total / t->size) && all_lend(t, total)) {
+	} else if (all_lend(t, total)) {
 		gather_lent(t, dest, starts, 0, 0, call);
 	} else {
 		check(GO(collect(t->go, as_registered(dest, total), as_registered(source, bytes), bytes, starts)), call);

@@ -47,7 +47,8 @@ extern struct job {
 	bool all_mapped;  // every PE shares memory with this one
 	bool device_atomics;
 	bool crowded;     // the PEs on this machine outnumber their cores
-	bool spins;       // see struct place
+	int per_core;     // see struct place
+	bool spins;       // likewise
 	bool debug;
 	int alarm;        // see struct place
 } job;
@@ -211,6 +212,8 @@ typedef struct weft_shmem_team {
 	uint64_t meetings; // so far
 	uint64_t reached;  // every member is known to have come to this meeting
 	uint64_t history;  // a hash of this member's calls, with the last one's purpose in the low byte
+	int crowded_waits; // see spread_out
+	uint64_t move_after;
 	_Alignas(16) char payload[slot_bytes]; // a copy of this member's last, whose slot has moved to the readers' caches
 
 	struct active_set {
@@ -292,6 +295,16 @@ struct watch {
 #define WATCH(type, variables, count, excluded, comparison, values, vector, call) \
 	(&(struct watch){variables, count, excluded, values, call, comparison, sizeof(type), vector * sizeof(type), (type)-1 < 1})
 
+static inline void relax(void) {
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("isb");
+#endif
+}
+
+uint64_t nanoseconds(void);
+
 enum { brief_tries = 64 }; // before a wait reads the clock
 
 // await returns once ok is true, which a write to this PE's copy of s makes it.
@@ -369,9 +382,6 @@ struct loan {
 		uint64_t segment : 8, off : 56; // segments count from 1, and 0 is for other memory
 	} dest, source;
 };
-
-// worth_lending takes the bytes that a member would otherwise copy to a staging area.
-bool worth_lending(const team *t, enum purpose purpose, size_t bytes);
 
 // loan_of lends nothing if the buffers overlap, unless the collective can be done in place.
 struct loan loan_of(const void *dest, size_t dest_bytes, const void *source, size_t source_bytes, bool in_place);

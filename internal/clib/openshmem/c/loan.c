@@ -1,16 +1,10 @@
 // Collectives that work on the members' buffers where they lie. The members meet at their board to say
-// where that is, copy, and meet again. That takes less time than a call into Go, up to several KiB.
+// where that is, copy, and meet again. Up to several KiB, that takes less time than a call into Go.
 #include "library.h"
 
 static struct location locate(const void *address, size_t bytes) {
 	struct segment *s = segment_of(address, bytes);
 	return s ? (struct location){.segment = s - segments + 1, .off = (const char *)address - s->base} : (struct location){0};
-}
-
-// Where members take turns on their cores, the second meeting costs as much as copying 32 KiB once more.
-// Package shmem needs two steps as well for a reduction or a scan of over 2 KiB.
-bool worth_lending(const team *t, enum purpose purpose, size_t bytes) {
-	return t->board && (!job.crowded || bytes > (purpose == for_reduction || purpose == for_scan ? 2 << 10 : 32 << 10));
 }
 
 struct loan loan_of(const void *dest, size_t dest_bytes, const void *source, size_t source_bytes, bool in_place) {

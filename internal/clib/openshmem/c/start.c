@@ -47,7 +47,7 @@ static void join(const char *call) {
 	load_go(call);
 	check(GO(join(environ, job_ended, &place)), call);
 	job.rank = place.rank, job.size = place.size, job.device_atomics = place.device_atomics, job.debug = setting("DEBUG");
-	job.crowded = place.crowded, job.spins = place.spins, job.alarm = place.alarm;
+	job.per_core = place.per_core, job.crowded = place.per_core > 1, job.spins = place.spins, job.alarm = place.alarm;
 	watch_exit();
 	if (job.rank == 0) print_settings();
 	const char *heap_size = setting("SYMMETRIC_SIZE");

@@ -4,15 +4,7 @@
 #include <sched.h>
 #include <time.h>
 
-static inline void relax(void) {
-#if defined(__x86_64__)
-	__builtin_ia32_pause();
-#elif defined(__aarch64__)
-	__asm__ volatile("isb");
-#endif
-}
-
-static uint64_t nanoseconds(void) {
+uint64_t nanoseconds(void) {
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
@@ -24,16 +16,20 @@ static bool spin_briefly(condition *ok, void *state) {
 	return false;
 }
 
-// linger goes on with a wait in a job on one host, and reports whether ok became true. A call into Go would wake
-// the runtime's threads, which take time from the PEs for a while. A PE that has a core of its own leaves it to Go
-// as soon as a yield shows that it has not, since Go can move it to another.
+// linger goes on with a wait in a job on one host, and reports whether ok became true. A call into Go would start
+// the runtime's monitor, whose sixty or so wakes then take time from the PEs. A PE that should have a core of its
+// own leaves the wait to Go when its yields show that it has not, since Go can move it to another.
 static bool linger(condition *ok, void *state) {
-	enum { patience = 300000, yield_every = 5000, shared_yield = 3000 }; // nanoseconds
-	for (uint64_t start = nanoseconds(), now = start, yielded = start; now - start < patience; now = nanoseconds()) {
-		if (job.crowded || now - yielded > yield_every) {
+	enum { patience = 5000000, yield_every = 5000, shared_yield = 3000 }; // nanoseconds
+	enum { most_shared = 3 };
+	int shared = 0;
+	for (uint64_t start = nanoseconds(), now = start, yielded = start; now - start < patience && shared < most_shared; now = nanoseconds()) {
+		if (job.crowded) {
+			sched_yield();
+		} else if (now - yielded > yield_every) {
 			sched_yield();
 			yielded = nanoseconds();
-			if (!job.crowded && yielded - now > shared_yield) break;
+			shared = yielded - now > shared_yield ? shared + 1 : 0;
 		}
 		if (job.crowded ? ok(state) : spin_briefly(ok, state)) return true;
 	}

@@ -40,8 +40,8 @@ type Job interface {
 	// Poll serves the transports once.
 	Poll()
 
-	// Crowded reports whether the PEs on this machine outnumber their cores.
-	Crowded() bool
+	// PerCore returns the most PEs on a core of this machine, if they are evenly spread.
+	PerCore() int
 
 	// Spins reports whether a PE may keep its core for a while when it waits.
 	Spins() bool
@@ -62,7 +62,7 @@ const (
 	Freeing
 )
 
-// A Team is the inside of a team. All but TakeTurns and Discard are collective.
+// A Team is the inside of a team. All but Discard are collective.
 type Team interface {
 	// Agree is a barrier that fails unless all pass the same.
 	Agree(purpose Purpose, amount int) error
@@ -75,10 +75,6 @@ type Team interface {
 
 	// Gather puts each member's part at its start in all. With nil starts, the parts are all as long.
 	Gather(all []byte, starts []int, part []byte) error
-
-	// TakeTurns covers the start of a wait for the members from first to before end, which outnumber
-	// their cores. It reports whether they have all come.
-	TakeTurns(first, end int, come func(member int) bool) bool
 
 	// Discard frees a team in which no member will make another call, nor is making one.
 	Discard()
