@@ -44,11 +44,14 @@ func openSHMEMSweep(sizes []int) (rows []row) {
 	if sizes == nil {
 		sizes = []int{8, 512, 16 * kib, 256 * kib, 2 * mib}
 	}
-	// On tcp Open MPI sends each element of a strided transfer alone, so a longer one would take seconds.
-	const longestStrided = 16 * kib
 	for _, transport := range transports {
 		accesses, collectives := oshmemOn(transport)
 		for _, pes := range []int{2, 4, 8} {
+			// Open MPI moves each element of a strided transfer alone, so a longer one would take seconds.
+			longestStrided := 16 * kib
+			if transport == "tcp" && pes > 2 {
+				longestStrided = 512
+			}
 			add := func(size int, peers []library, works ...string) {
 				for _, work := range works {
 					rows = append(rows, routineRow(transport, pes, order{work: work, size: size}, peers))

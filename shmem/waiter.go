@@ -42,7 +42,7 @@ type waiter struct {
 
 // serveTime is how long a PE that could sleep serves the transports first, in a
 // job of several hosts. After that the worker serves them in the background.
-const serveTime = 20 * time.Millisecond
+var serveTime = tuning.Memory
 
 // firstSleep makes up for a ring that was missed; see bell.
 var firstSleep = tuning.Tick
