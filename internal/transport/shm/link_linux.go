@@ -95,6 +95,7 @@ func (l *link) Arm() {
 	atomic.StoreUint32(&l.in.asleep, 1)
 	if l.refused {
 		atomic.StoreUint32(&l.out.wantRoom, 1)
+		l.narrowLaps = 0 // Sleeping for lack of room costs more than the pages of a wide lap.
 	}
 	cpu.Fence() // which Go's atomics imply, but QEMU 7 leaves out of arm64's
 }

@@ -184,6 +184,26 @@ func TestOnlyALongMessageKeepsToNarrowLaps(t *testing.T) {
 	}
 }
 
+func TestProducerThatSleepsForRoomWidensItsLap(t *testing.T) {
+	a, b := sides(t)
+	b.OnFrame = func(transport.Header, []byte) bool { return true }
+	payload := make([]byte, alignedFrom)
+	for a.link.Send(transport.Header{}, payload) {
+		continue
+	}
+	a.link.Arm()
+	for !a.link.Send(transport.Header{}, payload) {
+		b.Poll()
+	}
+	for range narrowSize / alignedFrom {
+		b.Poll()
+		must(t, a.Send(transport.Header{}, payload))
+	}
+	if a.link.lap != wide {
+		t.Error("the lap is still narrow")
+	}
+}
+
 func TestNoAllocations(t *testing.T) {
 	a, b := sides(t)
 	b.OnFrame = ignore
