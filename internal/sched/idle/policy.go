@@ -80,7 +80,7 @@ func (p *payoff) limit() time.Duration {
 		return 0
 	case isDue(p.dry/seldom) && p.dry%seldom < seldom/2:
 		return 3 * p.within
-	case p.last < p.usual*3/4:
+	case p.last < p.usual*5/8:
 		return p.within / 2
 	}
 	return 0
