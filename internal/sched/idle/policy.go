@@ -186,7 +186,7 @@ type Plan struct {
 func (p *Policy) Plan(now time.Duration, s Situation) Plan {
 	r := Plan{Gosched: s.Wanted, YieldThread: !s.Worked, SpinFor: p.payoffs[s.Kind].limit()}
 	if p.Heavy {
-		r.SpinFor = max(r.SpinFor, tuning.AnswerSpin)
+		r.SpinFor = max(r.SpinFor, 2*tuning.AnswerSpin) // Beside large transfers, a longer spin is a small share of the work.
 	}
 	if s.Unrung {
 		r.SpinFor = max(r.SpinFor, p.payoffs[s.Kind].within)

@@ -1,6 +1,0 @@
-package idle
-
-import "time"
-
-// Tick is tuning.Tick.
-const Tick = time.Millisecond
