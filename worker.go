@@ -29,19 +29,24 @@ func newWorker(cfg Config, typed config.Typed) (*Worker, error) {
 			},
 			Failure: func(text string) error { return &CallError{text} },
 		},
-		Admit: func(e *engine.Endpoint) error {
-			if cfg.Admit == nil {
-				return nil
-			}
-			value, err := cfg.Admit(public(e))
-			public(e).value.Store(&value)
-			return err
-		},
+		Admit: admitHook(cfg),
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &Worker{w}, nil
+}
+
+// admitHook returns nil if the application vets nobody.
+func admitHook(cfg Config) func(*engine.Endpoint) error {
+	if cfg.Admit == nil {
+		return nil
+	}
+	return func(e *engine.Endpoint) error {
+		value, err := cfg.Admit(public(e))
+		public(e).value.Store(&value)
+		return err
+	}
 }
 
 // Listen accepts endpoints at host:port, as in package net. Beyond loopback it

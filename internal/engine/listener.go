@@ -29,7 +29,7 @@ func (w *Worker) ListenStreams(addr string) (*Listener, error) { return w.listen
 
 func (w *Worker) listen(addr string, streams bool) (*Listener, error) {
 	l := w.newListener(streams)
-	inner, err := w.node.Listen(addr, l.admit)
+	inner, err := w.node.Listen(addr, l.admit, l.prompt)
 	if err == nil {
 		err = l.begin(inner)
 	}
@@ -43,7 +43,7 @@ func (w *Worker) listen(addr string, streams bool) (*Listener, error) {
 // clients come from plain. It fails only if the worker is closed.
 func (w *Worker) Upgrade(ln net.Listener) (l *Listener, plain net.Listener, err error) {
 	l = w.newListener(true)
-	inner, plain, err := w.node.Upgrade(ln, l.admit)
+	inner, plain, err := w.node.Upgrade(ln, l.admit, l.prompt)
 	if err == nil {
 		err = l.begin(inner)
 	}
@@ -75,12 +75,17 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 	}
 	e := l.w.newEndpoint(peer)
 	e.Stream.WaitIn(&l.backlog)
-	if err := l.w.hooks.Admit(e); err != nil {
-		_ = e.start(nil)
-		return nil, err
+	if vet := l.w.hooks.Admit; vet != nil {
+		if err := vet(e); err != nil {
+			_ = e.start(nil)
+			return nil, err
+		}
 	}
 	return func(link transport.Link) { l.enqueue(e, link) }, nil
 }
+
+// prompt reports that admit would wait neither for the application nor for room.
+func (l *Listener) prompt() bool { return l.w.hooks.Admit == nil && l.HasRoom() }
 
 func (l *Listener) awaitRoom() error {
 	for came := time.Now(); !isClosed(l.closed); {

@@ -21,4 +21,4 @@ func Mark(c io.Closer) {
 }
 
 // MarkFD is Mark for a descriptor.
-func MarkFD(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETSIG, Signal) }
+func MarkFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_FCNTL, uintptr(fd), unix.F_SETSIG, Signal) }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // Patience bounds a TCP handshake where there is something else to try. The next
@@ -53,7 +55,7 @@ func Dial(ctx context.Context, devices []string, addr string) (net.Conn, error) 
 		from = Local().departure(devices, to.Addr(), routedFrom(to))
 	}
 	if from.Iface == 0 {
-		return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", addr)
+		return rawfd.Dial(ctx, addr)
 	}
 	route := Route{Local: from.addr(), Device: from.Device, Remote: to}
 	if !from.near(to.Addr()) || from.Flags&Astray != 0 {

@@ -63,9 +63,12 @@ func (h *handshake) settle(link transport.Link) {
 // holdLimit is how long held messages wait for a verdict, with which they could share a packet.
 const holdLimit = 10 * time.Millisecond
 
-// ask calls admit on a goroutine of its own, which the listener's end leaves behind.
+// ask calls admit. One that may take its time has a goroutine of its own, which the listener's end leaves behind.
 func (h *handshake) ask() (func(transport.Link), error) {
 	ctx, admit, peer := h.listener.ctx, h.listener.admit, h.peer
+	if prompt := h.listener.prompt; prompt != nil && prompt() {
+		return admit(peer)
+	}
 	type verdict struct {
 		start func(transport.Link)
 		err   error

@@ -71,7 +71,7 @@ func TestCloseLeavesAdmitBehind(t *testing.T) {
 		if await(t, s.started).link != nil {
 			t.Fatal("a closed node started a link")
 		}
-		_, err := b.Listen("127.0.0.1:0", nil)
+		_, err := b.Listen("127.0.0.1:0", nil, nil)
 		wantError(t, err, transport.ErrClosed)
 		wantError(t, b.dialError(s.Addr().String()), transport.ErrClosed)
 	})

@@ -42,6 +42,8 @@ func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, err
 		return Peer{}, nil, err
 	}
 	defer n.running.Done()
+	n.connecting.Add(1)
+	defer n.connecting.Add(-1)
 	bounded, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(n.ctx, func() { cancel(nil) })()

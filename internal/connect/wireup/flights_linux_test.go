@@ -2,12 +2,12 @@ package wireup
 
 import (
 	"io"
-	"net"
 	"slices"
 	"testing"
 
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // Between hosts the listener only declines shm, which should not cost a round trip.
@@ -23,7 +23,7 @@ func TestFirstStepGoesWithTheProof(t *testing.T) {
 		}
 	}
 	h.close()
-	ln, err := net.ListenUnix("unixpacket", unixAddr("@"+h.socketName()))
+	ln, err := rawfd.ListenPackets("@" + h.socketName())
 	check(t, err)
 	ln.Close()
 }

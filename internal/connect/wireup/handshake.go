@@ -16,6 +16,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/base/sockets"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
@@ -78,6 +79,7 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 		h.secret = secret
 	}
 	sockets.Mark(conn)
+	n.allowSpin(conn)
 	h.watch(ctx)
 	h.peer.Local, h.peer.Remote = conn.LocalAddr(), conn.RemoteAddr()
 	h.mine = hello{
@@ -86,6 +88,14 @@ func (n *Node) newHandshake(ctx context.Context, conn net.Conn, dialler bool) *h
 	}
 	_, _ = rand.Read(h.mine.nonce[:]) // never fails
 	return h
+}
+
+// allowSpin lets a handshake poll for the peer's next message, unless the settings
+// forbid that, or other handshakes have better use for the processor.
+func (n *Node) allowSpin(conn net.Conn) {
+	if n.settings.Spin >= 0 && n.connecting.Load() == 1 {
+		rawfd.AllowSpin(conn)
+	}
 }
 
 func (h *handshake) watch(ctx context.Context) {
@@ -104,7 +114,7 @@ func (h *handshake) close() {
 // linger reads what the peer has already sent. Closing with that unread would
 // reset the connection, and could destroy the refusal on its way to the peer.
 func (h *handshake) linger() {
-	if c, ok := h.raw.(*net.TCPConn); ok && c.CloseWrite() == nil {
+	if c, ok := rawfd.Bare(h.raw); ok && c.CloseWrite() == nil {
 		_ = c.SetReadDeadline(time.Now().Add(time.Second))
 		_, _ = io.CopyN(io.Discard, c, 64<<10)
 	}

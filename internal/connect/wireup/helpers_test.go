@@ -105,7 +105,7 @@ func (n *testNode) serve(t testing.TB, vet func() error) *server {
 			}
 		}
 		return func(link transport.Link) { s.started <- end{n, p, link} }, nil
-	})
+	}, func() bool { return vet == nil })
 	check(t, err)
 	return s
 }

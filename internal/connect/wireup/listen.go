@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft-hpc/weft/internal/base/sockets"
 	"github.com/weft-hpc/weft/internal/config"
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // A Listener runs the handshakes of incoming connections.
@@ -21,6 +21,7 @@ type Listener struct {
 	node       *Node
 	ln         net.Listener
 	admit      Admit
+	prompt     func() bool
 	dialString string
 	strangers  strangers
 
@@ -29,8 +30,9 @@ type Listener struct {
 	closed atomic.Bool
 }
 
-// Listen accepts connections at host:port.
-func (n *Node) Listen(addr string, admit Admit) (*Listener, error) {
+// Listen accepts connections at host:port. Prompt reports that admit would return
+// at once, which spares that a goroutine. It may be nil.
+func (n *Node) Listen(addr string, admit Admit, prompt func() bool) (*Listener, error) {
 	if err := n.enter(); err != nil {
 		return nil, err
 	}
@@ -39,12 +41,11 @@ func (n *Node) Listen(addr string, admit Admit) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	sockets.Mark(ln)
-	return n.serve(ln, admit), nil
+	return n.serve(ln, admit, prompt), nil
 }
 
-func (n *Node) serve(ln net.Listener, admit Admit) *Listener {
-	l := &Listener{node: n, ln: ln, admit: admit, dialString: n.dialStringFor(ln.Addr()).String()}
+func (n *Node) serve(ln net.Listener, admit Admit, prompt func() bool) *Listener {
+	l := &Listener{node: n, ln: ln, admit: admit, prompt: prompt, dialString: n.dialStringFor(ln.Addr()).String()}
 	l.ctx, l.cancel = context.WithCancel(n.ctx)
 	n.log.Debug("listening", "address", ln.Addr(), "dial", l.dialString)
 	n.running.Go(l.acceptAll)
@@ -79,7 +80,11 @@ func (n *Node) bind(addr string) (net.Listener, error) {
 	}
 	lc := net.ListenConfig{KeepAlive: -1} // the engine has its own keepalives
 	lc.SetMultipathTCP(false)
-	return lc.Listen(n.ctx, network, at.String())
+	ln, err := lc.Listen(n.ctx, network, at.String())
+	if tcp, ok := ln.(*net.TCPListener); ok {
+		return rawfd.Listener(tcp)
+	}
+	return ln, err
 }
 
 func (n *Node) dialStringFor(at net.Addr) dialString {
@@ -162,6 +167,8 @@ func (l *Listener) sleep(d time.Duration) {
 // serve runs one handshake. It calls known once the peer is no longer a stranger.
 func (l *Listener) serve(conn net.Conn, known func()) {
 	defer known()
+	l.node.connecting.Add(1)
+	defer l.node.connecting.Add(-1)
 	h := l.node.newHandshake(l.ctx, conn, false)
 	h.listener, h.known = l, known
 	err := l.greet(h)

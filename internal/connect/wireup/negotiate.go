@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/weft-hpc/weft/internal/transport"
 	"github.com/weft-hpc/weft/internal/transport/bond"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 	"github.com/weft-hpc/weft/internal/transport/tcp"
 )
 
@@ -202,6 +204,9 @@ func (h *handshake) logUnused(name, reason string) {
 }
 
 func (h *handshake) logExcluded(candidates []string) {
+	if !h.node.log.Enabled(context.Background(), slog.LevelDebug) {
+		return
+	}
 	for _, name := range ranked {
 		switch {
 		case slices.Contains(candidates, name):
@@ -232,7 +237,7 @@ func (h *handshake) welcome(link transport.Link) (transport.Link, error) {
 	}
 	h.hold(message{kind: kindWelcome})
 	// On Linux a tcp link needs a descriptor, and may not get one. So it is made first.
-	if _, plain := h.conn.(*net.TCPConn); plain && link == nil && runtime.GOOS == "linux" {
+	if _, plain := rawfd.Bare(h.conn); plain && link == nil && runtime.GOOS == "linux" {
 		return h.finish(nil)
 	}
 	if err := h.flush(); err != nil {
@@ -257,7 +262,7 @@ func (h *handshake) finish(link transport.Link) (transport.Link, error) {
 	default:
 		// Middleboxes reset connections that stay silent, which would end the endpoint.
 		// Probes that go unanswered do so only after an hour.
-		if conn, ok := h.raw.(*net.TCPConn); ok {
+		if conn, ok := rawfd.Bare(h.raw); ok {
 			_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 30 * time.Second, Interval: 30 * time.Second, Count: 120})
 		}
 		if a, ok := link.(adopter); ok {

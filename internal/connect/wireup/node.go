@@ -15,6 +15,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft-hpc/weft/internal/config"
@@ -51,6 +52,8 @@ type Node struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	turns   turns
+
+	connecting atomic.Int32 // It counts the dials and the incoming handshakes that are under way.
 }
 
 // limits bound what connecting may cost.

@@ -155,7 +155,7 @@ func TestUpgradeNeedsProtectionBeyondLoopback(t *testing.T) {
 	check(t, err)
 	n := newNode(t, only(nameTCP))
 	n.limits.grace = time.Minute
-	_, plain, err := n.Upgrade(elsewhere{ln}, nil)
+	_, plain, err := n.Upgrade(elsewhere{ln}, nil, nil)
 	check(t, err)
 	defer plain.Close()
 	wantError(t, newNode(t, only(nameTCP)).dialError(ln.Addr().String()), transport.ErrAuth, "beyond loopback")

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 	"github.com/weft-hpc/weft/internal/transport/shm"
 )
 
@@ -38,8 +38,8 @@ var (
 
 // A meeting is where the two sides of a handshake find each other on one host.
 type meeting interface {
-	listen() (*net.UnixListener, error)
-	dial() (*net.UnixConn, error) // never blocks
+	listen() (*rawfd.Socket, error)
+	dial() (*rawfd.Socket, error) // never blocks
 
 	// place names the socket that this side has used, in a way that nobody who
 	// relays between two sockets can imitate. It is "" if it cannot be known.
@@ -73,6 +73,7 @@ func (h *handshake) trySHM(ctx context.Context, inDir bool) (transport.Link, err
 		err = h.checkToken(conn, at, labelDiallerToken)
 	}
 	if err == nil {
+		h.node.allowSpin(conn)
 		link, err = shm.Connect(ctx, conn, h.dialler, h.node.log)
 	}
 	if err != nil {
@@ -87,7 +88,7 @@ func (h *handshake) trySHM(ctx context.Context, inDir bool) (transport.Link, err
 	return link, err
 }
 
-func closeUnix(conn *net.UnixConn) {
+func closeUnix(conn *rawfd.Socket) {
 	if conn != nil {
 		_ = conn.Close()
 	}
@@ -102,17 +103,15 @@ func (h *handshake) socketName() string {
 	return socketPrefix + hex.EncodeToString(h.derive(labelSocket)[:socketBytes])
 }
 
-func unixAddr(name string) *net.UnixAddr { return &net.UnixAddr{Net: "unixpacket", Name: name} }
-
 // An abstractSocket is a name within one network namespace.
 type abstractSocket string
 
-func (s abstractSocket) listen() (*net.UnixListener, error) {
-	return net.ListenUnix("unixpacket", unixAddr("@"+string(s)))
+func (s abstractSocket) listen() (*rawfd.Socket, error) {
+	return rawfd.ListenPackets("@" + string(s))
 }
 
-func (s abstractSocket) dial() (*net.UnixConn, error) {
-	conn, err := net.DialUnix("unixpacket", nil, unixAddr("@"+string(s)))
+func (s abstractSocket) dial() (*rawfd.Socket, error) {
+	conn, err := rawfd.DialPackets("@" + string(s))
 	if errors.Is(err, unix.ECONNREFUSED) {
 		err = errOtherNamespace
 	}
@@ -157,7 +156,7 @@ func kernelSetting(name string) func() string {
 func (h *handshake) hostMark() []byte { return h.derive(labelHost + bootID()) }
 
 // A rendezvous is the socket at which a dialler has said that it listens.
-type rendezvous struct{ ln *net.UnixListener }
+type rendezvous struct{ ln *rawfd.Socket }
 
 func (r *rendezvous) close() {
 	if r.ln != nil {
@@ -183,7 +182,7 @@ func (h *handshake) stepAhead() {
 }
 
 // awaitListener is the dialler's side. It may return a connection with an error.
-func (h *handshake) awaitListener(ctx context.Context, at meeting) (*net.UnixConn, error) {
+func (h *handshake) awaitListener(ctx context.Context, at meeting) (*rawfd.Socket, error) {
 	if h.rendezvous.ln == nil {
 		if err := h.invite(at); err != nil {
 			return nil, h.tell(nil, err)
@@ -203,10 +202,10 @@ func (h *handshake) awaitListener(ctx context.Context, at meeting) (*net.UnixCon
 }
 
 // acceptPeer picks the peer's connection out of those that are waiting.
-func (h *handshake) acceptPeer(ln *net.UnixListener, at meeting) (*net.UnixConn, error) {
+func (h *handshake) acceptPeer(ln *rawfd.Socket, at meeting) (*rawfd.Socket, error) {
 	_ = ln.SetDeadline(time.Now().Add(h.node.limits.prove))
 	for {
-		conn, err := ln.AcceptUnix()
+		conn, err := ln.Accept()
 		if err != nil {
 			return nil, err
 		}
@@ -218,7 +217,7 @@ func (h *handshake) acceptPeer(ln *net.UnixListener, at meeting) (*net.UnixConn,
 }
 
 // reachDialler is the listener's side. It may return a connection with an error.
-func (h *handshake) reachDialler(_ context.Context, at meeting) (*net.UnixConn, error) {
+func (h *handshake) reachDialler(_ context.Context, at meeting) (*rawfd.Socket, error) {
 	mark, err := h.hear()
 	if err != nil {
 		return nil, err
@@ -252,7 +251,7 @@ func (h *handshake) token(at meeting, label string) []byte {
 }
 
 // checkToken reads a token that must already be there, and vets its sender.
-func (h *handshake) checkToken(conn *net.UnixConn, at meeting, label string) error {
+func (h *handshake) checkToken(conn *rawfd.Socket, at meeting, label string) error {
 	var got [2*sha256.Size + 1]byte
 	var n int
 	err := control(conn, func(fd int) (err error) {
@@ -273,7 +272,7 @@ func (h *handshake) checkToken(conn *net.UnixConn, at meeting, label string) err
 
 // checkUser reports whether the other end runs as this user, and fails if it
 // neither does nor has proved a secret.
-func (h *handshake) checkUser(conn *net.UnixConn) (same bool, err error) {
+func (h *handshake) checkUser(conn *rawfd.Socket) (same bool, err error) {
 	var cred *unix.Ucred
 	err = control(conn, func(fd int) (err error) {
 		cred, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
@@ -300,7 +299,7 @@ func mayBeUnmapped(uid uint32) bool {
 }
 
 // control runs f on the descriptor of conn, which is in non-blocking mode.
-func control(conn *net.UnixConn, f func(fd int) error) error {
+func control(conn *rawfd.Socket, f func(fd int) error) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return err

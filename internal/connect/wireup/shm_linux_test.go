@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"net"
 	"testing"
+
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // at stands for any socket of this network namespace.
@@ -35,13 +36,13 @@ func TestGoldenSocketAndTokens(t *testing.T) {
 func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
 	h := keyedHandshake(t)
 	h.key = []byte(t.TempDir()) // a socket name that no other run has
-	ln, err := net.ListenUnix("unixpacket", unixAddr("@"+h.socketName()))
+	ln, err := rawfd.ListenPackets("@" + h.socketName())
 	check(t, err)
 	defer ln.Close()
 	// Silent, wrong, reflected, and at last the peer.
-	var conn *net.UnixConn
+	var conn *rawfd.Socket
 	for _, token := range [][]byte{nil, make([]byte, 64), h.token(at, labelDiallerToken), h.token(at, labelListenerToken)} {
-		conn, err = net.DialUnix("unixpacket", nil, unixAddr("@"+h.socketName()))
+		conn, err = rawfd.DialPackets("@" + h.socketName())
 		check(t, err)
 		defer conn.Close()
 		if token != nil {
@@ -63,7 +64,7 @@ func TestOnlyTheTokenOpensTheUnixSocket(t *testing.T) {
 func TestDiallerFallsBackWhenItsSocketNameIsTaken(t *testing.T) {
 	h := keyedHandshake(t)
 	h.key = []byte(t.TempDir())
-	ln, err := net.ListenUnix("unixpacket", unixAddr("@"+h.socketName()))
+	ln, err := rawfd.ListenPackets("@" + h.socketName())
 	check(t, err)
 	defer ln.Close()
 	if link, err := h.trySHM(context.Background(), false); link != nil || !isDeclined(err) {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft/internal/config"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // A socketFile is a meeting in SocketDir. It exists only during one handshake.
@@ -54,15 +55,14 @@ func (s *socketFile) describe(err error) error {
 	return fmt.Errorf("in SocketDir %s: %w", s.dir, err)
 }
 
-func (s *socketFile) listen() (*net.UnixListener, error) {
+func (s *socketFile) listen() (*rawfd.Socket, error) {
 	if err := s.openFolder(); err != nil {
 		return nil, s.describe(err)
 	}
-	ln, err := net.ListenUnix("unixpacket", unixAddr(s.path()))
+	ln, err := rawfd.ListenPackets(s.path())
 	if err != nil {
 		return nil, s.describe(err)
 	}
-	ln.SetUnlinkOnClose(false)
 	if err = s.openFile(); err == nil && int(s.stat.Uid) != os.Geteuid() {
 		err = fmt.Errorf("%s belongs to user %d, not to this one", s.name, s.stat.Uid)
 	}
@@ -77,7 +77,7 @@ func (s *socketFile) listen() (*net.UnixListener, error) {
 	return ln, nil
 }
 
-func (s *socketFile) dial() (*net.UnixConn, error) {
+func (s *socketFile) dial() (*rawfd.Socket, error) {
 	if err := s.openFolder(); err != nil {
 		return nil, s.describe(err)
 	}
@@ -87,7 +87,7 @@ func (s *socketFile) dial() (*net.UnixConn, error) {
 	case err != nil:
 		return nil, s.describe(err)
 	}
-	conn, err := net.DialUnix("unixpacket", nil, unixAddr(pathOf(s.file)))
+	conn, err := rawfd.DialPackets(pathOf(s.file))
 	return conn, s.describe(err)
 }
 

@@ -10,7 +10,7 @@ import (
 
 // Upgrade is [Node.Listen] for the weft diallers that connect to ln. Other
 // clients come from plain. Closing either result closes both, and ln.
-func (n *Node) Upgrade(ln net.Listener, admit Admit) (l *Listener, plain net.Listener, err error) {
+func (n *Node) Upgrade(ln net.Listener, admit Admit, prompt func() bool) (l *Listener, plain net.Listener, err error) {
 	if err := n.enter(); err != nil {
 		return nil, nil, err
 	}
@@ -22,7 +22,7 @@ func (n *Node) Upgrade(ln net.Listener, admit Admit) (l *Listener, plain net.Lis
 		n.log.Warn("weft diallers will be refused", "reason", err)
 	}
 	ours, plain := sniff.Split(ln, sniff.Rule{Judge: judge, Patience: n.limits.grace, Pending: n.limits.strangers})
-	return n.serve(ours, admit), plain, nil
+	return n.serve(ours, admit, prompt), plain, nil
 }
 
 // judge tells a weft dialler from any other client by its first bytes.

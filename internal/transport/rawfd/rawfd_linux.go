@@ -35,6 +35,11 @@ func Dup(conn syscall.Conn) (fd int, err error) {
 
 // Detach is Dup that closes conn, even if it fails.
 func Detach(conn Conn) (fd int, err error) {
+	if s, ok := conn.(*Socket); ok {
+		if fd, ok := s.release(); ok {
+			return fd, nil
+		}
+	}
 	defer conn.Close()
 	return Dup(conn)
 }

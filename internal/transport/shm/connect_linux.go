@@ -7,12 +7,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"math/bits"
 	"net"
 	"os"
 	"runtime"
+	"syscall"
 	"time"
 	"unsafe" // for the addresses that the peer probes
 
@@ -61,10 +61,16 @@ type challenge struct{ nonce, secret [16]byte }
 // may come after Connect has given up.
 var probeTarget byte
 
+// A Conn is a Unix socket of type SOCK_SEQPACKET.
+type Conn interface {
+	net.Conn
+	syscall.Conn
+}
+
 // Connect makes a link of an authenticated "unixpacket" connection, whose other
 // end must be given to Connect too. It owns conn even if it fails. If one end
 // fails so does the other, or, should ctx end at the last moment, its link does.
-func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, log *slog.Logger) (transport.Link, error) {
+func Connect(ctx context.Context, conn Conn, dialler bool, log *slog.Logger) (transport.Link, error) {
 	defer conn.Close()
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
@@ -87,7 +93,7 @@ func Connect(ctx context.Context, conn *net.UnixConn, dialler bool, log *slog.Lo
 	return l, nil
 }
 
-func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err error) {
+func (l *link) connect(conn Conn, dialler bool, log *slog.Logger) (err error) {
 	if l.socket.fd, err = rawfd.Dup(conn); err != nil {
 		return err
 	}
@@ -122,7 +128,7 @@ func (l *link) connect(conn *net.UnixConn, dialler bool, log *slog.Logger) (err 
 }
 
 // swapSegments exchanges the hellos, and maps both segments.
-func (l *link) swapSegments(conn *net.UnixConn, c *challenge) (theirs hello, err error) {
+func (l *link) swapSegments(conn Conn, c *challenge) (theirs hello, err error) {
 	var fd int
 	if l.out, fd, err = createSegment(); err != nil {
 		return theirs, err
@@ -154,22 +160,36 @@ func (l *link) swapSegments(conn *net.UnixConn, c *challenge) (theirs hello, err
 	return theirs, err
 }
 
-func sendPacket[T *hello | verdict](conn *net.UnixConn, kind byte, body T, control []byte) error {
+func sendPacket[T *hello | verdict](conn Conn, kind byte, body T, control []byte) error {
 	packet, err := binary.Append([]byte{kind}, binary.LittleEndian, body)
-	if err == nil {
-		_, _, err = conn.WriteMsgUnix(packet, control, nil)
+	if err != nil {
+		return err
 	}
-	return err
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return rawfd.Retry(raw.Write, func(fd int) error {
+		return os.NewSyscallError("sendmsg", unix.Sendmsg(fd, packet, control, nil, unix.MSG_NOSIGNAL))
+	})
 }
 
 // receivePacket returns the descriptor that came, or -1, even with an error.
-func receivePacket[T *hello | *verdict](conn *net.UnixConn, kind byte, body T) (fd int, err error) {
+func receivePacket[T *hello | *verdict](conn Conn, kind byte, body T) (fd int, err error) {
 	packet, control := make([]byte, maxPacket), make([]byte, unix.CmsgSpace(4))
-	n, controlLen, flags, _, err := conn.ReadMsgUnix(packet, control)
-	if errors.Is(err, unix.ECONNRESET) { // it overtakes the peer's last packets
-		n, controlLen, flags, _, err = conn.ReadMsgUnix(packet, control)
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return -1, err
 	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	var n, controlLen, flags int
+	receive := func(socket int) (err error) {
+		n, controlLen, flags, _, err = unix.Recvmsg(socket, packet, control, unix.MSG_CMSG_CLOEXEC)
+		return os.NewSyscallError("recvmsg", err)
+	}
+	if err = rawfd.Retry(raw.Read, receive); errors.Is(err, unix.ECONNRESET) { // it overtakes the peer's last packets
+		err = rawfd.Retry(raw.Read, receive)
+	}
+	if err != nil {
 		return -1, err
 	}
 	fd = descriptorIn(control[:controlLen])

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 // The range of TCP_RTO_MAX_MS. The upper end is the kernel's default.
@@ -21,5 +23,5 @@ func LimitBackoff(conn net.Conn, timeout time.Duration) {
 }
 
 func setBackoff(fd int, limit time.Duration) {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(limit.Milliseconds())) // unknown before Linux 6.15
+	_ = rawfd.SetOption(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(limit.Milliseconds())) // unknown before Linux 6.15
 }

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft-hpc/weft/internal/transport"
+	"github.com/weft-hpc/weft/internal/transport/rawfd"
 )
 
 func (s *socket) departure() transport.Departure { return socketDeparture(s.fd) }
@@ -11,11 +12,11 @@ func (s *socket) departure() transport.Departure { return socketDeparture(s.fd) 
 // socketDeparture also leaves it to the kernel to repeat a tail that a silent
 // path has swallowed, as for any socket. No reset comes over such a path.
 func socketDeparture(fd int) transport.Departure {
-	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	info, err := rawfd.TCPInfo(fd)
 	if err != nil {
 		return transport.InSystem
 	}
-	return departureFrom(fd, info)
+	return departureFrom(fd, &info)
 }
 
 func departureFrom(fd int, info *unix.TCPInfo) transport.Departure {
@@ -35,7 +36,7 @@ func departureFrom(fd int, info *unix.TCPInfo) transport.Departure {
 // is lowered again. SO_RCVBUF would stop the buffer from growing with the path.
 func widenInput(fd int) {
 	const window = 5 << 18 // with the frames' headers
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, window) == nil {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) // it has just accepted the option
+	if rawfd.SetOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, window) == nil {
+		_ = rawfd.SetOption(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) // it has just accepted the option
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"sync"
 
 	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/transport"
@@ -89,7 +90,7 @@ func newLink(s stream) *link {
 }
 
 // Caps describes a link over a plain TCP connection.
-func Caps() transport.Caps { return newLink(new(plainStream)).Caps() }
+var Caps = sync.OnceValue(func() transport.Caps { return newLink(new(plainStream)).Caps() })
 
 func (l *link) Caps() transport.Caps {
 	return transport.Caps{
@@ -174,6 +175,27 @@ func (l *link) fail(err error) {
 func lost(cause error) error { return fmt.Errorf("%w: tcp: %w", transport.ErrPeerLost, cause) }
 
 func (l *link) Close() {
+	recycle(l.in)
+	recycle(l.out)
 	l.end()
 	l.stream.close()
+}
+
+// smallBuffers holds those of closed links. New memory costs a short connection page faults.
+var smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
+
+func recycle(b []byte) {
+	if cap(b) == smallBuffer {
+		clear(b[:smallBuffer]) // No peer may come to see the bytes of another.
+		smallBuffers.Put((*[smallBuffer]byte)(b[:smallBuffer]))
+	}
+}
+
+// newBuffer returns a buffer of at least this size.
+func newBuffer(need int) []byte {
+	if need > smallBuffer {
+		return make([]byte, bufferSize(need))
+	}
+	small, _ := smallBuffers.Get().(*[smallBuffer]byte)
+	return small[:]
 }

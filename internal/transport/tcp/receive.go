@@ -55,7 +55,7 @@ func (l *link) receive() bool {
 		room, l.window = l.tail+pastLongBulk, smallBuffer/4
 	}
 	if room > len(l.in) {
-		grown := make([]byte, bufferSize(room))
+		grown := newBuffer(room)
 		copy(grown, l.in[:l.tail])
 		l.in = grown
 	}

@@ -77,7 +77,7 @@ func (l *link) makeRoom(size int) bool {
 
 func (l *link) grow(size int) {
 	if need := len(l.out) + size; need > cap(l.out) {
-		l.out = append(make([]byte, 0, bufferSize(need)), l.out...)
+		l.out = append(newBuffer(need)[:0], l.out...)
 	}
 }
 

@@ -29,7 +29,7 @@ type socket struct {
 }
 
 func newStream(conn net.Conn) (stream, error) {
-	tcp, ok := conn.(*net.TCPConn)
+	tcp, ok := rawfd.Bare(conn)
 	if !ok {
 		return newPump(conn), nil
 	}
@@ -39,8 +39,8 @@ func newStream(conn net.Conn) (stream, error) {
 		return nil, fmt.Errorf("tcp: %w", err)
 	}
 	// A socket that rejects an option is slower or broken, and a read will say which.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
+	_ = rawfd.SetOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	_ = rawfd.SetOption(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
 	if local {
 		tuneLoopback(fd)
 	}
@@ -49,7 +49,7 @@ func newStream(conn net.Conn) (stream, error) {
 	return s, nil
 }
 
-func onThisHost(conn *net.TCPConn) bool {
+func onThisHost(conn net.Conn) bool {
 	local, _ := conn.LocalAddr().(*net.TCPAddr)
 	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
 	return local != nil && remote != nil && (remote.IP.IsLoopback() || remote.IP.Equal(local.IP))
@@ -57,7 +57,7 @@ func onThisHost(conn *net.TCPConn) bool {
 
 // tuneLoopback drops what only a real network needs. Any user may choose reno.
 func tuneLoopback(fd int) {
-	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	_ = rawfd.SetOptionBytes(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, []byte("reno"))
 }
 
 type plainStream = socket
@@ -143,7 +143,7 @@ func (s *socket) cork(on bool) {
 	if on {
 		value = 1
 	}
-	_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_TCP, unix.TCP_CORK, value)
+	_ = rawfd.SetOption(s.fd, unix.IPPROTO_TCP, unix.TCP_CORK, value)
 }
 
 // writable asks instead of trying a write, which would succeed for a few bytes
@@ -162,7 +162,7 @@ func (s *socket) trim()          {}
 
 func (s *socket) close() {
 	if s.fd >= 0 {
-		_ = unix.Close(s.fd)
+		_ = rawfd.Close(s.fd)
 		s.fd = -1
 	}
 }
