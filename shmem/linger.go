@@ -62,9 +62,9 @@ func (l *lingerer) noteYield(took, now time.Duration) {
 	if took < tuning.Tick {
 		return
 	}
-	// The rest is long enough that trying again wastes only a small share of the time.
+	// The rest is short, since the PEs themselves may have been at work, and sleeping makes their short steps slow.
 	if l.lost += took; l.lost > serveTime {
-		l.lost, l.restUntil = serveTime/2, now+10*serveTime
+		l.lost, l.restUntil = serveTime/2, now+serveTime
 	}
 }
 
