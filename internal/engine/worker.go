@@ -39,7 +39,7 @@ type Hooks struct {
 	// Wrap makes an endpoint's public face, whose type this package cannot name.
 	// It runs without a lock.
 	Wrap func(*Endpoint) any
-	// Admit vets an incoming endpoint, without a lock.
+	// Admit vets an incoming endpoint, without a lock. It may be nil.
 	Admit func(*Endpoint) error
 	msg.Hooks
 }

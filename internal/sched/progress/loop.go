@@ -124,7 +124,7 @@ func (l *Loop) beginTurn() {
 // letGo has the watchdog take over at its next look, although the loop has been polled.
 func (l *Loop) letGo() { cpu.StoreRelease32(&l.polled, 0) }
 
-// owe has the next tick flush output, step tasks and start handlers, even if the loop has been polled.
+// owe has the next tick see to output, tasks, handlers and timers, even if the loop has been polled.
 func (l *Loop) owe() {
 	if !l.owed.Load() {
 		l.owed.Store(true)

@@ -36,8 +36,7 @@ func (l *Loop) at(t *Timer, at time.Duration) {
 	t.at = at
 	heap.Push(&l.timers, t)
 	if at < l.watchdogAt {
-		l.watchdogAt = at
-		l.Set.Interrupt()
+		l.oweSoon()
 	}
 }
 

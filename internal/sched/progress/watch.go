@@ -104,9 +104,7 @@ func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool
 		if w.style&brief != 0 {
 			break
 		}
-		enlist(true)
-		w.sleep(ctx, met)
-		enlist(false)
+		w.sleep(ctx, met, enlist)
 	}
 	return w.met
 }
@@ -260,7 +258,8 @@ func (l *Loop) pollAsGuest(o *Op, burst int, stays bool) (worked bool) {
 	return worked
 }
 
-// leaveLoops has the watchdogs take over, and counts sleepers in or out. The caller holds no lock.
+// leaveLoops has the watchdogs take over, and counts sleepers in or out. With parks, the
+// loops' policies learn that a tour has given up spinning. The caller holds no lock.
 func (w *watch) leaveLoops(sleepers int, parks bool) {
 	for _, l := range w.loops {
 		l.Lock()
@@ -283,7 +282,12 @@ func (w *watch) awake() {
 }
 
 // sleep returns when the watch is rung or ctx ends.
-func (w *watch) sleep(ctx context.Context, met func() bool) {
+func (w *watch) sleep(ctx context.Context, met func() bool, enlist func(add bool)) {
+	if len(w.wake) > 0 {
+		<-w.wake // An earlier wait was rung while it was spinning.
+	}
+	enlist(true)
+	defer enlist(false)
 	w.leaveLoops(1, w.style&unrung == 0)
 	defer w.leaveLoops(-1, false)
 	defer w.timer.Stop()

@@ -96,7 +96,7 @@ func (g *Group) tick() {
 		l.knock()
 		l.owed.Store(false)
 		l.Uncork()
-		if l.hasPending || !l.ready.Empty() || !polled && l.poller == 0 {
+		if l.hasPending || !l.ready.Empty() || l.timers.next() < l.watchdogAt || !polled && l.poller == 0 {
 			l.Set.Interrupt()
 		}
 		l.UnlockOnly()
