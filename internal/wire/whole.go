@@ -4,5 +4,5 @@ package wire
 // that waits to be matched takes one round trip. It adds nothing to the offer's weight.
 const OfferWhole uint16 = 1 << 14
 
-// A whole offer has at most MaxWhole bytes, and is made only while the offers before it weigh less than that.
+// MaxWhole is the most bytes of such an offer. It is made only while the offers before it weigh less than that.
 const MaxWhole = 256
