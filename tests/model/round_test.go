@@ -204,6 +204,9 @@ func (s script) draw(number int) *round {
 			kinds = append(kinds, slices.Repeat([]operationKind{k}, k.weight)...)
 		}
 	}
+	if kinds == nil {
+		panic(fmt.Sprintf("-only %s names no kind of operation; operationKinds has them", s.Only))
+	}
 	for i := range s.Operations {
 		k := pick(rng, kinds...)
 		k.draw(&draft{rng, 1 + number*operationsPerRound + i, k.name, r})

@@ -97,7 +97,7 @@ func (e *OneSided) onGetData(h transport.Header, data []byte, forGPU bool) bool 
 	case forGPU && !p.toGPU:
 		return false
 	case p.of == nil:
-		p.owed.Off += len(data)
+		p.owed = move.Span{Off: p.owed.Off + len(data), End: p.owed.End}
 	default:
 		p.of.transfer.Store(&p.owed, p.start+h.B, data)
 	}
