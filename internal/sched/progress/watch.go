@@ -26,7 +26,7 @@ type watch struct {
 	alone  bool // No other loop was worth a visit.
 	met    bool
 	rested bool // The loops were left to their watchdogs, so the next spin begins with a pass of them all.
-	served bool // A handler or a peer's operation has been served, and another is likely to follow.
+	served bool // Until has served a handler or a peer's operation, and another is likely to follow.
 	rung   atomic.Bool
 	timer  *time.Timer
 
@@ -89,14 +89,16 @@ func (w *watch) await(ctx context.Context, met func() bool, enlist func(add bool
 			l.Lock()
 			l = w.spinFrom(ctx, l, met)
 			if !l.ready.Empty() && w.style&runsHandlers != 0 && !w.met {
-				w.served = true
+				w.served = w.style&unrung != 0
 				l.runHandler(w)
 			}
-			if !l.ready.Empty() {
+			if l.ready.Empty() && !l.hasPending {
+				l.UnlockOnly()
+			} else {
 				l.hasPending = l.hasPending || w.met
-				l.owe() // This goroutine may not be back for them.
+				l.owe() // This goroutine may not be back for what is left.
+				l.Unlock()
 			}
-			l.Unlock()
 			if w.done {
 				continue
 			}
@@ -127,7 +129,7 @@ func (w *watch) begin() {
 // Its own code is the short path, for the next of a run of handlers within Until.
 func (w *watch) spinFrom(ctx context.Context, l *Loop, met func() bool) *Loop {
 	w.done = w.style&runsHandlers != 0 && !l.ready.Empty()
-	if !w.done && w.served && w.alone && w.style&unrung != 0 && l.poller == 0 && !l.hasPending && !l.woke {
+	if !w.done && w.served && w.alone && l.poller == 0 && !l.hasPending && !l.woke {
 		l.Set.Expect()
 		l.served, l.lentTurn = false, l.turn+1
 		l.pollAsGuest(&w.Op, tuning.MinRounds, true)
