@@ -64,7 +64,7 @@ var typed = map[string]string{
 	"docs/c.md":         "",
 	"docs/calls.md":     "",
 	"docs/command.md":   `weft() { command weft "$@" --duration 1ms; }`,
-	"docs/openshmem.md": `cp tests/openshmem/testdata/hello.c .; PATH=/opt/weft/bin:$PATH`,
+	"docs/openshmem.md": `mkdir mine; cp tests/openshmem/testdata/hello.c mine; cd mine; PATH=/opt/weft/bin:$PATH`,
 	"docs/security.md":  "",
 	"docs/shmem.md":     "",
 }

@@ -1,7 +1,7 @@
 package conn
 
 // A link that batches gets the first frames of a burst at once. The rest wait
-// until a goroutine polls, the link has gathered enough, or the watchdog ticks. A link
+// until a goroutine polls, the link has gathered enough, or the tick comes. A link
 // that can defer frames does the same, but only for a tight loop of sends with More.
 
 import (

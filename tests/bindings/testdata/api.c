@@ -82,12 +82,13 @@ static void calls(void) {
 	OK(weft_queue_create(w, &q));
 	OK(weft_handle(w, call_back, q, 77));
 	for (int how = 0; how < 3; how++) {
-		GIVES(WEFT_PENDING, weft_call(e, call_back, "h", 1, TEXT("ask"), weft_bytes(got, sizeof got), WEFT_OPTIONS(.queue = q, .token = 5), NULL));
+		int64_t timeout = how * 100 * WEFT_SECOND;
+		GIVES(WEFT_PENDING, weft_call(e, call_back, "h", 1, TEXT("ask"), weft_bytes(got, sizeof got), WEFT_OPTIONS(.queue = q, .token = 5, .timeout = timeout), NULL));
 		weft_status call = next(q);
 		CHECK(call.token == 77 && call.is_call && call.tag == call_back && call.len == 3 && call.endpoint.id == e.id && *(char *)call.header == 'h');
 		int64_t left;
 		OK(weft_message_time_left(call.message, &left));
-		CHECK(left == WEFT_FOREVER);
+		CHECK(timeout == 0 ? left == WEFT_FOREVER : left > 0 && left <= timeout);
 		if (how == 0) OK(weft_message_reply(call.message, NULL, 0, TEXT("answer"), NULL, NULL));
 		if (how == 1) OK(weft_message_fail(call.message, "refused in C"));
 		OK(weft_message_close(call.message));

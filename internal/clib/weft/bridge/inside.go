@@ -20,6 +20,7 @@ import (
 var (
 	newWorker        = hook.NewWorker.(func(weft.Config, config.Typed) (*weft.Worker, error))
 	startClaim       = hook.StartClaim.(func(*weft.Worker, weft.Match, *weft.Message) weft.Request)
+	startCall        = hook.StartCall.(func(*weft.Endpoint, time.Time, uint16, []byte, weft.Buffer, weft.Buffer, weft.Flag) weft.Request)
 	startCallMessage = hook.StartCallMessage.(func(*weft.Endpoint, time.Time, uint16, []byte, weft.Buffer, *weft.Message) weft.Request)
 	answerHeader     = hook.AnswerHeader.(func(*weft.Message) []byte)
 	isCall           = hook.IsCall.(func(*weft.Message) bool)

@@ -116,14 +116,18 @@ func (c *call) active(e *weft.Endpoint, data weft.Buffer) C.int {
 		if err != nil {
 			return c.refuse(err)
 		}
-		return c.await(e.StartCall(id, header, data, answer, c.flags()), nil)
-	}
-	var deadline time.Time
-	if c.timeout() != 0 && c.timeout() != forever {
-		deadline = time.Now().Add(c.timeout())
+		return c.await(startCall(e, c.deadline(), id, header, data, answer, c.flags()), nil)
 	}
 	m := newClaimed()
-	return c.await(startCallMessage(e, deadline, id, header, data, &m.value.Message), m)
+	return c.await(startCallMessage(e, c.deadline(), id, header, data, &m.value.Message), m)
+}
+
+// deadline is what the server learns of the timeout, or zero.
+func (c *call) deadline() time.Time {
+	if c.timeout() == 0 || c.timeout() == forever {
+		return time.Time{}
+	}
+	return time.Now().Add(c.timeout())
 }
 
 func (c *call) open(e *weft.Endpoint) C.int {

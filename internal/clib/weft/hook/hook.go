@@ -15,6 +15,9 @@ var (
 	// id uint16, header []byte, data weft.Buffer, into *weft.Message) weft.Request.
 	StartCallMessage any
 
+	// StartCall is Endpoint.StartCall with a deadline before its other arguments, and one weft.Flag.
+	StartCall any
+
 	// AnswerHeader is a func(*weft.Message) []byte, for such a message while it is unread.
 	AnswerHeader any
 

@@ -282,11 +282,11 @@ int weft_handle(weft_worker worker, uint16_t id, weft_queue queue, uint64_t toke
 int weft_send_active(weft_endpoint endpoint, uint16_t id, const void *header, size_t header_len, weft_buffer data,
 	const weft_options *options, weft_status *status);
 
-/* A call runs at most once. The status has the length of the answer. */
+/* A call runs at most once, and its server learns the timeout. The status has the length of the answer. */
 int weft_call(weft_endpoint endpoint, uint16_t id, const void *header, size_t header_len, weft_buffer data, weft_buffer answer,
 	const weft_options *options, weft_status *status);
 
-/* The status has the answer as an unread message, with its header. The server learns the timeout. */
+/* The status has the answer as an unread message, with its header. */
 int weft_call_message(weft_endpoint endpoint, uint16_t id, const void *header, size_t header_len, weft_buffer data,
 	const weft_options *options, weft_status *status);
 

@@ -120,14 +120,14 @@ type Listener struct {
 }
 
 // Listen listens at a new address, whatever addr says.
-func (n *Node) Listen(_ string, admit wireup.Admit) (*Listener, error) {
+func (n *Node) Listen(_ string, admit wireup.Admit, _ func() bool) (*Listener, error) {
 	l := &Listener{node: n, admit: admit, addr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1 + len(network.listeners)}}
 	network.listeners = append(network.listeners, l)
 	return l, nil
 }
 
 // Upgrade fails, since there are no other clients.
-func (n *Node) Upgrade(net.Listener, wireup.Admit) (*Listener, net.Listener, error) {
+func (n *Node) Upgrade(net.Listener, wireup.Admit, func() bool) (*Listener, net.Listener, error) {
 	return nil, nil, errors.ErrUnsupported
 }
 
