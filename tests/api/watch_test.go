@@ -2,6 +2,7 @@ package api_test
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -93,4 +94,33 @@ func TestShortSyncSendEndsOnlyOnceItIsMatched(t *testing.T) {
 		}
 		testbed.Check(t, errOf(kept.Wait(a.Ctx)))
 	})
+}
+
+func TestReceivesThatStartTogetherTakeAllThatAnEndedEndpointHasLeft(t *testing.T) {
+	const left = 200
+	cfg := testbed.Shm.Config()
+	cfg.Shards = 2
+	server := testbed.ListenWith(t, testbed.Shm, cfg)
+	for range 10 {
+		client, accepted := server.Connect()
+		for range left {
+			client.Send(1, nil)
+		}
+		testbed.Check(t, client.E.Close())
+		<-accepted.E.Done()
+		var all sync.WaitGroup
+		var waiting atomic.Int32
+		for range 4 {
+			all.Go(func() {
+				for range left / 4 {
+					if r := server.W.StartRecv(anyMessage, weft.Buffer{}); !r.Ready() {
+						waiting.Add(1)
+						r.Cancel()
+					}
+				}
+			})
+		}
+		all.Wait()
+		equal(t, "receives that passed the messages over", waiting.Load(), 0)
+	}
 }

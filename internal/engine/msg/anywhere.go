@@ -102,7 +102,7 @@ func (d *Domain) startAtHub(m Match, buf layout.Buffer, into *Claimed) progress.
 		r.entry.Init(r, 0)
 		r.Init(hub, &d.receives, r, 0)
 	}
-	r.match, r.into, r.rank = m, into, d.posted.Next()
+	r.match, r.into, r.rank, r.lostAt = m, into, d.posted.Next(), math.MaxUint64
 	r.buf.Reset(buf)
 	d.unfinished++
 	if wanted, bits := d.wanted.Load(), tagBits(m.Tag, m.Ignore); bits&^wanted != 0 {
@@ -111,7 +111,7 @@ func (d *Domain) startAtHub(m Match, buf layout.Buffer, into *Claimed) progress.
 	request, rank := r.Request(), r.rank
 	r.postAtHub(nil)
 	hub.UnlockOnly()
-	d.search(r, m, rank)
+	d.search(r, m, rank, math.MaxUint64)
 	return request
 }
 
@@ -127,11 +127,11 @@ func (r *receive) postAtHub(by *Shard) {
 }
 
 // search gives r, if it is still posted with this rank, a message that has arrived. It takes the locks.
-func (d *Domain) search(r *receive, m Match, rank uint64) {
+func (d *Domain) search(r *receive, m Match, rank, lostAt uint64) {
 	d.byAge(m, func(s *Shard) (goOn bool) {
 		s.loop.Lock()
 		defer s.loop.Unlock()
-		found := s.findStanding(m, rank)
+		found := s.findStanding(m, lostAt)
 		if found == nil {
 			s.holding.Store(!s.unexpected.Empty())
 			return true
@@ -189,7 +189,7 @@ func (s *Shard) takeFromHub(tag uint64, size int, own *receive) (r *receive, ear
 			return nil, earlier
 		}
 		// It may have been posted so lately that its search has yet to come here.
-		older := s.findInOrder(r.match, r.rank)
+		older := s.findInOrder(r.match, r.lostAt)
 		if older == nil {
 			return r, true
 		}
@@ -202,6 +202,7 @@ func (s *Shard) takeFromHub(tag uint64, size int, own *receive) (r *receive, ear
 // overtaken is nil, it fails with that error where a later receive has had, or could get, a message first.
 func (r *receive) retryAtHub(overtaken error) {
 	s, d, m, rank := r.shard, r.hub, r.match, r.rank
+	r.lostAt = rank
 	found := s.findInOrder(m, rank)
 	d.group.Hub.Lock()
 	switch {
@@ -210,7 +211,7 @@ func (r *receive) retryAtHub(overtaken error) {
 		found = nil
 	case found == nil:
 		r.postAtHub(s)
-		s.loop.Offload(func() { d.search(r, m, rank) }, nil)
+		s.loop.Offload(func() { d.search(r, m, rank, rank) }, nil)
 	}
 	d.group.Hub.UnlockOnly()
 	if found != nil {

@@ -38,11 +38,12 @@ func (m Match) source() (from *match.Source[*receive], open bool) {
 // A receive waits for a message, and then for its data.
 type receive struct {
 	progress.Op
-	buf   layout.Cursor
-	entry match.Entry[*receive]
-	match Match
-	place uint64 // in its shard's order of starting; zero if it has no criteria to wait with
-	rank  uint64 // It is its place in the hub's order, if it could want the same message as a receive there.
+	buf    layout.Cursor
+	entry  match.Entry[*receive]
+	match  Match
+	place  uint64 // in its shard's order of starting; zero if it has no criteria to wait with
+	lostAt uint64 // For a receive of the hub, it is what findInOrder needs: its rank once it has lost a message.
+	rank   uint64 // It is its place in the hub's order, if it could want the same message as a receive there.
 
 	special bool     // the short path must leave it alone: it is a claim or has a rank
 	into    *Claimed // It is where a claim stores its message.
