@@ -104,6 +104,7 @@ type contact struct {
 func join(ctx context.Context, cfg weft.Config, launcher pmi.Launcher, place string, cores []uint64, exit func(int)) (*PE, error) {
 	rank, size := launcher.Place()
 	pe := &PE{rank: rank, size: size, launcher: launcher, exit: exit, peers: make([]peer, size)}
+	pe.given = ctx
 	pe.ctx, pe.cancel = context.WithCancelCause(ctx)
 	useDevice, badSetting := deviceAtomicsAllowed()
 	if err := pe.meet(cfg, situation{place, pidNamespace(), debugged(), cores}, badSetting); err != nil {

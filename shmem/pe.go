@@ -19,6 +19,7 @@ type PE struct {
 	// ctx ends with the job, and its cause is the error of every later call.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	given  context.Context // It is the parent of ctx.
 
 	launcher    pmi.Launcher
 	exit        func(code int) // does not return

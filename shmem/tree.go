@@ -1,6 +1,7 @@
 package shmem
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -192,7 +193,8 @@ func (pe *PE) fail(rank int, why string) {
 		}
 		pe.tellLauncher(ctx, rank)
 		told.Wait()
-		pe.cancel(lost(rank, why))
+		// PEs that share a context hear of its end in turn, and the first one's news can come sooner.
+		pe.cancel(cmp.Or(context.Cause(pe.given), lost(rank, why)))
 	})
 }
 

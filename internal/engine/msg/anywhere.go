@@ -153,6 +153,7 @@ func (d *Domain) search(r *receive, m Match, rank, lostAt uint64) {
 func (s *Shard) adopt(r *receive) {
 	s.domain.posted.Remove(&r.entry)
 	r.shard = s
+	s.posted.Next() // A receive of the shard's that loses its message must see that another may have passed it.
 }
 
 // rankAtHub orders a shard's own receive among those of the hub.
