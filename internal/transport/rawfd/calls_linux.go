@@ -11,6 +11,8 @@ import (
 	"unsafe" // for the arguments of raw system calls
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft-hpc/weft/internal/base/cpu"
 )
 
 func errorOf(errno unix.Errno) error {
@@ -50,7 +52,10 @@ func TCPInfo(fd int) (info unix.TCPInfo, err error) {
 
 // transfer is recvfrom or sendto, for a b that is not empty.
 func transfer(call uintptr, fd int, b []byte) (int, error) {
+	// The race detector must see a receive follow its send, as it does with package net.
+	cpu.RaceRelease()
 	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	cpu.RaceAcquire()
 	if errno != 0 {
 		return 0, errno
 	}
