@@ -3,7 +3,6 @@ package weft
 import (
 	"bytes"
 	"context"
-	"time"
 )
 
 // A CallError is what a call gives if its handler failed it, or did not answer.
@@ -28,7 +27,7 @@ func (e *Endpoint) Call(ctx context.Context, id uint16, header, data, reply []by
 // data and reply are weft's until the request ends. [Status.Len] is the answer's
 // length, and a longer one than reply fills it and gives [ErrTruncated].
 func (e *Endpoint) StartCall(id uint16, header []byte, data, reply Buffer, flags ...Flag) Request {
-	return Request{e.e.StartCall(time.Time{}, id, header, data.b, reply.b, combine(flags))}
+	return Request{e.e.StartCall(nil, id, header, data.b, reply.b, combine(flags))}
 }
 
 // CallMessage is [Endpoint.Call] for any layout, with ctx's deadline, and with an answer

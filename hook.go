@@ -12,7 +12,7 @@ func init() {
 		return Request{w.w.Messages.StartClaim(m.inner(), &into.c)}
 	}
 	hook.StartCall = func(e *Endpoint, deadline time.Time, id uint16, header []byte, data, reply Buffer, flag Flag) Request {
-		return Request{e.e.StartCall(deadline, id, header, data.b, reply.b, combine([]Flag{flag}))}
+		return Request{e.e.StartCall(&deadline, id, header, data.b, reply.b, combine([]Flag{flag}))}
 	}
 	hook.StartCallMessage = func(e *Endpoint, deadline time.Time, id uint16, header []byte, data Buffer, into *Message) Request {
 		return Request{e.e.StartCallMessage(deadline, id, header, data.b, &into.c)}

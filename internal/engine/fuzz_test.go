@@ -11,7 +11,6 @@ import (
 	"runtime/metrics"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
@@ -283,7 +282,7 @@ func (s *script) call() {
 	case 11:
 		s.background(func(ctx context.Context) { _ = p.OneSided.Flush(ctx) })
 	case 13:
-		start(p.StartCall(time.Time{}, 1, nil, s.layout(), s.layout(), flags))
+		start(p.StartCall(nil, 1, nil, s.layout(), s.layout(), flags))
 	case 14, 15:
 		buf := oneOf(s, s.layout(), layout.Bytes(s.buffer(4*s.size())))
 		start(s.remote.StartSpans(s.next()%2 == 0, s.spans(buf.Len()), buf, oneOf(s, nil, &rma.Notice{ID: 1})))

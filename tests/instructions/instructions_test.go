@@ -42,7 +42,8 @@ const (
 // surviving a panic and for sharing its wait loop with other conditions, and a call for being counted by id.
 var allowance = map[string]float64{"tagged": 1.05, "active": 1.15, "call": 1.1, "put": 1.05, "fetch-add": 1.05}
 
-// counts are the instructions of one operation, at both of its ends.
+// counts are the instructions of one operation, at both of its ends. Those of "active" come out
+// about 40 higher in some runs than in others, in the release too, so record the middle of the two.
 type counts struct {
 	Today   float64 `json:"today"`
 	Release float64 `json:"release"`

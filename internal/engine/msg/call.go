@@ -126,14 +126,16 @@ func (e *Messages) Call(ctx context.Context, id uint16, header, data, reply []by
 	return reply[:n], err
 }
 
-// StartCall is Call without waiting, into a buffer that does not grow. The deadline, which may be zero, only travels with the call.
-func (e *Messages) StartCall(deadline time.Time, id uint16, header []byte, data, reply layout.Buffer, flags choose.Flags) progress.Request {
+// StartCall is Call without waiting, into a buffer that does not grow. The deadline, which may be nil, only travels with the call.
+func (e *Messages) StartCall(deadline *time.Time, id uint16, header []byte, data, reply layout.Buffer, flags choose.Flags) progress.Request {
 	if err := reply.Err(); err != nil {
 		return progress.Failed(e.conn.Describe("call", err))
 	}
 	e.loop.Lock()
 	c := e.newCall(id, reply)
-	c.deadline = deadline
+	if deadline != nil {
+		c.deadline = *deadline
+	}
 	c.start(id, header, data, flags)
 	r := c.Request()
 	e.loop.Unlock()
