@@ -58,10 +58,11 @@ func openSHMEMSweep(sizes []int) (rows []row) {
 				}
 			}
 			if pes == 2 {
-				add(8, accesses, "idle-quiet", "idle-fence", "test-miss", "wait-hit", "context", "ring-computing")
+				add(8, accesses, "idle-quiet", "idle-fence", "test-miss", "wait-hit", "wait-any", "test-some", "context", "ring-computing")
 			}
-			add(8, accesses, "fetch-add", "compare-swap", "add-rate", "lock", "ring-waiting", "ring-polling")
+			add(8, accesses, "fetch-add", "fetch-add-nbi", "compare-swap", "add-rate", "lock", "ring-waiting", "ring-polling")
 			add(8, collectives, "barrier", "sync", "put-barrier", "malloc")
+			add(8, nil, "team") // Open MPI has no teams.
 			for _, size := range sizes {
 				size = max(size&^7, 8) // The elements are words.
 				add(size, accesses, "putmem", "getmem", "put-nbi", "get-nbi", "put-signal")
@@ -84,6 +85,9 @@ func routineRow(transport string, pes int, o order, peers []library) row {
 	}
 	if transport == "shm" && o.size <= 8 && o.work != "ring-computing" {
 		r.target = 2
+	}
+	if peers == nil {
+		r.target = 0
 	}
 	if o.work == "ring-polling" {
 		o.work = "ring-waiting" // A PE of Open MPI that polls neither yields its core nor serves tcp, so its ring would stall.

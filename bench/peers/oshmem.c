@@ -5,7 +5,7 @@
 #include "orders.h"
 
 static int me, pes;
-static long *word, *flag, *lock;
+static long *word, *flag, *lock, fetched[32];
 static shmem_ctx_t context;
 
 // Two sets of arrays, used in turn, spare a barrier between collectives. Each buffer has a block for every PE.
@@ -79,7 +79,7 @@ static void pass_and_compute(void) {
 	for (double end = now() + 100e3; now() < end;) continue;
 }
 
-// Open MPI has neither signals nor scans, so it does what a program would in their place.
+// Open MPI has no signals, scans, waits for several words or fetches that do not wait, so it does what a program would in their place.
 static void pass_block(void) {
 #if SHMEM_MINOR_VERSION >= 6
 	shmem_putmem_signal(results[0], sources[0], size, (uint64_t *)flag, laps, SHMEM_SIGNAL_SET, (me + 1) % pes);
@@ -90,9 +90,19 @@ static void pass_block(void) {
 #endif
 }
 
+static long flags[16] = {[7] = 1};
+
 #if SHMEM_MINOR_VERSION >= 6
+WINDOWED(fetch_add_nbi, shmem_long_atomic_fetch_add_nbi(&fetched[i % 32], word, 1, next))
+IN_PAIRS(wait_any, require(shmem_long_wait_until_any(flags, 16, NULL, SHMEM_CMP_NE, 0) == 7, "the wait"))
+IN_PAIRS(test_some, size_t found[16]; require(shmem_long_test_some(flags, 16, found, NULL, SHMEM_CMP_NE, 0) == 1, "the test"))
 ON_ALL(scan, shmem_long_sum_inscan(SHMEM_TEAM_WORLD, results[k], sources[k], elements))
+ON_ALL(team, shmem_team_t t; require(!shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, pes, NULL, 0, &t), "the split"); shmem_team_destroy(t))
 #else
+IN_PAIRS(fetch_add_nbi, fetched[i % 32] = shmem_long_atomic_fetch_add(word, 1, next))
+IN_PAIRS(wait_any, int j = 0; while (!shmem_long_test(&flags[j], SHMEM_CMP_NE, 0)) j = (j + 1) % 16)
+IN_PAIRS(test_some, int found = 0; for (int j = 0; j < 16; j++) found += shmem_long_test(&flags[j], SHMEM_CMP_NE, 0); require(found == 1, "the test"))
+ON_ALL(team, require(0, "a team, which Open MPI lacks,"))
 ON_ALL(scan, shmem_long_sum_to_all(results[k], sources[k], elements, 0, 0, pes, work_arrays[k], sync_arrays[k]))
 #endif
 
@@ -125,7 +135,8 @@ int main(int argc, char **argv) {
 		{"test-miss", test_miss}, {"wait-hit", wait_hit}, {"ring-waiting", ring_waiting}, {"ring-polling", ring_polling},
 		{"ring-computing", ring_computing}, {"barrier", barrier}, {"sync", sync_all}, {"put-barrier", put_barrier}, {"malloc", allocate},
 		{"lock", take_lock}, {"broadcast", broadcast}, {"fcollect", fcollect}, {"collect", collect}, {"alltoall", alltoall},
-		{"alltoalls", alltoalls}, {"reduce", reduce}, {"scan", scan}, {NULL, NULL},
+		{"alltoalls", alltoalls}, {"reduce", reduce}, {"scan", scan}, {"fetch-add-nbi", fetch_add_nbi}, {"wait-any", wait_any},
+		{"test-some", test_some}, {"team", team}, {NULL, NULL},
 	};
 	shmem_init();
 	me = shmem_my_pe(), pes = shmem_n_pes();
