@@ -241,7 +241,7 @@ func (a *array) sent(c *Context, w *window, rank int, err error) error {
 	if urgent.Load() {
 		// The worker would hold it back as part of a burst, until this PE waits or a timer fires.
 		urgent.Store(false)
-		a.pe.poll()
+		push(a.pe.worker)
 		p.flagged(a.pe, t)
 	} else {
 		p.wrote(a.pe, t)

@@ -140,7 +140,7 @@ func (t *Team) spreadAmongLeaders(mine label, root int, piece []byte) error {
 	}
 	left, right := send(2*place+1), send(2*place+2)
 	err := cmp.Or(g.finish(left), g.finish(right))
-	t.pe.poll() // The worker would hold back the last of several broadcasts in a row.
+	push(t.pe.worker) // The worker would hold back the last of several broadcasts in a row.
 	return err
 }
 

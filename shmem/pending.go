@@ -159,7 +159,10 @@ func (p *pending) unlist(pe *PE) {
 	}
 }
 
-var startFlush = hook.StartFlush.(func(context.Context, *weft.Endpoint) weft.Request)
+var (
+	startFlush = hook.StartFlush.(func(context.Context, *weft.Endpoint) weft.Request)
+	push       = hook.Push.(func(*weft.Worker))
+)
 
 // settle completes the operations on some targets, whose round trips overlap. It fails only if the job does.
 // Callers that give more than one take turns.

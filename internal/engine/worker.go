@@ -138,6 +138,15 @@ func (w *Worker) LocalLanes(transport string) []bond.LaneInfo { return w.node.Lo
 // Ranges returns the tables that a link with these limits and costs would have.
 func (w *Worker) Ranges(caps transport.Caps) []choose.Range { return w.chooser.Ranges(caps) }
 
+// Push sends the output that is held back in the hope of more.
+func (w *Worker) Push() {
+	for _, l := range w.group.Loops() {
+		l.Lock()
+		l.Uncork()
+		l.Unlock()
+	}
+}
+
 // Close closes every endpoint and frees everything. It does not wait for handlers.
 func (w *Worker) Close() error { return w.close(context.Background()) }
 

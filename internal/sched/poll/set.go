@@ -78,12 +78,11 @@ type Handle struct {
 	set     *Set
 	worked  uint64 // the last round in which it had work
 	place   int    // in set.hot
-	streak  int    // polls with work since it was last cold, up to unwatchAfter
+	streak  int    // It counts its polls with work while no other source had any, up to UnwatchAfter.
 	id      int32
 	fd      int
 	cost    Cost
 	hot     bool
-	regular bool // It has had work twice with none elsewhere between, since it was last cold.
 	write   bool
 	removed bool
 	woken   bool // guarded by set.wokenMu
@@ -171,9 +170,9 @@ func (h *Handle) heat() {
 }
 
 // Watched reports whether a source that has used up its input should wait for
-// Notify, and not ask its descriptor: it is going cold, or many others are hot.
+// Notify, and not ask its descriptor: it is going cold, or each poll asks about all at once.
 func (h *Handle) Watched() bool {
-	return h.streak < tuning.UnwatchAfter && (!h.hot || h.set.syscalls > tuning.HotSockets)
+	return h.streak < tuning.UnwatchAfter && (!h.hot || h.set.Blind())
 }
 
 // WantWrite says whether room to write also makes the descriptor ready.
@@ -240,13 +239,8 @@ func (s *Set) Poll() bool {
 		s.next++
 		switch {
 		case h.src.Poll():
-			h.worked, h.regular, s.latest, worked = s.round, h.regular || s.latest == h.id, h.id, true
-			if h.cost == Syscall && h.streak < tuning.UnwatchAfter && h.fd != NoFD && !h.removed {
-				h.streak++
-				if h.streak == tuning.UnwatchAfter {
-					s.sys.remove(h)
-				}
-			}
+			s.noteWork(h)
+			worked = true
 		case h.cost == Never, s.stale(h):
 			worked = s.cool(h) || worked
 		}
@@ -254,9 +248,23 @@ func (s *Set) Poll() bool {
 	return worked
 }
 
+// noteWork takes a socket that has all the work out of epoll.
+func (s *Set) noteWork(h *Handle) {
+	if h.cost == Syscall && h.streak < tuning.UnwatchAfter && h.fd != NoFD && !h.removed {
+		if s.latest != h.id && s.Blind() {
+			h.streak = 0
+		}
+		h.streak++
+		if h.streak == tuning.UnwatchAfter {
+			s.sys.remove(h)
+		}
+	}
+	h.worked, s.latest = s.round, h.id
+}
+
 func (s *Set) stale(h *Handle) bool {
 	if h.cost == Syscall {
-		return s.syscalls > tuning.HotSockets || !h.regular && s.Blind() || len(s.hot) > 1 && s.round-h.worked > uint64(tuning.CoolAfter/tuning.MinRounds)
+		return s.syscalls > tuning.HotSockets || len(s.hot) > 1 && s.round-h.worked > uint64(tuning.CoolAfter/tuning.MinRounds)
 	}
 	return len(s.hot) > 1 && (s.round-h.worked)*uint64(len(s.hot)) > uint64(tuning.CoolAfter)
 }
@@ -269,7 +277,7 @@ func (s *Set) cool(h *Handle) bool {
 	if h.streak == tuning.UnwatchAfter && s.sys.add(h) != nil {
 		return true // it stays hot until the system has memory again
 	}
-	h.streak, h.regular = 0, false
+	h.streak = 0
 	// Dropping it first lets a Heat from within its own poll take effect.
 	s.drop(h)
 	h.src.Arm()

@@ -335,8 +335,9 @@ func (l *Loop) PollBriefly(try func() bool, counter func() uint64) bool {
 	return true
 }
 
+// checkCold precedes a poll that must also find the work of cold links. A costly one does so itself.
 func (l *Loop) checkCold() {
-	if l.Set.Blind() && !l.Set.Paused {
+	if l.Set.Blind() && !l.Set.Costly() && !l.Set.Paused {
 		l.Set.Check()
 	}
 }

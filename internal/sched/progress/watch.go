@@ -227,9 +227,7 @@ func (l *Loop) lookCloser() {
 		l.Set.Disarm()
 		l.StartWatchdog()
 	}
-	if !l.Set.Costly() {
-		l.checkCold()
-	}
+	l.checkCold()
 }
 
 // pollAsGuest polls for o without the role, unless a goroutine that waits for an op has it. Only
