@@ -23,6 +23,7 @@ static void broadcasts(long *dest, long *source, size_t n) {
 		for (int old = 0; old < 2; old++) {
 			dest[0] = dest[n] = -1;
 			fill(source, n);
+			if (me == root && old == root % 2) usleep(300); // The others are then waiting for it.
 			if (old) shmem_broadcast64(dest, source, n, root, 0, 0, pes, sync_array);
 			else shmem_broadcast(SHMEM_TEAM_WORLD, dest, source, n, root);
 			spoil(source, dest, n);
@@ -61,6 +62,14 @@ static void gathers(long *dest, long *source, size_t n) {
 	for (size_t i = 0; i < n * pes; i++) CHECK(dest[i] == value(i / n, me * n + i % n));
 }
 
+// The results are too long for a cache, and start and end within its lines.
+static void long_gathers(void) {
+	size_t n = (16 << 20) / sizeof(long) / pes + 3;
+	long *source = shmem_malloc((2 * n * pes + 1) * sizeof *source);
+	gathers(source + n * pes + 1, source, n);
+	shmem_free(source);
+}
+
 int main(void) {
 	shmem_init();
 	find_neighbours();
@@ -73,6 +82,7 @@ int main(void) {
 		for (size_t k = 0; k < COUNT(pairs); k++) broadcasts(pairs[k][0], pairs[k][1], n), folds(pairs[k][0], pairs[k][1], n), gathers(pairs[k][0], pairs[k][1], n);
 		gathers(heap, heap + 1, n);
 	}
+	long_gathers();
 	shmem_finalize();
 	return passed();
 }

@@ -225,4 +225,12 @@ bool follow(team *t, int root, enum purpose purpose, size_t amount, const void *
 	return true;
 }
 
+bool others_wait(const team *t) {
+	if (!t->board || job.crowded) return false;
+	for (int member = 0, tries = 0; member < t->size; member++)
+		for (; member != t->rank && !has_come(t, member, t->meetings + 1); relax())
+			if (++tries > brief_tries) return false;
+	return true;
+}
+
 const void *payload_of(const team *t, int member) { return member == t->rank ? t->payload : slots(t, t->meetings)[member].payload; }

@@ -54,7 +54,7 @@ static void broadcast_on_board(team *t, char *dest, const char *source, size_t b
 }
 
 int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, bool to_root, const char *call) {
-	// Up to this length the root waits for nobody.
+	// Up to this length the root waits for no member that has yet to come.
 	enum { longest_ahead = 128 << 10, most_slots = 4 };
 	if (!t) return 1;
 	if (root < 0 || root >= t->size) fatal(call, "the root, PE %d, is out of range for a team of %d PEs", root, t->size);
@@ -62,12 +62,10 @@ int broadcast(team *t, void *dest, const void *source, size_t bytes, int root, b
 	bool is_root = t->rank == root;
 	if (t->board && bytes <= most_slots * slot_bytes) {
 		broadcast_on_board(t, dest, source, bytes, root, call);
-	} else {
-		if (bytes <= longest_ahead) announce(t, for_broadcast, bytes * t->size + root, call);
-		else if (choose_way(t, for_broadcast, bytes * t->size + root, dest, bytes, source, bytes, call) == by_loan) {
-			broadcast_lent(t, dest, bytes, root, !to_root, call);
-			return 0;
-		}
+	} else if (bytes > longest_ahead && choose_way(t, for_broadcast, bytes * t->size + root, dest, bytes, source, bytes, call) == by_loan) {
+		broadcast_lent(t, dest, bytes, root, !to_root, call);
+		return 0;
+	} else if (bytes > longest_ahead || !broadcast_to_waiting(t, dest, source, bytes, root, call)) {
 		check(GO(broadcast(t->go, root, as_registered(is_root ? source : dest, bytes), bytes)), call);
 	}
 	if (is_root && to_root && bytes > 0 && dest != source) memmove(dest, source, bytes);

@@ -74,6 +74,7 @@ extern _Thread_local struct thread {
 
 	unsigned looks, stride, attendances; // see attend
 	uint64_t attended;
+	uint64_t random; // see any
 } self __attribute__((tls_model("initial-exec")));
 
 void prepare_for_go(void);
@@ -371,6 +372,9 @@ bool follow(team *t, int root, enum purpose purpose, size_t amount, const void *
 static inline bool announce(team *t, enum purpose purpose, size_t amount, const char *call) { return follow(t, t->rank, purpose, amount, NULL, 0, call); }
 bool meet(team *t, enum purpose purpose, size_t amount, const void *payload, size_t bytes, const char *call);
 
+// others_wait reports whether all the other members come to the next meeting within a moment.
+bool others_wait(const team *t);
+
 // payload_of returns what a member left at the last meeting.
 const void *payload_of(const team *t, int member);
 
@@ -389,6 +393,10 @@ struct loan loan_of(const void *dest, size_t dest_bytes, const void *source, siz
 // all_lend reports, alike on all members, whether the last meeting allows one of the collectives below.
 // dest_bytes is zero unless they did not know it when they made their loans.
 bool all_lend(const team *t, size_t dest_bytes);
+
+// broadcast_to_waiting begins a broadcast whose root should wait for no latecomer. It reports, alike on all members,
+// whether the others have got the data too. They have if they were waiting already, and could read it where it lies.
+bool broadcast_to_waiting(team *t, void *dest, const void *source, size_t bytes, int root, const char *call);
 void broadcast_lent(team *t, void *dest, size_t bytes, int root, bool root_helps, const char *call);
 void fold_lent(team *t, enum fold kind, size_t bytes, combiner *combine, const char *call);
 

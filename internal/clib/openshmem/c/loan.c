@@ -2,6 +2,10 @@
 // where that is, copy, and meet again. Up to several KiB, that takes less time than a call into Go.
 #include "library.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 static struct location locate(const void *address, size_t bytes) {
 	struct segment *s = segment_of(address, bytes);
 	return s ? (struct location){.segment = s - segments + 1, .off = (const char *)address - s->base} : (struct location){0};
@@ -39,6 +43,18 @@ static size_t share(const team *t, size_t bytes, int member) {
 	return start < bytes ? start : bytes;
 }
 
+bool broadcast_to_waiting(team *t, void *dest, const void *source, size_t bytes, int root, const char *call) {
+	enum { least = 4 << 10 }; // Copying less twice is quicker than a second meeting.
+	bool is_root = t->rank == root;
+	struct loan loan = {0};
+	if (is_root && bytes >= least && others_wait(t)) loan.source = locate(source, bytes);
+	if (!follow(t, root, for_broadcast, bytes * t->size + root, &loan, is_root ? sizeof loan : 0, call)) return false;
+	if (!(is_root ? &loan : lent_by(t, root))->source.segment) return false;
+	if (is_root) return meet(t, for_broadcast, 0, NULL, 0, call);
+	borrow(t, root, dest, 0, bytes, call);
+	return announce(t, for_broadcast, 0, call);
+}
+
 // The root has nothing else to do, so it writes the first share to each of the others.
 void broadcast_lent(team *t, void *dest, size_t bytes, int root, bool root_helps, const char *call) {
 	size_t pushed = root_helps ? share(t, bytes, 1) : 0;
@@ -49,9 +65,28 @@ void broadcast_lent(team *t, void *dest, size_t bytes, int root, bool root_helps
 	barrier(t, call);
 }
 
+// borrow_past_cache is borrow with stores that do not first read what they overwrite.
+static void borrow_past_cache(const team *t, int member, void *into, size_t off, size_t bytes, const char *call) {
+#ifdef __SSE2__
+	struct target source;
+	size_t done = -(uintptr_t)into % 64;
+	if (bytes > done && mapped(&source, symmetric_address(lent_by(t, member)->source) + off, bytes, t->members[member], default_context)) {
+		const char *from = source.address;
+		memcpy(into, from, done);
+		for (; bytes - done >= 64; done += 64)
+			for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)((char *)into + done) + i, _mm_loadu_si128((const __m128i *)(from + done) + i));
+		_mm_sfence();
+		into = (char *)into + done, off += done, bytes -= done;
+	}
+#endif
+	borrow(t, member, into, off, bytes, call);
+}
+
 void gather_lent(team *t, char *dest, const size_t *starts, size_t bytes, size_t off, const char *call) {
+	enum { cached = 16 << 20 }; // The results on one core push each other out of its cache from about this length on.
+	bool overflows = product(starts ? starts[t->size] : t->size * bytes, job.per_core) >= cached;
 	for (int k = 0, i = t->rank; k < t->size; k++, i = i + 1 < t->size ? i + 1 : 0)
-		borrow(t, i, dest + (starts ? starts[i] : i * bytes), off, starts ? starts[i + 1] - starts[i] : bytes, call);
+		(overflows ? borrow_past_cache : borrow)(t, i, dest + (starts ? starts[i] : i * bytes), off, starts ? starts[i + 1] - starts[i] : bytes, call);
 	synchronize(t, call);
 }
 

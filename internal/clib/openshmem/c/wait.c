@@ -49,7 +49,7 @@ struct search {
 	const struct watch *watch;
 	struct segment *segment; // NULL if there is nothing to watch
 	size_t index;            // where it has come to, or how many it has found
-	uint64_t seen;           // the last value read
+	uint64_t seen;           // the value of the element that it found last
 	size_t *indices;
 };
 
@@ -64,50 +64,53 @@ static struct search begin(const struct watch *w) {
 	return s;
 }
 
-// The load pairs with the release of whoever wrote the element, so what was ordered before that write is seen too.
-static uint64_t element(const void *p, size_t size) {
-	return size == 8 ? load_acquire((const uint64_t *)p) : size == 4 ? load_acquire((const uint32_t *)p) : load_acquire((const uint16_t *)p);
-}
+// SCAN defines a function that returns the first element from i to before end that is not excluded, and for which
+// the comparison's result is the wanted one, or else end. Its load pairs with the release of whoever wrote the
+// element, so what was ordered before that write is seen too. Flipping the sign bit orders signed numbers.
+#define SCAN(type) \
+	static size_t scan_##type(struct search *s, size_t i, size_t end, bool wanted) { \
+		const struct watch w = *s->watch; \
+		const type sign = (type)w.is_signed << (8 * sizeof(type) - 1); \
+		for (; i < end; i++) { \
+			if (excluded(&w, i)) continue; \
+			type a = load_acquire((const type *)w.variables + i) ^ sign, b = *(const type *)((const char *)w.values + i * w.value_step) ^ sign; \
+			if (SATISFIES(a, w.comparison, b) == wanted) return s->seen = a ^ sign, i; \
+		} \
+		return end; \
+	}
+SCAN(uint16_t)
+SCAN(uint32_t)
+SCAN(uint64_t)
 
-static bool holds(struct search *s, size_t i) {
-	const struct watch *w = s->watch;
-	s->seen = element((const char *)w->variables + i * w->size, w->size);
-	// Flipping the sign bit gives signed numbers the order of unsigned ones.
-	uint64_t sign = (uint64_t)w->is_signed << (8 * w->size - 1);
-	uint64_t a = s->seen ^ sign, b = element((const char *)w->values + i * w->value_step, w->size) ^ sign;
-	return SATISFIES(a, w->comparison, b);
+static inline size_t scan(struct search *s, size_t i, size_t end, bool wanted) {
+	size_t size = s->watch->size;
+	return size == 8 ? scan_uint64_t(s, i, end, wanted) : size == 4 ? scan_uint32_t(s, i, end, wanted) : scan_uint16_t(s, i, end, wanted);
 }
 
 static bool all(void *state) {
 	struct search *s = state;
-	for (; s->index < s->watch->count; s->index++)
-		if (!excluded(s->watch, s->index) && !holds(s, s->index)) return false;
-	return true;
+	return (s->index = scan(s, s->index, s->watch->count, false)) == s->watch->count;
 }
 
 // any starts at a random element, so that a series of calls returns every one that holds.
 static bool any(void *state) {
-	static _Thread_local uint64_t random;
 	struct search *s = state;
-	size_t count = s->watch->count;
-	random = random * 6364136223846793005 + 1442695040888963407;
-	s->index = (random >> 32) % count;
-	for (size_t left = count; left > 0; left--, s->index = s->index + 1 < count ? s->index + 1 : 0)
-		if (!excluded(s->watch, s->index) && holds(s, s->index)) return true;
-	return false;
+	self.random = self.random * 6364136223846793005 + 1442695040888963407;
+	size_t count = s->watch->count, first = (unsigned __int128)self.random * count >> 64;
+	return (s->index = scan(s, first, count, true)) < count || (s->index = scan(s, 0, first, true)) < first;
 }
 
 static bool some(void *state) {
 	struct search *s = state;
+	size_t count = s->watch->count;
 	s->index = 0;
-	for (size_t i = 0; i < s->watch->count; i++)
-		if (!excluded(s->watch, i) && holds(s, i)) s->indices[s->index++] = i;
+	for (size_t i = 0; (i = scan(s, i, count, true)) < count; i++) s->indices[s->index++] = i;
 	return s->index > 0;
 }
 
 // wait_for returns false if there is nothing to watch.
 static bool wait_for(struct search *s, condition *ok) {
-	if (s->segment) await(s->segment, ok, s, host.size > 1, s->watch->call);
+	if (s->segment && !ok(s)) await(s->segment, ok, s, host.size > 1, s->watch->call);
 	return s->segment;
 }
 
@@ -133,11 +136,14 @@ static bool look(struct search *s, condition *ok) {
 
 uint64_t wait_one(const struct watch *w) {
 	struct search s = begin(w);
-	wait_for(&s, all);
+	wait_for(&s, any);
 	return s.seen;
 }
 
-void wait_until_all(const struct watch *w) { wait_one(w); }
+void wait_until_all(const struct watch *w) {
+	struct search s = begin(w);
+	wait_for(&s, all);
+}
 
 size_t wait_until_any(const struct watch *w) {
 	struct search s = begin(w);
