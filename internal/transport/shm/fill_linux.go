@@ -9,8 +9,10 @@ import (
 const (
 	// streamFrom is the shortest payload for which streaming stores can pay.
 	streamFrom = 1 << 10
-	// Of this many such payloads, one is timed with each kind of store.
-	trialEvery = 256
+	// A trial times a payload with each kind of store. The bytes between two trials double from
+	// the one number to the other while nothing changes. They start low, since a sender that
+	// tries the ring for a few messages must see it at its best.
+	minBetween, maxBetween = 128 << 10, 4 << 20
 )
 
 // A filler copies long payloads into the ring. Stores that stay in the cache are
@@ -18,7 +20,8 @@ const (
 // overwrites it. Then streaming stores, which go to memory, are twice as fast. Threads
 // move and virtual machines hide their layout, so on such a processor the filler keeps trying both.
 type filler struct {
-	count     uint32
+	since     int // bytes since the last trial
+	between   int
 	streaming bool
 	doubt     bool    // the other kind won the last trial
 	current   float64 // nanoseconds for each byte, in this trial
@@ -27,10 +30,10 @@ type filler struct {
 
 // fill copies src to dst, which starts on a cache line.
 func (f *filler) fill(dst, src []byte) {
-	f.count++
+	f.since += len(src)
 	switch n := len(src); {
-	case cpu.StreamMayPay && f.count%trialEvery == 0:
-		f.current, f.length = timeCopy(f.streaming, dst, src), n
+	case cpu.StreamMayPay && f.since > max(f.between, minBetween):
+		f.current, f.length, f.since = timeCopy(f.streaming, dst, src), n, 0
 	case n < 2*f.length && f.length < 2*n: // only like lengths compare
 		f.length = 0
 		f.judge(timeCopy(!f.streaming, dst, src))
@@ -43,11 +46,11 @@ func (f *filler) fill(dst, src []byte) {
 func (f *filler) judge(other float64) {
 	switch {
 	case other >= f.current:
-		f.doubt = false
+		f.doubt, f.between = false, min(max(2*f.between, minBetween), maxBetween)
 	case f.doubt:
 		f.streaming, f.doubt = !f.streaming, false
 	default:
-		f.doubt = true
+		f.doubt, f.between = true, 0
 	}
 }
 

@@ -260,7 +260,7 @@ func TestFiller(t *testing.T) {
 		}
 	}
 	a, _ := sides(t)
-	for i := range 3 * trialEvery {
+	for i := range 3 * minBetween / streamFrom {
 		src := transporttest.Pattern(uint64(i), streamFrom+i)
 		dst := a.link.out.data[cpu.CacheLine:][:len(src)]
 		if f.fill(dst, src); !bytes.Equal(dst, src) {

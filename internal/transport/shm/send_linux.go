@@ -158,7 +158,7 @@ func (l *link) countFullFrame() {
 // beginLap keeps to narrow laps for a while whenever a crowd of other laps has come in between,
 // or one message has gone on for long.
 func (l *link) beginLap() {
-	const crowd, longMessage, wary = 8, 4 << 20, 32
+	const crowd, longMessage, wary = 8, 8 << 20, 32
 	begun := lapsBegun.Add(1)
 	if l.lapsSeen != 0 && begun-l.lapsSeen > crowd || l.lastFull == l.sent && l.fullRun >= longMessage/maxFrame {
 		l.narrowLaps = max(l.narrowLaps, wary)
