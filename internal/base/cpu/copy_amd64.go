@@ -9,15 +9,15 @@ import (
 // stringFrom is the length from which a string instruction repays its start.
 const stringFrom = 4 << 10
 
-// fastStrings leaves out AMD's processors before AVX-512, whose string copy has less
+// FastStrings says that [CopyShared] uses a string copy. That of AMD's processors before AVX-512 has less
 // than half the speed of a loop once its target no longer fits the core's own cache.
-var fastStrings = cpu.X86.HasERMS && cpu.X86.HasAVX512F
+var FastStrings = cpu.X86.HasERMS && cpu.X86.HasAVX512F
 
 // CrossingByte returns about how many nanoseconds a byte takes to get from one core to another,
 // if the first copies it into shared memory while the second copies it out.
 func CrossingByte() float64 {
 	const authenticAMD = 0x68747541 // "Auth"
-	if fastStrings && vendor() == authenticAMD {
+	if FastStrings && vendor() == authenticAMD {
 		return 0.04
 	}
 	return 0.1
@@ -43,7 +43,7 @@ func copyLong(dst, src []byte) int {
 	overlaps := ahead < uintptr(n) || -ahead < uintptr(n)
 	// AMD's string copy crawls when its target lies a few bytes further into a page than its source.
 	aliased := (ahead-1)%4096 < CacheLine-1
-	if Race || n < stringFrom || overlaps || aliased || !fastStrings {
+	if Race || n < stringFrom || overlaps || aliased || !FastStrings {
 		return copy(dst, src)
 	}
 	copyString(to, from, n)

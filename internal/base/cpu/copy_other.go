@@ -2,6 +2,9 @@
 
 package cpu
 
+// FastStrings says that [CopyShared] uses a string copy.
+const FastStrings = false
+
 // CopyShared is copy for memory that another core has been using.
 func CopyShared(dst, src []byte) int { return copy(dst, src) }
 

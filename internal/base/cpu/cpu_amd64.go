@@ -48,7 +48,7 @@ func StoreRelease64(p *uint64, v uint64) {
 
 // StreamMayPay reports whether [Stream] can be faster than [CopyShared]. It saves the
 // fetching of each line that is overwritten, which a fast string copy saves too.
-var StreamMayPay = !fastStrings
+var StreamMayPay = !FastStrings
 
 // Stream copies src to dst, which starts on a cache line and does not overlap
 // it, with stores that bypass the caches. They are ordered before later stores.

@@ -21,6 +21,9 @@ const (
 	// A bundle has room for about bundleFrames frames, within these bounds.
 	bundleFrames, minBundle, maxBundle = 32, 2 << 10, 16 << 10
 
+	// Without a fast string copy, a longer payload loses more by its second copy than it gains.
+	maxSlowlyBundled = 1 << 10
+
 	maxBundledB  = 1<<24 - 1
 	recordHeader = 16
 )
@@ -35,7 +38,7 @@ func recordSize(length int) int { return recordHeader + (length+7)&^7 }
 // Defer implements [transport.Deferrer].
 func (l *link) Defer(h transport.Header, payload []byte) bool {
 	n, b := len(payload), &l.bundle
-	if n > transport.MaxDeferred || h.B > maxBundledB {
+	if n > transport.MaxDeferred || n > maxSlowlyBundled && !cpu.FastStrings || h.B > maxBundledB {
 		return false
 	}
 	size := recordSize(n)
