@@ -9,6 +9,9 @@ import (
 // stringFrom is the length from which a string instruction repays its start.
 const stringFrom = 4 << 10
 
+// The runtime copies a mebibyte or more past the cache, which pays only from cachedUpTo bytes on.
+const cachedPiece, cachedUpTo = 512 << 10, 16 << 20
+
 // FastStrings says that [CopyShared] uses a string copy. That of AMD's processors before AVX-512 has less
 // than half the speed of a loop once its target no longer fits the core's own cache.
 var FastStrings = cpu.X86.HasERMS && cpu.X86.HasAVX512F
@@ -43,10 +46,18 @@ func copyLong(dst, src []byte) int {
 	overlaps := ahead < uintptr(n) || -ahead < uintptr(n)
 	// AMD's string copy crawls when its target lies a few bytes further into a page than its source.
 	aliased := (ahead-1)%4096 < CacheLine-1
-	if Race || n < stringFrom || overlaps || aliased || !FastStrings {
-		return copy(dst, src)
+	switch {
+	case Race || n < stringFrom || overlaps:
+		copy(dst, src)
+	case FastStrings && !aliased:
+		copyString(to, from, n)
+	case n < cachedUpTo:
+		for done := 0; done < n; done += cachedPiece {
+			copy(dst[done:min(done+cachedPiece, n)], src[done:])
+		}
+	default:
+		copy(dst, src)
 	}
-	copyString(to, from, n)
 	return n
 }
 

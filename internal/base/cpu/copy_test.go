@@ -28,3 +28,16 @@ func TestCopyAgreesWithTheBuiltIn(t *testing.T) {
 		}
 	}
 }
+
+func TestLongCopiesStopAtTheShorterSlice(t *testing.T) {
+	src := make([]byte, 17<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	for _, n := range []int{1<<20 - 1, 1 << 20, 3<<20 + 5, 16<<20 + 1} {
+		for _, lengths := range [][2]int{{n, n + 9}, {n + 9, n}} {
+			dst := make([]byte, n+10)
+			if got := CopyShared(dst[1:][:lengths[0]], src[:lengths[1]]); got != n || !bytes.Equal(dst[1:][:n], src[:n]) || !bytes.Equal(dst[1+n:], make([]byte, 9)) {
+				t.Errorf("lengths %v: %d bytes were copied, or the wrong ones", lengths, got)
+			}
+		}
+	}
+}
