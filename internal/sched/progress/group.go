@@ -153,20 +153,26 @@ func (l *Loop) wakeWatchers() bool {
 	return l.group.WakeWatchers()
 }
 
-// assist polls once each of the other loops that nobody is attending to. A lone
-// goroutine with endpoints in several shards would otherwise leave all but one to
-// their watchdogs' ticks. The caller holds no lock.
+// assist polls the next of the other loops that nobody is attending to. A lone goroutine with
+// endpoints in several shards would otherwise leave all but one to their watchdogs' ticks. Polling
+// them all would keep it from its own answer for too long. The caller holds no lock.
 func (g *Group) assist(own *Loop) {
-	for _, l := range g.Loops() {
+	loops := g.Loops()
+	for range loops {
+		l := loops[own.assisted.Add(1)%uint32(len(loops))]
 		if l == own || !l.TryLock() {
 			continue
 		}
-		if l.poller == 0 && l.turn == l.assistedTurn && !l.stopped && (!l.Set.Armed() || !l.corked.Empty()) {
+		needed := l.poller == 0 && l.turn == l.assistedTurn && !l.stopped && (!l.Set.Armed() || !l.corked.Empty())
+		if needed {
 			l.Uncork()
 			l.checkCold()
 			l.poll(1)
 		}
 		l.assistedTurn = l.turn
 		l.Unlock()
+		if needed {
+			return
+		}
 	}
 }

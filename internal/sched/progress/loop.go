@@ -79,6 +79,7 @@ type Loop struct {
 	group        *Group
 	isHub        bool
 	assistedTurn uint64
+	assisted     atomic.Uint32 // It counts the loops that its waiters have looked at.
 	trafficAt    time.Duration // It is when the watchdog last found work.
 	watchdogAt   time.Duration // when it will wake at the latest
 	watchdogDone chan struct{}
