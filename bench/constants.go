@@ -19,8 +19,8 @@ import (
 type constant struct{ name, off, row string }
 
 var constants = []constant{
-	{"ArrivalSpin", "3", "tcp/latency/8B"},
-	{"AnswerSpin", "50 * time.Microsecond", "shm/calls/100B/1000-a-second/p50"},
+	{"ArrivalSpin", "3", "shm/waiting/call-every-40us"},
+	{"AnswerSpin", "50 * time.Microsecond", "shm/waiting/answer-after-100us"},
 	{"MaxMisses", "9", "tcp/calls/100B/1000-a-second/server-cpu"},
 	{"Seldom", "1 << 30", "shm/any-of-8-endpoints/Recv/8-shards"},
 	{"MinRounds", "1", "shm/Queue/72B"},
@@ -28,11 +28,10 @@ var constants = []constant{
 	{"SharedYield", "time.Hour", "shm/calls/100B/beside-a-busy-goroutine"},
 	{"Memory", "0", "shm/calls/100B/beside-a-busy-goroutine"},
 	{"MaxDelay", "0", "shm/latency/8B"},
-	{"LockSpins", "6", "shm/rate/8B/unpinned/64-goroutines"},
+	{"LockSpins", "6", "shm/calls/100B/p99-beside-1MiB"},
 	{"Tick", "20 * time.Millisecond", "shm/waiting/call-after-40"},
 	{"Streak", "0", "shm/waiting/call-after-1"},
-	{"StandbyTurns", "1 << 40", "shm/rate/8B/unpinned/64-goroutines"},
-	{"FairTurns", "1 << 40", "shm/rate/8B/64-goroutines"},
+	{"StandbyTurns", "1 << 40", "shm/waiting/beside-a-waiter"},
 	{"Crowd", "1 << 40", "shm/streams/100B/64-callers"},
 	{"ReadAhead", "1 << 40", "tcp/rate/8B/64-goroutines"},
 	{"HotSockets", "0", "tcp/latency/8B"},

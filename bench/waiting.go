@@ -27,6 +27,10 @@ var ways = map[string]way{
 			return waitFor(ctx, r)
 		}
 	},
+	"accompanied": func(ctx context.Context, w *weft.Worker) func(weft.Request) error {
+		go func() { _, _ = w.Recv(ctx, weft.Match{}, nil) }() // Nothing ever comes.
+		return func(r weft.Request) error { return waitFor(ctx, r) }
+	},
 	"queue": func(ctx context.Context, w *weft.Worker) func(weft.Request) error {
 		q, out := w.NewQueue(), make([]weft.Completion, 8)
 		for tag := range weft.Tag(999) {
@@ -51,12 +55,17 @@ func waitFor(ctx context.Context, r weft.Request) error {
 var handlings = map[string]func(m *weft.Message, answer weft.Buffer){
 	"quick": func(m *weft.Message, answer weft.Buffer) { m.StartReply(answer) },
 	"kept":  func(m *weft.Message, answer weft.Buffer) { go m.Keep().StartReply(answer) },
-	"slow": func(m *weft.Message, answer weft.Buffer) {
-		for start := time.Now(); time.Since(start) < 400*time.Microsecond; {
+	"brisk": answerAfter(100 * time.Microsecond),
+	"slow":  answerAfter(400 * time.Microsecond),
+}
+
+func answerAfter(work time.Duration) func(*weft.Message, weft.Buffer) {
+	return func(m *weft.Message, answer weft.Buffer) {
+		for start := time.Now(); time.Since(start) < work; {
 			continue
 		}
 		m.StartReply(answer)
-	},
+	}
 }
 
 func init() {
@@ -137,10 +146,15 @@ func waitingRows() (rows []row) {
 		add("done", "done/quick", "wait/quick", 0.5)
 		add("queue-of-1000", "queue/quick", "wait/quick", 0.7)
 		add("kept-call", "wait/kept", "wait/quick", 0)
-		for _, name := range []string{"call-after-1", "call-after-40"} {
-			s := service{Protocol: name, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true}}
+		add("beside-a-waiter", "accompanied/quick", "wait/quick", 0)
+		alone := func(name, protocol string, perSecond int) {
+			s := service{Protocol: protocol, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true, PerSecond: perSecond}}
 			rows = append(rows, row{name: transport + "/waiting/" + name, unit: nanos, weft: s.as("", byP50, loopback{})})
 		}
+		alone("call-after-1", "call-after-1", 0)
+		alone("call-after-40", "call-after-40", 0)
+		alone("call-every-40us", "wait/quick", 25_000)
+		alone("answer-after-100us", "wait/brisk", 0)
 	}
 	return grouped("Ways to wait", rows)
 }

@@ -115,9 +115,6 @@ func (l *Loop) spin(ctx context.Context, o *Op, met func() bool) spinEnd {
 		if !l.ready.Empty() {
 			l.hasPending = true
 		}
-		if l.yielders > 0 && l.turn%uint64(tuning.FairTurns) == 0 {
-			l.woke = true // This makes the wait yield.
-		}
 		if !l.hasPending {
 			l.Set.Expect()
 		}

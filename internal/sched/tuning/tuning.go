@@ -39,8 +39,6 @@ const (
 	// StandbyTurns is how often a sleeper is woken to poll for others. Then it just sleeps,
 	// so that an idle one does not tax a busy one for ever.
 	StandbyTurns = 32
-	// FairTurns says that one wait in so many yields to a waiter that has yielded to it.
-	FairTurns = 61
 	// Crowd is how many goroutines that were woken together leave the polling to the last of them.
 	Crowd = 3
 	// ReadAhead is how many messages without a receive a poller reads before it asks whether anybody takes them.
