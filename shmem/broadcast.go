@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // Broadcast copies the data of the member with rank root in t to the data of the
@@ -112,6 +113,10 @@ func (t *Team) spread(c call, root int, data []byte) error {
 func (t *Team) spreadAmongLeaders(mine label, root int, piece []byte) error {
 	g, none := t.leaders, weft.Bytes(nil)
 	g.channel = channelSpread
+	if t.spreader.run.shares(time.Since(epoch), len(piece)) {
+		g.flags = weft.More
+	}
+	defer func() { t.spreader.run.left = time.Since(epoch) }()
 	n := len(g.ranks)
 	place := (g.me - root + n) % n
 	if place > 0 {
@@ -140,8 +145,24 @@ func (t *Team) spreadAmongLeaders(mine label, root int, piece []byte) error {
 	}
 	left, right := send(2*place+1), send(2*place+2)
 	err := cmp.Or(g.finish(left), g.finish(right))
-	push(t.pe.worker) // The worker would hold back the last of several broadcasts in a row.
+	if g.flags == 0 {
+		push(t.pe.worker) // The worker would hold back the last of several broadcasts in a row.
+	}
 	return err
+}
+
+// A broadcastRun is broadcasts that follow each other at once. Short ones are many times faster
+// if they share packets, but the last may then wait for a few ticks. So they share only once the
+// run has lasted longer than that.
+type broadcastRun struct{ began, left time.Duration }
+
+// shares reports whether a piece that comes now may wait for the next.
+func (r *broadcastRun) shares(now time.Duration, size int) bool {
+	const gap, longest = 5 * time.Microsecond, 64 << 10
+	if now-r.left > gap {
+		r.began = now
+	}
+	return size <= longest && now-r.began > 4*tuning.Tick
 }
 
 // differ describes two PEs' calls, or else an earlier mismatch.
@@ -168,6 +189,8 @@ type spreader struct {
 
 	awaited int    // the member from which a piece is due, or nobody
 	noticed uint64 // the turn in which the last look found it waiting
+
+	run broadcastRun // Only the team's collective call uses it.
 }
 
 // begin starts a broadcast, or an agreement if d is zero, and returns the history.

@@ -15,6 +15,7 @@ type group struct {
 	ranks   []int // in the team
 	me      int   // or nobody
 	channel channel
+	flags   weft.Flag // of its sends
 }
 
 const nobody = -1
@@ -55,7 +56,7 @@ func (g *group) start(to int, out weft.Buffer, from int, in weft.Buffer) step {
 		m := t.members[g.ranks[to]]
 		ep, err := t.pe.dial(m.world)
 		if s.to, s.err = m.world, err; err == nil {
-			s.send = ep.StartSend(tag(m.id, g.channel, t.pe.rank), out)
+			s.send = ep.StartSend(tag(m.id, g.channel, t.pe.rank), out, g.flags)
 		}
 	}
 	return s

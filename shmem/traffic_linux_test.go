@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -137,6 +138,26 @@ func TestCollectivesOnSymmetricMemory(t *testing.T) {
 
 func TestRepeatedBroadcastBetweenHostsWaitsOnlyForItsRoot(t *testing.T) {
 	onHosts(t, []int{0, 0, 1, 1, 2}, programs[notWaiting])
+}
+
+// A long run of broadcasts shares packets. Its end must arrive although no PE calls the library again.
+func TestLastOfALongRunOfBroadcastsArrives(t *testing.T) {
+	hosts := []int{0, 1, 2, 3}
+	var running sync.WaitGroup
+	running.Add(len(hosts))
+	onHosts(t, hosts, func(pe *shmem.PE) {
+		defer running.Wait()
+		defer running.Done()
+		for i, start, last := 0, time.Now(), 0; last == 0; i++ {
+			data := []int{i + pe.Rank(), 0}
+			if time.Since(start) > 50*time.Millisecond {
+				data[1] = 1
+			}
+			must(shmem.Broadcast(pe.World(), 0, data))
+			same("a Broadcast of a run", data[:1], []int{i})
+			last = data[1]
+		}
+	})
 }
 
 func TestMismatchInARepeatedBroadcastBetweenHostsEndsTheJob(t *testing.T) {
