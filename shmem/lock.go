@@ -18,9 +18,10 @@ type Lock struct {
 	pe    *PE
 	home  int // the rank whose wordTail counts
 
-	turn  chan struct{} // full while a goroutine of this PE is in the queue
-	freed chan struct{}
-	held  atomic.Bool
+	asking atomic.Int32  // this PE's goroutines, of which one has the turn to be in the queue
+	turn   chan struct{} // passes that from one to the next
+	freed  chan struct{}
+	held   atomic.Bool
 }
 
 const (
@@ -49,19 +50,23 @@ func (l *Lock) Lock() error {
 }
 
 func (l *Lock) awaitTurn() error {
-	// A choice among several channels would take longer than the rest of a lock on one host.
-	select {
-	case l.turn <- struct{}{}:
+	if l.asking.Add(1) == 1 {
 		return nil
-	default:
 	}
+	// One that gives up stays counted, since the lock is then of no more use.
 	select {
-	case l.turn <- struct{}{}:
+	case <-l.turn:
 		return nil
 	case <-l.freed:
 		return errLockFreed
 	case <-l.pe.ctx.Done():
 		return l.pe.err()
+	}
+}
+
+func (l *Lock) passTurn() {
+	if l.asking.Add(-1) > 0 {
+		l.turn <- struct{}{}
 	}
 }
 
@@ -79,14 +84,12 @@ func (l *Lock) enqueue() error {
 
 // TryLock takes the lock if nobody holds it or waits for it, and reports whether it did.
 func (l *Lock) TryLock() (bool, error) {
-	select {
-	case l.turn <- struct{}{}:
-		tail, err := CompareAndSwap(l.words, l.home, wordTail, 0, l.me())
-		got, err := l.settle(tail == 0, err)
-		return got, named("TryLock", err)
-	default:
+	if !l.asking.CompareAndSwap(0, 1) {
 		return false, named("TryLock", l.ended())
 	}
+	tail, err := CompareAndSwap(l.words, l.home, wordTail, 0, l.me())
+	got, err := l.settle(tail == 0, err)
+	return got, named("TryLock", err)
 }
 
 // settle ends an attempt to get the lock.
@@ -95,7 +98,7 @@ func (l *Lock) settle(got bool, err error) (bool, error) {
 		l.held.Store(true)
 		return true, nil
 	}
-	<-l.turn
+	l.passTurn()
 	return false, l.reason(err)
 }
 
@@ -105,7 +108,7 @@ func (l *Lock) Unlock() error {
 	if !l.held.Swap(false) {
 		return named("Unlock", cmp.Or(l.ended(), errors.New("this PE does not hold the lock")))
 	}
-	defer func() { <-l.turn }()
+	defer l.passTurn()
 	return named("Unlock", l.reason(l.dequeue()))
 }
 
