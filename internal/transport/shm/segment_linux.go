@@ -109,8 +109,10 @@ func stamp(n uint32) uint8 { return uint8(n/slotCount + 1) }
 // Short ones always turn back where a narrow lap ends, so that they touch no more pages.
 func (p lap) place(last uint32, length int) (start, end uint32) {
 	size := (uint32(length) + cpu.CacheLine - 1) &^ (cpu.CacheLine - 1)
-	if length >= alignedFrom {
-		last = (last + alignment - 1) &^ (alignment - 1)
+	// The second test keeps this a branch. With a conditional move, the consumer's processor
+	// could not guess where a payload starts, and fetch it while the slot is still on its way.
+	if length >= alignedFrom && last%alignment != 0 {
+		last += alignment - last%alignment
 	}
 	at := offset(last)
 	if left := ringSize - at; size > left || size > narrowSize-at && (length < longFrom || p == narrow) {
