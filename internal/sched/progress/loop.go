@@ -353,7 +353,7 @@ func (l *Loop) StartWatchdog() {
 func (l *Loop) startTicking() {
 	l.ticking = true
 	l.letGo()
-	l.warm.Store(true)
+	l.warm.Store(!l.stopped) // Only the watchdog ends the ticks.
 	l.group.tickSoon()
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/weft-hpc/weft/internal/base/list"
 	"github.com/weft-hpc/weft/internal/sched/poll"
 	"github.com/weft-hpc/weft/internal/sched/tuning"
+	"github.com/weft-hpc/weft/internal/testing/rig"
 )
 
 // A busyLoop has long work without end, a source, and an op to wait for. It has no watchdog.
@@ -114,4 +115,26 @@ func TestWaiterThatMayNotSpinLetsAnInlineHandlerHaveTheLock(t *testing.T) {
 		t.Error(err)
 	}
 	l.Unlock()
+}
+
+// A tick that went on would keep the whole worker alive, and wake the process for ever.
+func TestLoopThatStoppedInItsSleepDoesNotTickAgain(t *testing.T) {
+	var l Loop
+	g := NewGroup(0)
+	if err := g.Add(&l); err != nil {
+		t.Fatal(err)
+	}
+	defer l.Set.Close()
+	l.Watch()
+	for l.warm.Load() {
+		runtime.Gosched()
+	}
+	l.Stop()
+
+	l.Lock()
+	l.StartWatchdog()
+	l.Unlock()
+	if !rig.Eventually(10*time.Second, func() bool { return !l.warm.Load() && !g.ticks.Load() }) {
+		t.Error("the group still ticks")
+	}
 }

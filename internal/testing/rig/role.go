@@ -26,6 +26,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 )
 
 // roleVariable tells a child which role to play.
@@ -49,11 +50,17 @@ func NewRole(name string, run func(*Parent) error) Role {
 	return roles[name]
 }
 
-// Main runs the tests or, in a child, its role. It does not return.
+// Main runs the tests or, in a child, its role. It does not return. The tests
+// fail if they leave a timer that keeps firing.
 func Main(m *testing.M) {
 	name := os.Getenv(roleVariable)
 	if name == "" {
-		os.Exit(m.Run())
+		status := m.Run()
+		if status == 0 && !Eventually(10*time.Second, quiet) {
+			fmt.Fprintln(os.Stderr, "leak: goroutines keep starting after the last test")
+			status = 1
+		}
+		os.Exit(status)
 	}
 	if err := play(name); err != nil {
 		fmt.Fprintf(os.Stderr, "role %s: %v\n", name, err)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"strings"
 	"testing"
 	"time"
@@ -77,6 +78,17 @@ func CheckLeaks(t testing.TB) {
 		}
 		t.Errorf("leak:\nbefore %+v\nafter  %+v\n%s", before, after, Stacks())
 	})
+}
+
+// quiet reports whether no goroutine starts for a while. Those of a timer that
+// sets itself again live too briefly for a count to see them.
+func quiet() bool {
+	started := []metrics.Sample{{Name: "/sched/goroutines-created:goroutines"}}
+	metrics.Read(started)
+	before := started[0].Value.Uint64()
+	time.Sleep(50 * time.Millisecond)
+	metrics.Read(started)
+	return started[0].Value.Uint64() == before
 }
 
 // Stacks returns the stacks of all goroutines.
