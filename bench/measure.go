@@ -74,11 +74,16 @@ type rival struct {
 // measure alternates runs of weft and of its peers, and returns the comparison that
 // is worst for weft. A virtual machine moves its cores within seconds, so only runs
 // that are neighbours in time can be compared, and no earlier choice of peer holds.
-func (l *lab) measure(ctx context.Context, r row, pairs int) (result, error) {
+func (l *lab) measure(ctx context.Context, r row, pairs int) (_ result, err error) {
 	defer unwind(&l.cleanups)
 	// What a row starts may serve later ones, so its context ends only if it fails.
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer time.AfterFunc(rowLimit, func() { giveUp(fmt.Errorf("the row took more than %v", rowLimit)) }).Stop()
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = fmt.Errorf("%w: %w", err, context.Cause(ctx))
+		}
+	}()
 	failed := newResult(r)
 	weft, err := r.weft.start(ctx, l)
 	if err != nil {
