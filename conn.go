@@ -37,11 +37,11 @@ func (w *Worker) ListenConn(addr string) (net.Listener, error) {
 
 // DialConn is [Worker.Dial] for code that wants a [net.Conn].
 func (w *Worker) DialConn(ctx context.Context, addr string) (net.Conn, error) {
-	e, err := w.Dial(ctx, addr)
+	e, err := w.w.DialStream(ctx, addr)
 	if err != nil {
 		return nil, setupError("dial", err)
 	}
-	return e.Conn(), nil
+	return public(e).Conn(), nil
 }
 
 // EndpointOf returns the endpoint behind the LocalAddr or RemoteAddr of an

@@ -74,7 +74,7 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 		return nil, err
 	}
 	e := l.w.newEndpoint(peer)
-	e.Stream.WaitIn(&l.backlog)
+	e.Stream.WaitIn(&l.backlog, peer.Stream)
 	if vet := l.w.hooks.Admit; vet != nil {
 		if err := vet(e); err != nil {
 			_ = e.start(nil)

@@ -3,6 +3,7 @@ package wireup
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 // Admit decides on a peer that has authenticated and has a transport. It is called
 // concurrently, without the set's lock. Unless it fails, start is then called
 // once: with the link, or with nil if the handshake failed after all or the
-// listener closed. A call of start may come after [Listener.Close].
+// listener closed. A call of start may come after [Listener.Close]. Links are
+// started in the order in which their diallers were welcomed.
 //
 // RDMA asks before it lets the peer's device in. If that transport then fails, the
 // same peer is asked about again under the next.
@@ -58,6 +60,24 @@ func (h *handshake) settle(link transport.Link) {
 		h.start = nil
 		start(link)
 	}
+}
+
+// welcomes is the line of a listener's handshakes, from their welcome to their start. Without it,
+// a dialler that has had its welcome could finish another dial before the first has started here.
+type welcomes struct{ last atomic.Pointer[chan struct{}] }
+
+// overtakeAfter keeps a welcome that cannot be written from holding up the line.
+const overtakeAfter = 2 * time.Second
+
+// join returns a channel that is closed once those ahead have started, and the caller's own.
+func (w *welcomes) join() (ahead <-chan struct{}, started chan struct{}) {
+	started = make(chan struct{})
+	if last := w.last.Swap(&started); last != nil {
+		return *last, started
+	}
+	nobody := make(chan struct{})
+	close(nobody)
+	return nobody, started
 }
 
 // holdLimit is how long held messages wait for a verdict, with which they could share a packet.

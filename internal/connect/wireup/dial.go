@@ -38,6 +38,15 @@ func (timeoutError) Temporary() bool { return true }
 // Dial connects to host:port or to a dial string. Besides ctx, PeerTimeout
 // bounds it, though never to less than a few seconds.
 func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, error) {
+	return n.dialInTime(ctx, addr, false)
+}
+
+// DialStream is Dial, and tells the listener that the endpoint's stream will be used.
+func (n *Node) DialStream(ctx context.Context, addr string) (Peer, transport.Link, error) {
+	return n.dialInTime(ctx, addr, true)
+}
+
+func (n *Node) dialInTime(ctx context.Context, addr string, stream bool) (Peer, transport.Link, error) {
 	if err := n.enter(); err != nil {
 		return Peer{}, nil, err
 	}
@@ -52,7 +61,7 @@ func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, err
 		defer time.AfterFunc(limit, func() { cancel(errSilent) }).Stop()
 	}
 
-	peer, link, err := n.dial(bounded, strings.TrimSpace(addr))
+	peer, link, err := n.dial(bounded, strings.TrimSpace(addr), stream)
 	if deadline, ok := ctx.Deadline(); err != nil && ok && !time.Now().Before(deadline) {
 		<-ctx.Done() // package net can see the deadline before the context does
 	}
@@ -72,13 +81,13 @@ func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, err
 	return peer, link, err
 }
 
-func (n *Node) dial(ctx context.Context, addr string) (Peer, transport.Link, error) {
+func (n *Node) dial(ctx context.Context, addr string, stream bool) (Peer, transport.Link, error) {
 	endTurn, err := n.turns.take(ctx, addr, n.limits.turns)
 	if err != nil {
 		return Peer{}, nil, err
 	}
 	defer endTurn()
-	h, err := n.reach(ctx, addr)
+	h, err := n.reach(ctx, addr, stream)
 	if err != nil {
 		return Peer{}, nil, err
 	}
@@ -111,14 +120,16 @@ type route struct {
 	stagger time.Duration
 	id      *[16]byte // of the worker, if it is known
 	name    string    // of the host, if one was dialled
+	stream  bool      // See DialStream.
 }
 
 // reach returns an authenticated connection that ends with ctx.
-func (n *Node) reach(ctx context.Context, addr string) (*handshake, error) {
+func (n *Node) reach(ctx context.Context, addr string, stream bool) (*handshake, error) {
 	r, err := n.routeTo(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
+	r.stream = stream
 	if r.id == nil && len(r.targets) == 1 {
 		a := n.attempt(ctx, r, r.targets[0])
 		return a.h, a.err
@@ -206,7 +217,7 @@ func (n *Node) attemptOnce(ctx context.Context, r route, addr string, first bool
 		defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	}
 	h := n.newHandshake(ctx, conn, true)
-	h.sole, h.name = len(r.targets) == 1, r.name
+	h.sole, h.name, h.mine.stream = len(r.targets) == 1, r.name, r.stream
 	host, _, _ := net.SplitHostPort(addr)
 	if err = n.networks.check(conn.LocalAddr()); err == nil {
 		err = h.startTLS(cmp.Or(r.name, host))

@@ -206,7 +206,7 @@ func (h *handshake) readHello(want kind) ([]byte, error) {
 		return nil, err
 	}
 	h.greeted = true
-	h.peer.ID, h.peer.Timeout = h.theirs.id, h.theirs.timeout
+	h.peer.ID, h.peer.Timeout, h.peer.Stream = h.theirs.id, h.theirs.timeout, h.theirs.stream
 	h.peer.RoundTrip = tcp.RoundTrip(h.raw)
 	return append(preamble[:], raw...), nil
 }

@@ -24,6 +24,7 @@ type Listener struct {
 	prompt     func() bool
 	dialString string
 	strangers  strangers
+	welcomes   welcomes
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -236,8 +237,14 @@ func (l *Listener) connect(h *handshake) error {
 		return err
 	}
 	_ = h.raw.SetDeadline(time.Now().Add(l.node.limits.negotiate))
+	ahead, started := l.welcomes.join()
+	defer close(started)
 	if link, err = h.welcome(link); err == nil {
 		h.noteFallbacks()
+	}
+	select {
+	case <-ahead:
+	case <-time.After(overtakeAfter):
 	}
 	h.settle(link)
 	return err

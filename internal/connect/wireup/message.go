@@ -87,6 +87,7 @@ const (
 	tagBusy     // empty; present in a refusal that is for lack of room
 	tagExpected // empty; present in a step that fails where nobody could have expected the transport to work
 	tagLanes    // empty; present in a hello if the sender's settings may call for lanes on tcp
+	tagStream   // empty; present in the hello of a dialler that has come for the stream
 	tagEnd
 )
 
@@ -167,6 +168,7 @@ type hello struct {
 	transports []string // best first
 	secret     bool
 	lanes      bool
+	stream     bool
 }
 
 // maxTransports bounds the attempts that one hello can ask for.
@@ -184,6 +186,9 @@ func (h hello) message(k kind) message {
 	if h.lanes {
 		m = m.with(tagLanes, nil)
 	}
+	if h.stream {
+		m = m.with(tagStream, nil)
+	}
 	return m
 }
 
@@ -199,7 +204,7 @@ func parseHello(m message) (hello, error) {
 		return h, fmt.Errorf("%w: its hello asks for a timeout of %v", transport.ErrProtocol, h.timeout)
 	}
 	h.transports = strings.SplitN(printable(m.fields[tagTransports]), ",", maxTransports)
-	h.secret, h.lanes = m.fields[tagSecret] != nil, m.fields[tagLanes] != nil
+	h.secret, h.lanes, h.stream = m.fields[tagSecret] != nil, m.fields[tagLanes] != nil, m.fields[tagStream] != nil
 	return h, nil
 }
 

@@ -31,6 +31,7 @@ type Peer struct {
 	TLS           *tls.ConnectionState
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
 	RoundTrip     time.Duration // of the path that the handshake took; zero if it is unknown
+	Stream        bool          // The peer has dialled with DialStream.
 }
 
 // A Node makes the connections of one worker.

@@ -16,19 +16,20 @@ type Backlog interface{ HasRoom() bool }
 // waiting is the state of a stream around its Accept.
 type waiting struct {
 	backlog     Backlog     // on the listener's side
-	peerUses    bool        // the peer has said something of its window
+	peerUses    bool        // the peer has announced its stream, or said something of its window
 	unannounced atomic.Bool // on the dialler's side
 }
 
 // Dialled makes this the dialler's side. It comes before the start, and needs no lock.
-func (s *Stream) Dialled() {
+// With announced, the handshake has done what Announce does.
+func (s *Stream) Dialled(announced bool) {
 	s.out.span = wire.FirstStreamSpan
-	s.waiting.unannounced.Store(true)
+	s.waiting.unannounced.Store(!announced)
 }
 
 // WaitIn makes this the listener's side. It comes before the start, and needs no lock.
-func (s *Stream) WaitIn(b Backlog) {
-	s.waiting.backlog, s.in.withheld = b, wire.StreamSpan-wire.FirstStreamSpan
+func (s *Stream) WaitIn(b Backlog, announced bool) {
+	s.waiting.backlog, s.waiting.peerUses, s.in.withheld = b, announced, wire.StreamSpan-wire.FirstStreamSpan
 }
 
 // Announce tells the listener, once, that the dialler's application uses the stream. It takes the lock.

@@ -153,6 +153,15 @@ func (n *Node) describe(name string, local, remote net.Addr) wireup.Peer {
 // Dial connects to a listener: through shared memory if both sides allow it, and
 // with a bond if the dialler asks for lanes or Reconnect.
 func (n *Node) Dial(ctx context.Context, addr string) (wireup.Peer, transport.Link, error) {
+	return n.dial(ctx, addr, false)
+}
+
+// DialStream is Dial for the endpoint's stream.
+func (n *Node) DialStream(ctx context.Context, addr string) (wireup.Peer, transport.Link, error) {
+	return n.dial(ctx, addr, true)
+}
+
+func (n *Node) dial(ctx context.Context, addr string, stream bool) (wireup.Peer, transport.Link, error) {
 	world.Sleep(world.Within(100 * time.Microsecond))
 	i := slices.IndexFunc(network.listeners, func(l *Listener) bool { return !l.closed && l.DialString() == addr })
 	switch {
@@ -173,7 +182,9 @@ func (n *Node) Dial(ctx context.Context, addr string) (wireup.Peer, transport.Li
 	var near, far transport.Link
 	var err error
 	l.node.host.Go(func() {
-		start, refusal := l.admit(n.describe(kind, l.addr, local))
+		dialler := n.describe(kind, l.addr, local)
+		dialler.Stream = stream
+		start, refusal := l.admit(dialler)
 		switch {
 		case errors.Is(refusal, wireup.ErrBusy):
 			err = refusal
