@@ -77,9 +77,9 @@ Agent::~Agent() {
 }
 
 void Agent::add_peer(const std::string &name, std::string_view info) {
-	if (name == name_) throw Error(Error::invalid, "agent " + quoted(name) + " has the name of this one");
+	if (name == name_) throw Error(Error::invalid, "agent " + in_quotes(name) + " has the name of this one");
 	if (!info.starts_with(mark) || info.size() <= mark.size() + secret_size)
-		throw Error(Error::invalid, "the connection information of agent " + quoted(name) + " is damaged, or from another version of this plug-in");
+		throw Error(Error::invalid, "the connection information of agent " + in_quotes(name) + " is damaged, or from another version of this plug-in");
 	info.remove_prefix(mark.size());
 	auto peer = std::make_shared<Peer>(worker_.handle, name, std::string(info.substr(secret_size)), std::string(info.substr(0, secret_size)));
 	peer->ready();
@@ -105,7 +105,7 @@ void Agent::retire(std::shared_ptr<Peer> peer) {
 std::shared_ptr<Peer> Agent::find(const std::string &name) {
 	const std::lock_guard lock(mutex_);
 	const auto found = peers_.find(name);
-	if (found == peers_.end()) throw Error(Error::missing, "the connection information of agent " + quoted(name) + " has not been loaded");
+	if (found == peers_.end()) throw Error(Error::missing, "the connection information of agent " + in_quotes(name) + " has not been loaded");
 	return found->second;
 }
 

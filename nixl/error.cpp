@@ -19,7 +19,7 @@ Error Error::last(int code) {
 	}
 }
 
-std::string quoted(std::string_view text) {
+std::string in_quotes(std::string_view text) {
 	std::string out = "\"";
 	for (const unsigned char c : text) {
 		if (c < ' ' || c == 0x7f || c == '"' || c == '\\') {

@@ -40,7 +40,7 @@ inline const weft_options starting = [] {
 }();
 
 // Returns a user's text in quotes, fit for one line of a log.
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 // Writes a line to standard error.
 void report(std::string_view text);

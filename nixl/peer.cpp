@@ -80,7 +80,7 @@ void Peer::dial() {
 	if (code == WEFT_OK) {
 		endpoint_ = status.endpoint;
 	} else {
-		unreachable_.emplace(Error::lost, "agent " + quoted(name_) + ": " + weft_error());
+		unreachable_.emplace(Error::lost, "agent " + in_quotes(name_) + ": " + weft_error());
 	}
 	dialling_ = {};
 	dialled_ = true;
@@ -91,7 +91,7 @@ Error Peer::explain(const Error &error) const {
 	if (unreachable_) return *unreachable_;
 	const int state = weft_endpoint_check(endpoint_);
 	const bool ended = state != WEFT_OK && state != WEFT_E_FORKED;
-	return {ended ? Error::lost : error.kind, "agent " + quoted(name_) + ": " + error.what()};
+	return {ended ? Error::lost : error.kind, "agent " + in_quotes(name_) + ": " + error.what()};
 }
 
 void Peer::check() {
