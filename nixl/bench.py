@@ -17,6 +17,7 @@ import statistics
 import time
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import numpy as np
 from nixl._api import nixl_agent, nixl_agent_config
@@ -176,6 +177,8 @@ def main() -> None:
     os.environ.setdefault("NIXL_LOG_LEVEL", "WARN")
     rows = [row for shape in SHAPES for row in (f"read/{shape}", f"write/{shape}") if re.search(options.rows, row)]
     chosen = [s for s in settings() if re.search(options.settings, f"{s.link}/{s.name}")]
+    if any(s.link == "tcp" for s in chosen) and Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip() != "reno":
+        parser.error("Weft picks Reno on loopback, so UCX must too: use a network namespace with net.ipv4.tcp_congestion_control=reno")
     times: dict[str, dict[str, list[float]]] = {}
     pairs = []
     try:
