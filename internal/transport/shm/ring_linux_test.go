@@ -372,11 +372,14 @@ func TestBundlesKeepTheOrder(t *testing.T) {
 		default:
 			b.Poll()
 		}
+		// A ring that is nearly full has no room for a bundle, so it is emptied now and then.
+		for more := i%1000 == 0; more; {
+			more = b.Poll()
+		}
 	}
 	a.link.Flush()
 	must(t, b.Await(func() bool { return got == frames }))
-	// The ring is mostly too full for a bundle, and some processors bundle only short frames.
-	if deferred < frames/5 {
+	if deferred < frames/4 {
 		t.Errorf("only %d frames were deferred", deferred)
 	}
 }
