@@ -18,11 +18,7 @@ func (w *Worker) DialStream(ctx context.Context, addr string) (*Endpoint, error)
 }
 
 func (w *Worker) dial(ctx context.Context, addr string, stream bool) (*Endpoint, error) {
-	connect := w.node.Dial
-	if stream {
-		connect = w.node.DialStream
-	}
-	peer, link, err := connect(ctx, addr)
+	peer, link, err := w.node.Dial(ctx, addr, stream)
 	if err != nil {
 		return nil, progress.Describe("dial "+addr, nil, err)
 	}

@@ -54,7 +54,7 @@ func dialOwner(ctx context.Context, t *testing.T, name string, mistake func(*wir
 	if err != nil {
 		t.Fatal(err)
 	}
-	peer, link, err := workers[0].node.Dial(ctx, l.Addr().String())
+	peer, link, err := workers[0].node.Dial(ctx, l.Addr().String(), false)
 	if err == nil {
 		e = workers[0].newEndpoint(peer)
 		err = e.start(&misleadingLink{Link: link, mistake: mistake})

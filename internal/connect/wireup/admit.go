@@ -66,9 +66,6 @@ func (h *handshake) settle(link transport.Link) {
 // a dialler that has had its welcome could finish another dial before the first has started here.
 type welcomes struct{ last atomic.Pointer[chan struct{}] }
 
-// overtakeAfter keeps a welcome that cannot be written from holding up the line.
-const overtakeAfter = 2 * time.Second
-
 // join returns a channel that is closed once those ahead have started, and the caller's own.
 func (w *welcomes) join() (ahead <-chan struct{}, started chan struct{}) {
 	started = make(chan struct{})

@@ -90,7 +90,7 @@ func TestDialsCutShort(t *testing.T) {
 				cut = func() { s.Close() }
 			}
 			timer := time.AfterFunc(time.Duration(round*round)*30*time.Nanosecond, cut)
-			_, link, err := a.Dial(ctx, s.DialString())
+			_, link, err := a.Dial(ctx, s.DialString(), false)
 			timer.Stop()
 			cancel()
 			a.closeLink(link)
@@ -162,7 +162,7 @@ func TestDialEnds(t *testing.T) {
 	n.limits.dial = 0
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	_, _, err = n.Dial(ctx, addr)
+	_, _, err = n.Dial(ctx, addr, false)
 	wantError(t, err, context.DeadlineExceeded)
 
 	time.AfterFunc(20*time.Millisecond, n.Close)

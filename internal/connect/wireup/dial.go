@@ -36,17 +36,9 @@ func (timeoutError) Timeout() bool   { return true }
 func (timeoutError) Temporary() bool { return true }
 
 // Dial connects to host:port or to a dial string. Besides ctx, PeerTimeout
-// bounds it, though never to less than a few seconds.
-func (n *Node) Dial(ctx context.Context, addr string) (Peer, transport.Link, error) {
-	return n.dialInTime(ctx, addr, false)
-}
-
-// DialStream is Dial, and tells the listener that the endpoint's stream will be used.
-func (n *Node) DialStream(ctx context.Context, addr string) (Peer, transport.Link, error) {
-	return n.dialInTime(ctx, addr, true)
-}
-
-func (n *Node) dialInTime(ctx context.Context, addr string, stream bool) (Peer, transport.Link, error) {
+// bounds it, though never to less than a few seconds. With stream, it tells the
+// listener that the endpoint's stream will be used.
+func (n *Node) Dial(ctx context.Context, addr string, stream bool) (Peer, transport.Link, error) {
 	if err := n.enter(); err != nil {
 		return Peer{}, nil, err
 	}
@@ -120,7 +112,7 @@ type route struct {
 	stagger time.Duration
 	id      *[16]byte // of the worker, if it is known
 	name    string    // of the host, if one was dialled
-	stream  bool      // See DialStream.
+	stream  bool      // See Dial.
 }
 
 // reach returns an authenticated connection that ends with ctx.

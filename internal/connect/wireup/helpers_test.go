@@ -113,7 +113,7 @@ func (n *testNode) serve(t testing.TB, vet func() error) *server {
 func (n *testNode) tryDial(addr string) (end, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	peer, link, err := n.Dial(ctx, addr)
+	peer, link, err := n.Dial(ctx, addr, false)
 	return end{n, peer, link}, err
 }
 

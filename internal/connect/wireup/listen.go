@@ -244,7 +244,7 @@ func (l *Listener) connect(h *handshake) error {
 	}
 	select {
 	case <-ahead:
-	case <-time.After(overtakeAfter):
+	case <-time.After(l.node.limits.overtake):
 	}
 	h.settle(link)
 	return err

@@ -31,7 +31,7 @@ type Peer struct {
 	TLS           *tls.ConnectionState
 	Timeout       time.Duration // the peer's PeerTimeout; negative: never
 	RoundTrip     time.Duration // of the path that the handshake took; zero if it is unknown
-	Stream        bool          // The peer has dialled with DialStream.
+	Stream        bool          // The peer has dialled for the stream.
 }
 
 // A Node makes the connections of one worker.
@@ -65,6 +65,7 @@ type limits struct {
 	negotiate time.Duration // from then until the transport is proved
 	prove     time.Duration // waiting for a transport that another could replace
 	grace     time.Duration // how long a stranger is safe from being dropped for room, or taken for another protocol's client
+	overtake  time.Duration // waiting for an earlier handshake whose welcome cannot be written
 	strangers int           // connections of one listener that have not authenticated
 	turns     int           // handshakes under way with one address
 }
@@ -76,6 +77,7 @@ var defaultLimits = limits{
 	negotiate: 30 * time.Second,
 	prove:     2 * time.Second,
 	grace:     500 * time.Millisecond,
+	overtake:  2 * time.Second,
 	strangers: 2048,
 	turns:     256,
 }

@@ -82,7 +82,7 @@ func TestDialWithASecretOfItsOwn(t *testing.T) {
 	s := newNode(t, config.Settings{Secret: []byte("theirs")}).serve(t, nil)
 	for _, own := range [][]byte{nil, []byte("mine")} {
 		n := newNode(t, config.Settings{Secret: own})
-		_, link, err := n.Dial(WithSecret(t.Context(), []byte("theirs")), s.DialString())
+		_, link, err := n.Dial(WithSecret(t.Context(), []byte("theirs")), s.DialString(), false)
 		check(t, err)
 		e := await(t, s.started)
 		n.closeLink(link)
@@ -173,3 +173,13 @@ func (l elsewhere) Accept() (net.Conn, error) {
 type elsewhereConn struct{ net.Conn }
 
 func (elsewhereConn) LocalAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1), Port: 1} }
+
+func TestStalledWelcomeIsOvertaken(t *testing.T) {
+	n := newNode(t, only(nameTCP))
+	n.limits.overtake = time.Millisecond
+	s := n.serve(t, nil)
+	_, stalled := s.welcomes.join()
+	defer close(stalled)
+	dialler, listener := newNode(t, only(nameTCP)).connect(t, s, s.DialString())
+	exchange(t, dialler, listener)
+}

@@ -152,16 +152,7 @@ func (n *Node) describe(name string, local, remote net.Addr) wireup.Peer {
 
 // Dial connects to a listener: through shared memory if both sides allow it, and
 // with a bond if the dialler asks for lanes or Reconnect.
-func (n *Node) Dial(ctx context.Context, addr string) (wireup.Peer, transport.Link, error) {
-	return n.dial(ctx, addr, false)
-}
-
-// DialStream is Dial for the endpoint's stream.
-func (n *Node) DialStream(ctx context.Context, addr string) (wireup.Peer, transport.Link, error) {
-	return n.dial(ctx, addr, true)
-}
-
-func (n *Node) dial(ctx context.Context, addr string, stream bool) (wireup.Peer, transport.Link, error) {
+func (n *Node) Dial(ctx context.Context, addr string, stream bool) (wireup.Peer, transport.Link, error) {
 	world.Sleep(world.Within(100 * time.Microsecond))
 	i := slices.IndexFunc(network.listeners, func(l *Listener) bool { return !l.closed && l.DialString() == addr })
 	switch {
