@@ -191,12 +191,14 @@ func (l *Listener) serve(conn net.Conn, known func()) {
 		return
 	}
 	_ = h.flush() // The dialler may then find the same fault for itself.
-	if l.ctx.Err() != nil || expected && causeOf(err) == causeAbandoned {
+	// A refusal counts even if the listener has closed since, which may be because of it.
+	refused := errors.Is(err, transport.ErrAuth) || errors.Is(err, transport.ErrVersion) || errors.Is(err, ErrBusy)
+	if l.ctx.Err() != nil && !refused || expected && causeOf(err) == causeAbandoned {
 		l.node.log.Debug("handshake not finished", "peer", h.peer.Remote, "error", err)
 	} else {
 		h.noteFailure(err)
 	}
-	if errors.Is(err, transport.ErrAuth) || errors.Is(err, transport.ErrVersion) || errors.Is(err, ErrBusy) {
+	if refused {
 		h.linger()
 	}
 	h.close()
