@@ -50,20 +50,33 @@ type backlogPlace struct {
 	backlog *backlog
 	node    list.Node[*Endpoint]
 	weight  int64
+	in      bool // The endpoint has been pushed, and has not left.
 	ready   bool
 }
 
-// HasRoom implements [stream.Backlog].
-func (b *backlog) HasRoom() bool { return b.weight.Load() < b.limit }
+func (b *backlog) hasRoom() bool { return b.weight.Load() < b.limit }
+
+// TakeRoom implements [stream.Backlog]. The room counts at once, since an endpoint
+// of another shard may ask before this one has been weighed.
+func (p *backlogPlace) TakeRoom(n int) bool {
+	b := p.backlog
+	for was := b.weight.Load(); was < b.limit; was = b.weight.Load() {
+		if b.weight.CompareAndSwap(was, was+int64(n)) {
+			p.weight += int64(n)
+			return true
+		}
+	}
+	return false
+}
 
 // weigh brings the endpoint's weight and place up to date. The messages of one that
 // is alive weigh nothing, since it is being served and MaxBuffered bounds them.
 func (e *Endpoint) weigh() {
 	p := &e.unaccepted
-	b := p.backlog
-	if b == nil {
+	if !p.in {
 		return
 	}
+	b := p.backlog
 	var weight int64
 	switch {
 	case e.conn.Err() == nil:
@@ -90,13 +103,13 @@ func (e *Endpoint) weigh() {
 
 func (e *Endpoint) leaveBacklog() {
 	p := &e.unaccepted
-	if b := p.backlog; b != nil {
+	if b := p.backlog; p.in {
 		b.weight.Add(-p.weight)
 		b.mu.Lock()
 		p.node.Remove()
 		b.len--
 		b.mu.Unlock()
-		p.backlog = nil
+		p.in = false
 	}
 }
 
@@ -108,7 +121,7 @@ func (b *backlog) push(e *Endpoint) {
 	b.len++
 	crowded := b.len >= max(b.pruneAt, 2*keepEmpty)
 	b.mu.Unlock()
-	e.unaccepted.backlog = b
+	e.unaccepted.in = true
 	e.weigh()
 	e.conn.Loop.Unlock()
 	if crowded {
@@ -160,7 +173,7 @@ func (b *backlog) prune() {
 // dropUnhandled makes room by dropping what peers that have gone had sent to ids without a handler.
 func (b *backlog) dropUnhandled() {
 	for _, e := range b.all() {
-		if b.HasRoom() {
+		if b.hasRoom() {
 			return
 		}
 		e.conn.Loop.Lock()
@@ -174,13 +187,13 @@ func (b *backlog) dropUnhandled() {
 // again since the dialler came.
 func (b *backlog) admits(came time.Time) (bool, error) {
 	now := time.Now()
-	if !b.HasRoom() && !now.Before(b.nextPrune) {
+	if !b.hasRoom() && !now.Before(b.nextPrune) {
 		b.prune()
 		b.dropUnhandled()
 		b.prunedAt, b.nextPrune = now, now.Add(backlogCheck+10*time.Since(now))
 	}
 	switch {
-	case b.HasRoom():
+	case b.hasRoom():
 		b.fullSince = time.Time{}
 		return true, nil
 	case b.fullSince.IsZero():

@@ -74,7 +74,8 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 		return nil, err
 	}
 	e := l.w.newEndpoint(peer)
-	e.Stream.WaitIn(&l.backlog, peer.Stream)
+	e.unaccepted.backlog = &l.backlog
+	e.Stream.WaitIn(&e.unaccepted, peer.Stream)
 	if vet := l.w.hooks.Admit; vet != nil {
 		if err := vet(e); err != nil {
 			_ = e.start(nil)
@@ -85,7 +86,7 @@ func (l *Listener) admit(peer wireup.Peer) (func(transport.Link), error) {
 }
 
 // prompt reports that admit would wait neither for the application nor for room.
-func (l *Listener) prompt() bool { return l.w.hooks.Admit == nil && l.HasRoom() }
+func (l *Listener) prompt() bool { return l.w.hooks.Admit == nil && l.hasRoom() }
 
 func (l *Listener) awaitRoom() error {
 	for came := time.Now(); !isClosed(l.closed); {

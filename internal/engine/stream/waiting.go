@@ -11,7 +11,10 @@ import (
 )
 
 // A Backlog is where an endpoint waits for Accept.
-type Backlog interface{ HasRoom() bool }
+type Backlog interface {
+	// TakeRoom reports whether the stream's window may grow by n bytes.
+	TakeRoom(n int) bool
+}
 
 // waiting is the state of a stream around its Accept.
 type waiting struct {
@@ -66,7 +69,7 @@ func (s *Stream) Accepted() {
 // ration answers a writer that has used up a window which is not yet whole. The window
 // at least doubles, so that short writes do not each cost a round trip.
 func (s *Stream) ration(wanted uint64) {
-	if s.waiting.backlog.HasRoom() {
-		s.grant(int(min(max(wanted, uint64(s.in.span())), uint64(s.in.withheld))))
+	if n := int(min(max(wanted, uint64(s.in.span())), uint64(s.in.withheld))); s.waiting.backlog.TakeRoom(n) {
+		s.grant(n)
 	}
 }
