@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -33,9 +34,17 @@ var borrower = testbed.NewRole("borrower", func(p *testbed.Peer) {
 	}
 	p.Say("received")
 	key := p.Recv(2)
-	for range p.Int(0) {
-		p.Open(key)
+	// On a busy host, so many round trips would take minutes if they did not overlap.
+	const openers = 32
+	var all sync.WaitGroup
+	for first := range openers {
+		all.Go(func() {
+			for i := first; i < p.Int(0); i += openers {
+				p.Open(key)
+			}
+		})
 	}
+	all.Wait()
 	p.Say("opened")
 	p.Hear()
 })
