@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -66,8 +67,11 @@ func (m *Mutex) ring() {
 	}
 }
 
-func (m *Mutex) spin(times int) bool {
-	for range times {
+// crossing is how many pauses a store takes to reach another core, at most.
+const crossing = 8
+
+func (m *Mutex) spin() bool {
+	for range crossing {
 		cpu.Pause()
 		if atomic.LoadUint32(&m.locked) == 0 && atomic.CompareAndSwapUint32(&m.locked, 0, 1) {
 			return true
@@ -80,18 +84,14 @@ func (m *Mutex) spin(times int) bool {
 // sleeper's last spins find such a store in practice, and it wakes after a tick in any case. A holder
 // that locks again at once wins every race with a sleeper, so after a tick the lock is handed over.
 func (m *Mutex) contend() {
-	// Spinning behind another contender would only slow the holder down.
-	first := m.wanted.Add(1) == 1
+	m.wanted.Add(1)
 	defer m.wanted.Add(-1)
-	if first && m.spin(tuning.LockSpins) {
-		return
-	}
 	m.front.Lock()
 	defer m.front.Unlock()
 	if m.bell == nil {
 		m.bell, m.timer = make(chan struct{}, 1), time.NewTimer(tuning.Tick)
 	}
-	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(tuning.LockSpins/6); {
+	for since := time.Now(); atomic.LoadUint32(&m.sleeping) != handed && !m.spin(); {
 		if state := atomic.LoadUint32(&m.sleeping); state < starving {
 			state = asleep
 			if time.Since(since) > tuning.Tick {
@@ -99,7 +99,7 @@ func (m *Mutex) contend() {
 			}
 			atomic.StoreUint32(&m.sleeping, state)
 		}
-		if m.spin(tuning.LockSpins / 6) {
+		if m.spin() {
 			break
 		}
 		m.timer.Reset(tuning.Tick)
@@ -110,6 +110,18 @@ func (m *Mutex) contend() {
 	}
 	atomic.StoreUint32(&m.sleeping, awake)
 	m.timer.Stop()
+}
+
+// Share gives the lock to a goroutine that wants it, and takes it back.
+func (m *Mutex) Share() {
+	m.Unlock()
+	for i := 0; i < crossing && m.Wanted(); i++ {
+		cpu.Pause()
+	}
+	if m.Wanted() {
+		runtime.Gosched()
+	}
+	m.Lock()
 }
 
 // Wanted reports whether another goroutine waits for the lock.

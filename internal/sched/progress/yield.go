@@ -77,7 +77,7 @@ func (l *Loop) yield(w *waiter, worked bool) (shouldPark bool) {
 		l.shared = true
 	}
 	if w.rounds < w.policy.Rounds() {
-		l.shareLock()
+		l.Set.Mu.Share()
 		return false
 	}
 	w.rounds = 0
@@ -173,17 +173,4 @@ func (l *Loop) giveWay(n int) {
 		}
 		l.yieldNow(0)
 	}
-}
-
-// shareLock gives the lock to a goroutine that wants it, and takes it back.
-func (l *Loop) shareLock() {
-	mu := &l.Set.Mu
-	mu.Unlock()
-	for i := 0; i < tuning.LockSpins && mu.Wanted(); i++ {
-		cpu.Pause()
-	}
-	if mu.Wanted() {
-		runtime.Gosched()
-	}
-	mu.Lock()
 }

@@ -25,8 +25,6 @@ const (
 	Memory = 20 * time.Millisecond
 	// MaxDelay is the most pauses for which a waiter holds back its first look at shared memory.
 	MaxDelay = 40
-	// LockSpins covers the time that a spinning holder of a lock takes to notice and let go.
-	LockSpins = 48
 )
 
 // These say who polls.
