@@ -76,7 +76,7 @@ func (e *Messages) sendSoon(buf layout.Buffer, try func() bool) bool {
 	if l.Usable() != nil || buf.Len() > l.Route.Unchosen || !l.Unfenced() || e.denied || e.stuckAt == l.Issued() || buf.Err() != nil {
 		return false
 	}
-	if e.loop.PollAsideBriefly(try, l.Issued) {
+	if e.loop.RetryAside(try, l.Issued) {
 		return true
 	}
 	e.stuckAt = l.Issued()

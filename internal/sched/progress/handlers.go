@@ -8,6 +8,7 @@ import (
 	"context"
 
 	"github.com/weft-hpc/weft/internal/base/list"
+	"github.com/weft-hpc/weft/internal/sched/tuning"
 )
 
 // A Handling has a handler to run.
@@ -78,12 +79,26 @@ func (l *Loop) PollAside() {
 	l.aside = false
 }
 
-// PollAsideBriefly is to PollBriefly what PollAside is to PollOnce.
-func (l *Loop) PollAsideBriefly(try func() bool, counter func() uint64) bool {
+// RetryAside is PollAside again and again until try succeeds, for at most two slices, and only
+// while the counter keeps moving. It is no wait, since it neither yields nor sleeps.
+func (l *Loop) RetryAside(try func() bool, counter func() uint64) bool {
+	if l.Set.Paused || l.policy.Forbidden() {
+		return false
+	}
+	start := l.Now()
+	l.PollAside()
 	l.aside = true
-	ok := l.PollBriefly(try, counter)
-	l.aside = false
-	return ok
+	defer func() { l.aside = false }()
+	for seen, movedAt := counter(), start; !try(); l.poll(1) {
+		now := l.Now()
+		if counter() != seen {
+			seen, movedAt = counter(), now
+		}
+		if now-movedAt > tuning.ArrivalSpin || now-start > 2*tuning.Slice {
+			return false
+		}
+	}
+	return true
 }
 
 // NoteKept follows a handler's keeping of a call. The goroutine that will answer it needs this

@@ -316,26 +316,6 @@ func (l *Loop) afterPassingPoll() {
 	l.StartWatchdog()
 }
 
-// PollBriefly polls until try succeeds, for at most two slices, and only while
-// the counter keeps moving. It may let go of the lock meanwhile.
-func (l *Loop) PollBriefly(try func() bool, counter func() uint64) bool {
-	if l.Set.Paused || l.policy.Forbidden() {
-		return false
-	}
-	start := l.Now()
-	l.PollOnce()
-	for seen, movedAt := counter(), start; !try(); l.poll(1) {
-		now := l.Now()
-		if counter() != seen {
-			seen, movedAt = counter(), now
-		}
-		if now-movedAt > tuning.ArrivalSpin || now-start > 2*tuning.Slice {
-			return false
-		}
-	}
-	return true
-}
-
 // checkCold precedes a poll that must also find the work of cold links. A costly one does so itself.
 func (l *Loop) checkCold() {
 	if l.Set.Blind() && !l.Set.Costly() && !l.Set.Paused {
