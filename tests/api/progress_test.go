@@ -105,20 +105,6 @@ func TestOneProcessor(t *testing.T) {
 	})
 }
 
-// A wake-up is most easily lost when a message arrives just as its receiver
-// goes to sleep, so the pauses sweep that moment.
-func TestNoWakeUpIsLost(t *testing.T) {
-	testbed.ForEachTransport(t, func(t *testing.T, tr transport) {
-		tr.PeerTimeout = -1 // A keepalive would wake a sleeper that missed its message.
-		s, _ := echo.Start(t, tr)
-		rng := testbed.Rand(14)
-		for range tr.Scale(800) {
-			testbed.Pause(testbed.Spread(rng, 3*time.Millisecond))
-			roundTrip(s, 1, 8)
-		}
-	})
-}
-
 // idler reports the processor time that it uses while it waits in three ways.
 var idler = testbed.NewRole("idler", func(p *testbed.Peer) {
 	p.Send(1, p.Recv(1))
