@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,10 +15,11 @@ import (
 
 // A service is a Go client and its server, unpinned, since pinning triples the latency of net.Conn.
 type service struct {
-	Protocol  string // a key of protocols
-	Transport string // weft's, or "" for plain TCP
-	TLS       bool   // Encrypt for weft, and crypto/tls for plain TCP
-	Shards    int    // zero for weft's default
+	Protocol  string   // a key of protocols
+	Transport string   // weft's, or "" for plain TCP
+	TLS       bool     // Encrypt for weft, and crypto/tls for plain TCP
+	Shards    int      // zero for weft's default
+	Pinned    []string // These roles are confined to the first core.
 	Secret    []byte
 	Address   string
 	load
@@ -145,6 +147,9 @@ func (s service) start(ctx context.Context, l *lab, on route) (func(context.Cont
 	s.Duration = cmp.Or(s.Duration, defaultDuration) * (l.duration / time.Microsecond) / (defaultDuration / time.Microsecond)
 	start := func(role string, launcher []string, profileSuffix string) (*child.Process, error) {
 		opts := child.Options{CPU: child.AnyCPU, Launcher: launcher}
+		if slices.Contains(s.Pinned, role) {
+			opts.CPU = l.cpus[0]
+		}
 		if l.profile != "" && s.Transport != "" {
 			opts.CPUProfile = l.profile + profileSuffix
 		}

@@ -2,9 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
+	"runtime"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weft-hpc/weft"
+	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
 // A way waits for one call of a worker, and is made once for each caller.
@@ -28,7 +33,13 @@ var ways = map[string]way{
 		}
 	},
 	"accompanied": func(ctx context.Context, w *weft.Worker) func(weft.Request) error {
-		go func() { _, _ = w.Recv(ctx, weft.Match{}, nil) }() // Nothing ever comes.
+		go func() {
+			for ctx.Err() == nil {
+				brief, cancel := context.WithTimeout(ctx, 5*time.Millisecond)
+				_, _ = w.Recv(brief, weft.Match{}, nil) // Nothing ever comes.
+				cancel()
+			}
+		}()
 		return func(r weft.Request) error { return waitFor(ctx, r) }
 	},
 	"queue": func(ctx context.Context, w *weft.Worker) func(weft.Request) error {
@@ -69,12 +80,57 @@ func answerAfter(work time.Duration) func(*weft.Message, weft.Buffer) {
 }
 
 func init() {
+	protocols["crowded"] = protocol{protocols["calls"].listen, dialEndpoint(callsFromServersCore)}
+	protocols["sleeps"] = protocol{protocols["calls"].listen, sleepsBesideBulk}
 	protocols["call-after-1"], protocols["call-after-40"] = receivesThenCall(1), receivesThenCall(40)
 	for handling, handle := range handlings {
 		for name, wait := range ways {
 			protocols[name+"/"+handling] = protocol{listenHandling(handle), dialWaiting(wait)}
 		}
 	}
+}
+
+// sleepsBesideBulk has one processor, on which a caller sleeps for a millisecond while the bulk callers call.
+func sleepsBesideBulk(ctx context.Context, e end) (func() (caller, error), error) {
+	runtime.GOMAXPROCS(1)
+	newCaller, err := protocols["calls"].dial(ctx, e)
+	return func() (caller, error) {
+		call, err := newCaller()
+		return func(value []byte, last bool) error {
+			if len(value) == maxValue {
+				return call(value, last)
+			}
+			time.Sleep(time.Millisecond)
+			return nil
+		}, err
+	}, err
+}
+
+// callsFromServersCore begins each run on the first core, as a thread does that has been woken from there.
+func callsFromServersCore(ctx context.Context, ep *weft.Endpoint) (caller, error) {
+	call, err := calls(ctx, ep)
+	first := true
+	return func(value []byte, last bool) error {
+		if first {
+			if err := visitFirstCore(); err != nil {
+				return err
+			}
+		}
+		first = last
+		return call(value, last)
+	}, err
+}
+
+// visitFirstCore moves this thread there, and leaves it free to go.
+func visitFirstCore() error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before unix.CPUSet
+	cpus, err := child.CPUs()
+	if err := errors.Join(err, unix.SchedGetaffinity(0, &before)); err != nil {
+		return err
+	}
+	return errors.Join(child.PinThread(cpus[0]), unix.SchedSetaffinity(0, &before))
 }
 
 // receivesThenCall is a protocol whose server takes n messages, and then polls no more until it has had a call.
@@ -146,7 +202,17 @@ func waitingRows() (rows []row) {
 		add("done", "done/quick", "wait/quick", 0.5)
 		add("queue-of-1000", "queue/quick", "wait/quick", 0.7)
 		add("kept-call", "wait/kept", "wait/quick", 0)
-		add("beside-a-waiter", "accompanied/quick", "wait/quick", 0)
+		byCount := func(name string, ours service) {
+			ours.Transport, ours.load = transport, load{Callers: 1, Size: 100}
+			plain := service{Protocol: "wait/quick", Transport: transport, load: ours.load}
+			rows = append(rows, row{
+				name: transport + "/waiting/" + name, unit: rate,
+				weft: ours.as("", byRate, loopback{}), peers: []contender{plain.as("the plain way", byRate, loopback{})},
+			})
+		}
+		byCount("beside-a-waiter", service{Protocol: "accompanied/quick"})
+		byCount("on-one-core", service{Protocol: "wait/quick", Pinned: []string{clientRole, serverRole}})
+		byCount("from-the-servers-core", service{Protocol: "crowded", Pinned: []string{serverRole}})
 		alone := func(name, protocol string, perSecond int) {
 			s := service{Protocol: protocol, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true, PerSecond: perSecond}}
 			rows = append(rows, row{name: transport + "/waiting/" + name, unit: nanos, weft: s.as("", byP50, loopback{})})
@@ -155,6 +221,8 @@ func waitingRows() (rows []row) {
 		alone("call-after-40", "call-after-40", 0)
 		alone("call-every-40us", "wait/quick", 25_000)
 		alone("answer-after-100us", "wait/brisk", 0)
+		sleeps := service{Protocol: "sleeps", Transport: transport, load: load{Callers: 1, BulkCallers: 1, Timed: true}}
+		rows = append(rows, row{name: transport + "/waiting/1ms-sleep-beside-1MiB", unit: nanos, weft: sleeps.as("", byP50, loopback{})})
 	}
 	return grouped("Ways to wait", rows)
 }
