@@ -3,6 +3,7 @@ package move
 // Moving data in frames works on every link, and is what the other ways fall back on.
 
 import (
+	"github.com/weft-hpc/weft/internal/base/cpu"
 	"github.com/weft-hpc/weft/internal/choose"
 	"github.com/weft-hpc/weft/internal/engine/conn"
 	"github.com/weft-hpc/weft/internal/mem/fault"
@@ -174,7 +175,11 @@ func (s *Span) Store(c *layout.Cursor, off uint64, data []byte) bool {
 	if !s.Expects(off, len(data)) {
 		return false
 	}
-	if p := c.Piece(s.Off, len(data)); len(p) > 0 && &p[0] != &data[0] {
+	switch p := c.Piece(s.Off, len(data)); {
+	case len(p) == 0 || &p[0] == &data[0]:
+	case c.Buffer().Plain() && fault.Immune(p):
+		cpu.CopyShared(p, data)
+	default:
 		c.Unpack(s.Off, data)
 	}
 	s.Off += len(data)

@@ -150,6 +150,9 @@ type pace struct {
 	wakes     int
 }
 
+// TimesWake reports whether Awake has anything to note.
+func (p *Policy) TimesWake() bool { return p.pace.resumedAt != 0 }
+
 // Awake notes that a sleeper runs again.
 func (p *Policy) Awake(now time.Duration) {
 	t := &p.pace

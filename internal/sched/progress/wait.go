@@ -320,7 +320,9 @@ func (l *Loop) sleep(ctx context.Context, o *Op, standby bool) {
 	if !woken {
 		<-o.wake
 	}
-	l.policy.Awake(l.Now())
+	if l.policy.TimesWake() {
+		l.policy.Awake(l.Now())
+	}
 	l.waking--
 	if l.waking == 0 && l.yielders == 0 {
 		l.woke = false
