@@ -67,7 +67,7 @@ func (m *Mutex) ring() {
 	}
 }
 
-// crossing is how many pauses a store takes to reach another core, at most.
+// crossing is how many pauses are allowed for a store to reach another core.
 const crossing = 8
 
 func (m *Mutex) spin() bool {

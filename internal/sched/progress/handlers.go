@@ -85,10 +85,10 @@ func (l *Loop) RetryAside(try func() bool, counter func() uint64) bool {
 	if l.Set.Paused || l.policy.Forbidden() {
 		return false
 	}
-	start := l.Now()
-	l.PollAside()
 	l.aside = true
 	defer func() { l.aside = false }()
+	start := l.Now()
+	l.PollOnce()
 	for seen, movedAt := counter(), start; !try(); l.poll(1) {
 		now := l.Now()
 		if counter() != seen {
