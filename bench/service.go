@@ -13,7 +13,7 @@ import (
 	"github.com/weft-hpc/weft/internal/tools/perf/child"
 )
 
-// A service is a Go client and its server, unpinned, since pinning triples the latency of net.Conn.
+// A service is a Go client and its server, as a rule unpinned, since pinning triples the latency of net.Conn.
 type service struct {
 	Protocol  string   // a key of protocols
 	Transport string   // weft's, or "" for plain TCP

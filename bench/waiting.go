@@ -80,7 +80,7 @@ func answerAfter(work time.Duration) func(*weft.Message, weft.Buffer) {
 }
 
 func init() {
-	protocols["crowded"] = protocol{protocols["calls"].listen, dialEndpoint(callsFromServersCore)}
+	protocols["calls-from-first-core"] = protocol{protocols["calls"].listen, dialEndpoint(callsFromServersCore)}
 	protocols["sleeps"] = protocol{protocols["calls"].listen, sleepsBesideBulk}
 	protocols["call-after-1"], protocols["call-after-40"] = receivesThenCall(1), receivesThenCall(40)
 	for handling, handle := range handlings {
@@ -202,17 +202,17 @@ func waitingRows() (rows []row) {
 		add("done", "done/quick", "wait/quick", 0.5)
 		add("queue-of-1000", "queue/quick", "wait/quick", 0.7)
 		add("kept-call", "wait/kept", "wait/quick", 0)
-		byCount := func(name string, ours service) {
+		byCount := func(name string, ours service, plainProtocol string) {
 			ours.Transport, ours.load = transport, load{Callers: 1, Size: 100}
-			plain := service{Protocol: "wait/quick", Transport: transport, load: ours.load}
+			plain := service{Protocol: plainProtocol, Transport: transport, load: ours.load}
 			rows = append(rows, row{
 				name: transport + "/waiting/" + name, unit: rate,
 				weft: ours.as("", byRate, loopback{}), peers: []contender{plain.as("the plain way", byRate, loopback{})},
 			})
 		}
-		byCount("beside-a-waiter", service{Protocol: "accompanied/quick"})
-		byCount("on-one-core", service{Protocol: "wait/quick", Pinned: []string{clientRole, serverRole}})
-		byCount("from-the-servers-core", service{Protocol: "crowded", Pinned: []string{serverRole}})
+		byCount("beside-a-waiter", service{Protocol: "accompanied/quick"}, "wait/quick")
+		byCount("on-one-core", service{Protocol: "wait/quick", Pinned: []string{clientRole, serverRole}}, "wait/quick")
+		byCount("from-the-servers-core", service{Protocol: "calls-from-first-core", Pinned: []string{serverRole}}, "calls")
 		alone := func(name, protocol string, perSecond int) {
 			s := service{Protocol: protocol, Transport: transport, load: load{Callers: 1, Size: 100, Timed: true, PerSecond: perSecond}}
 			rows = append(rows, row{name: transport + "/waiting/" + name, unit: nanos, weft: s.as("", byP50, loopback{})})
