@@ -181,7 +181,7 @@ func (pe *PE) meet(cfg weft.Config, mine situation, problem error) error {
 	}
 	var rank int
 	if _, err := fmt.Sscanf(string(verdict), "rank %d:", &rank); err == nil {
-		pe.tellLauncher(pe.ctx, rank)
+		pe.launcher.Blame(rank)
 	}
 	return errorOf(weft.ErrPeerLost, "%s", verdict)
 }

@@ -191,27 +191,11 @@ func (pe *PE) fail(rank int, why string) {
 				}
 			})
 		}
-		pe.tellLauncher(ctx, rank)
+		pe.launcher.Blame(rank)
 		told.Wait()
 		// PEs that share a context hear of its end in turn, and the first one's news can come sooner.
 		pe.cancel(cmp.Or(context.Cause(pe.given), lost(rank, why)))
 	})
-}
-
-// tellLauncher says which rank has ended the job, and waits for the launcher until ctx ends.
-func (pe *PE) tellLauncher(ctx context.Context, rank int) {
-	if rank == pe.rank {
-		return
-	}
-	told := make(chan struct{})
-	go func() { // It may queue behind a request that only the end of pe.ctx dislodges.
-		pe.launcher.Blame(pe.ctx, rank)
-		close(told)
-	}()
-	select {
-	case <-told:
-	case <-ctx.Done():
-	}
 }
 
 // blame turns the error of an operation on a rank into that of the job. The rank

@@ -80,7 +80,7 @@ func (l *launcher) Barrier(ctx context.Context) error { return until(ctx, l.lib.
 // StandAside disconnects, since Open MPI cannot start on a library that somebody else has initialized.
 func (l *launcher) StandAside(ctx context.Context) error { return l.Finalize(ctx) }
 
-func (l *launcher) Blame(context.Context, int) {}
+func (l *launcher) Blame(int) {}
 
 func (l *launcher) Finalize(ctx context.Context) error {
 	if !l.connected.Swap(false) {

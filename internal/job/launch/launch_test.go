@@ -153,7 +153,7 @@ func TestFirstFailureIsReportedAndTheRestAreEnded(t *testing.T) {
 }
 
 func TestBlameLeadsOnlyToARankThatFailedByItself(t *testing.T) {
-	const blame = `blame() { echo cmd=blame rank=$1 >&$PMI_FD; read reply <&$PMI_FD; }
+	const blame = `blame() { echo cmd=blame rank=$1 >&$PMI_FD; }
 		[ $PMI_RANK = 0 ] && { blame 1; exit 5; }; `
 	for _, c := range []struct {
 		rest         string
@@ -172,6 +172,13 @@ func TestBlameLeadsOnlyToARankThatFailedByItself(t *testing.T) {
 	if _, err := finish(t, shell(2, blame+`blame 0; exit 5`)); err == nil {
 		t.Error("ranks that blame each other ended the job without an error")
 	}
+}
+
+func TestFailureIsReportedThoughAChildHoldsTheSocket(t *testing.T) {
+	job := shell(2, `[ $PMI_RANK = 0 ] && exec sleep 600; echo cmd=barrier_in >&$PMI_FD; sleep 600 & exit 5`)
+	job.Grace = 50 * time.Millisecond
+	_, err := finish(t, job)
+	wantFailure(t, err, 1, 5)
 }
 
 func TestRankThatExitsFailsTheOthersBarrier(t *testing.T) {

@@ -64,15 +64,26 @@ func (r *run) start(rank int) (err error) {
 	}
 	p.cmd, p.pid = cmd, cmd.Process.Pid
 	r.procs = append(r.procs, p)
+	heard := make(chan struct{})
 	r.served.Go(func() {
 		defer conn.Close()
-		if err := r.server.Serve(rank, conn); err != nil {
+		err := r.server.Serve(rank, conn)
+		close(heard)
+		if err != nil {
 			r.stderr.write(nil, fmt.Appendf(nil, "weft run: rank %d: %v\n", rank, err))
 		}
 	})
 	go func() {
 		status, err := p.awaitExit()
-		r.events <- event{rank: rank, failure: failure(rank, status, err)}
+		f := failure(rank, status, err)
+		if f != nil {
+			// The rank's last request may say whose fault this is, and the server may not have read it yet.
+			// What the rank has started may hold its socket open. The calls fail only if the server is done.
+			_, _ = conn.CloseRead(), conn.CloseWrite()
+			r.server.Leave(rank)
+			<-heard
+		}
+		r.events <- event{rank: rank, failure: f}
 	}()
 	return nil
 }
@@ -135,7 +146,7 @@ func (p *process) hand(cmd *exec.Cmd, f *os.File) (int, error) {
 }
 
 // connect gives cmd its PMI socket, and returns the other end and the socket's number in cmd.
-func (p *process) connect(cmd *exec.Cmd) (net.Conn, int, error) {
+func (p *process) connect(cmd *exec.Cmd) (*net.UnixConn, int, error) {
 	syscall.ForkLock.RLock()
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err == nil {
@@ -153,10 +164,11 @@ func (p *process) connect(cmd *exec.Cmd) (net.Conn, int, error) {
 		return nil, 0, err
 	}
 	conn, err := net.FileConn(ours)
-	if err == nil {
-		p.ours = append(p.ours, conn)
+	if err != nil {
+		return nil, 0, err
 	}
-	return conn, fd, err
+	p.ours = append(p.ours, conn)
+	return conn.(*net.UnixConn), fd, nil
 }
 
 // direct gives cmd its standard input, output and error.

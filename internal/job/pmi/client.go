@@ -181,13 +181,8 @@ func (c *Client) Barrier(ctx context.Context) error {
 // StandAside has nothing to do, since a client reads only the replies to its own requests.
 func (c *Client) StandAside(context.Context) error { return nil }
 
-// Blame uses a request that only weft's own launcher knows.
-func (c *Client) Blame(ctx context.Context, rank int) {
-	if c.name == storeName {
-		// Without it, only the job's exit status is less telling.
-		_, _ = c.call(ctx, fmt.Sprint("blame rank=", rank), "blame_result")
-	}
-}
+// Blame has nothing to do, since only a launcher that started the processes sees them exit.
+func (c *Client) Blame(int) {}
 
 // Finalize tells the launcher that this rank is ending in good order, and closes the client.
 func (c *Client) Finalize(ctx context.Context) error {

@@ -163,6 +163,15 @@ func joinInherited(ctx context.Context) (Launcher, error) {
 // An inherited is the Launcher whose socket this process was started with.
 type inherited struct{ *Client }
 
+// Blame sends a request that only weft's own launcher knows. It has no reply, since an
+// MPI library may be waiting for one of its own on the same socket.
+func (c inherited) Blame(rank int) {
+	if rank != c.rank && strings.HasPrefix(c.name, storePrefix) {
+		// Without it, only the job's exit status is less telling.
+		_, _ = fmt.Fprintf(c.conn, "cmd=blame rank=%d\n", rank)
+	}
+}
+
 // Finalize finds the connection closed if MPI_Finalize has come first, which is as good.
 func (c inherited) Finalize(ctx context.Context) error {
 	if c.Client.Finalize(ctx) != nil {

@@ -45,7 +45,7 @@ func inherit(fd int) (Conn, error) {
 }
 
 // A sharedSocket blocks for its other users, but waits in Go's poller. Its
-// writes never wait, since a request is short and follows the reply to the last.
+// writes never wait, since requests are short and hardly ever more than one is unanswered.
 type sharedSocket struct{ *os.File }
 
 func (s sharedSocket) Read(b []byte) (n int, err error) {

@@ -22,8 +22,8 @@ type Launcher interface {
 	StandAside(ctx context.Context) error
 
 	// Blame says that this rank cannot go on because of another, whose exit the
-	// launcher may well see later than this one's.
-	Blame(ctx context.Context, rank int)
+	// launcher may well see later than this one's. It does not wait, and may come at any time.
+	Blame(rank int)
 
 	// Finalize says that this rank is ending in good order, and closes the connection.
 	Finalize(ctx context.Context) error

@@ -71,6 +71,14 @@ func TestValuesOfAnyBytesArriveAfterTheBarrier(t *testing.T) {
 	}
 }
 
+// MPICH names its shared memory after the store, so two jobs of one name would mix their messages.
+func TestEachJobsStoreHasItsOwnName(t *testing.T) {
+	one, other := job(t, 2, nil), job(t, 1, nil)
+	if one[0].name != one[1].name || one[0].name == other[0].name {
+		t.Errorf("one job's ranks are told %s and %s, and another's %s", one[0].name, one[1].name, other[0].name)
+	}
+}
+
 func TestKeysThatLaunchersWouldLoseAreRefused(t *testing.T) {
 	c := job(t, 1, nil)[0]
 	for _, key := range []string{"", "a b", "a=b", "a\nb", "é", strings.Repeat("k", 58)} {

@@ -2,6 +2,7 @@ package pmi
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -11,10 +12,12 @@ import (
 	"sync"
 )
 
-const storeName = "weft"
+// storePrefix begins the name of a job's store, and tells a rank that the launcher is weft's.
+const storePrefix = "weft-"
 
 // A Server is the launcher's side of one job.
 type Server struct {
+	name  string // It is unique, since MPICH names its shared memory after it.
 	size  int
 	abort func(rank, code int)
 
@@ -31,7 +34,7 @@ type Server struct {
 // NewServer makes the server of a job. It calls abort when a rank asks to end the job.
 func NewServer(size int, abort func(rank, code int)) *Server {
 	s := &Server{
-		size: size, abort: abort, left: -1,
+		name: storePrefix + rand.Text(), size: size, abort: abort, left: -1,
 		published: make(map[string]string), pending: make(map[string]string), blames: make(map[int]int),
 	}
 	s.changed.L = &s.mu
@@ -51,7 +54,11 @@ func (s *Server) Serve(rank int, conn io.ReadWriter) error {
 		if err != nil {
 			return fmt.Errorf("PMI: %w", err)
 		}
-		if request["cmd"] == "abort" {
+		switch request["cmd"] { // These have no reply.
+		case "blame":
+			s.blame(rank, request)
+			continue
+		case "abort":
 			code, err := strconv.Atoi(request["exitcode"])
 			if err != nil {
 				code = 1
@@ -97,6 +104,14 @@ func (s *Server) Blamed(rank int) (other int, ok bool) {
 	return other, ok
 }
 
+func (s *Server) blame(rank int, request line) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if other, err := strconv.Atoi(request["rank"]); err == nil {
+		s.blames[rank] = other
+	}
+}
+
 func (s *Server) answer(rank int, request line) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -110,18 +125,11 @@ func (s *Server) answer(rank int, request line) (string, error) {
 	case "get_maxes":
 		return fmt.Sprintf("maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d", maxName, maxKey, maxValue), nil
 	case "get_my_kvsname":
-		return "my_kvsname rc=0 kvsname=" + storeName, nil
+		return "my_kvsname rc=0 kvsname=" + s.name, nil
 	case "get_appnum":
 		return "appnum rc=0 appnum=0", nil
 	case "get_universe_size":
 		return fmt.Sprint("universe_size rc=0 size=", s.size), nil
-	case "blame":
-		other, err := strconv.Atoi(request["rank"])
-		if err != nil {
-			return "blame_result rc=-1 msg=no_rank", nil
-		}
-		s.blames[rank] = other
-		return "blame_result rc=0", nil
 	case "put":
 		if key == "" || len(key) >= maxKey || len(value) >= maxValue {
 			return "put_result rc=-1 msg=key_or_value_out_of_limits", nil
