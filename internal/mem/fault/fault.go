@@ -18,28 +18,31 @@ import (
 // Err is why an operation fails whose own buffer has faulted.
 var Err = fmt.Errorf("the buffer faults, as a read-only mapping or a truncated file does: %w", syscall.EFAULT)
 
-// The heap grows upwards from its first arena, and the system maps files far
-// from there. Whatever lies beyond heapSpan is only treated with needless care.
+// The heap grows upwards from a random place, and the system maps files far
+// from there. Whatever lies outside heapSpan is only treated with needless care.
 const (
-	arenaSize = 4 << 20
+	earlyHeap = 64 << 20 // what the program may have allocated before this package starts
 	heapSpan  = 1 << 36
 	nowhere   = 1 << 63
 )
 
 var (
-	heapStart = findHeap()
-	onHeap    *uint64
+	heapStart = heapAround(uint64(uintptr(unsafe.Pointer(onHeap()))), nextMapping())
 	page      = os.Getpagesize()
 )
 
-func findHeap() uint64 {
-	onHeap = new(uint64)
-	start := uint64(uintptr(unsafe.Pointer(onHeap))) &^ (arenaSize - 1)
+// onHeap is not inlined, which would put the object on the stack.
+//
+//go:noinline
+func onHeap() *uint64 { return new(uint64) }
+
+// heapAround returns where heapSpan starts, given the addresses of an object and of a mapping.
+func heapAround(object, mapping uint64) uint64 {
 	// Both places are random, so they may happen to be close.
-	if next := nextMapping(); max(next, start)-min(next, start) < 16*heapSpan {
+	if max(mapping, object)-min(mapping, object) < 16*heapSpan {
 		return nowhere
 	}
-	return start
+	return object - earlyHeap
 }
 
 // ImmuneAt reports whether the memory at p is known not to fault.
