@@ -47,7 +47,9 @@ func TestPEAtABreakpointIsWaitedFor(t *testing.T) {
 func TestProgramUnderValgrind(t *testing.T) {
 	valgrind := rig.NeedTool(t, "valgrind")
 	pair.pass(t, valgrind, "-q", "--tool=none", compile(t, "hosted.c"), "plain")
-	pair.pass(t, valgrind, "-q", "--error-exitcode=9", "--suppressions="+filepath.Join(prefix, "share/weft/valgrind.supp"), compile(t, "hosted.c"), "plain")
+	memcheck := []string{valgrind, "-q", "--error-exitcode=9", "--suppressions=" + filepath.Join(prefix, "share/weft/valgrind.supp")}
+	pair.pass(t, append(memcheck, compile(t, "hosted.c"), "plain")...)
+	layout{"alone", 1, ":"}.pass(t, append(memcheck, compile(t, "stale-stacks.c"))...)
 }
 
 func TestProgramWithLittleAddressSpace(t *testing.T) {
