@@ -37,6 +37,7 @@ func dialEcho(t *testing.T, cfg weft.Config, via func(addr string) string) (test
 	var err error
 	side.E, err = side.W.Dial(side.Ctx, via(addr))
 	testbed.Check(t, err)
+	t.Cleanup(child.Kill) // It would fail when a relay ends before it.
 	echoed(side, 8)
 	return side, child, addr
 }
