@@ -108,7 +108,8 @@ func (l *Listener) enqueue(e *Endpoint, link transport.Link) {
 	l.w.mu.Lock()
 	defer l.w.mu.Unlock()
 	// A dialler that is already calling must hear of a Shutdown, so that it knows what has run.
-	if _, open := l.w.listeners[l]; !open {
+	// One may also come before begin has listed the listener.
+	if _, listed := l.w.listeners[l]; !listed && isClosed(l.closed) {
 		e.Abort()
 	}
 	if e.start(link) == nil {
